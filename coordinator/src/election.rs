@@ -1,0 +1,118 @@
+//! Choosing the one replica that schedules.
+//!
+//! The election only avoids wasted work. If it picks two leaders, each job's log still admits one.
+
+use std::time::Duration;
+
+use futures::{StreamExt, stream::BoxStream};
+use mayflow_protocol::{
+    Result,
+    bus::Topic,
+    envelope,
+    fs::FileStatus,
+    message::Message,
+    store::{Created, Queue, stem},
+};
+use tokio::time::{Instant, timeout_at};
+
+use crate::{JobTracker, retry};
+
+/// How often the leader announces itself.
+pub(crate) const ANNOUNCE_INTERVAL: Duration = Duration::from_millis(400);
+/// A leader that has not been heard for this long is gone. So says the leader itself, of its own echo.
+pub(crate) const LEADER_SILENCE: Duration = Duration::from_secs(2);
+/// How long a leader has to answer a probe.
+const PROBE_WAIT: Duration = Duration::from_millis(300);
+/// Old epochs are deleted, but not the last few, which a slow candidate might create again.
+const EPOCHS_KEPT: usize = 8;
+
+/// What a replica heard after probing.
+enum Heard {
+    Leader,
+    OnlyItself,
+    Nothing,
+}
+
+impl JobTracker {
+    /// Returns the epoch in which this replica leads.
+    pub(crate) async fn win_election(&mut self) -> Result<u64> {
+        let mut messages = self.bus.listen(&[Topic::Leader, Topic::Probes]).await?;
+        let folder = self.store.layout.epochs(self.config.queue);
+        let mut deaf = false;
+        loop {
+            // Listed before probing, so that replicas which probe together want the same epoch and one gets it.
+            let epochs = retry::while_unavailable(|| self.store.fs.list(&folder, None)).await?;
+            match self.probe(&mut messages).await {
+                Heard::Nothing => {
+                    if !std::mem::replace(&mut deaf, true) {
+                        tracing::warn!("cannot reach NATS, so cannot lead; still trying");
+                    }
+                    self.await_echo(&mut messages).await;
+                    continue;
+                }
+                Heard::OnlyItself => {
+                    if let Some(epoch) = self.create_epoch(&epochs).await? {
+                        return Ok(epoch);
+                    }
+                }
+                Heard::Leader => tracing::info!(epoch = self.highest_epoch, "standing by: another replica leads"),
+            }
+            deaf = false;
+            self.await_silence(&mut messages).await;
+        }
+    }
+
+    async fn probe(&mut self, messages: &mut BoxStream<'static, Message>) -> Heard {
+        // An embedded queue is locked, so no other replica can exist.
+        if self.config.queue != Queue::Cluster {
+            return Heard::OnlyItself;
+        }
+        self.bus.send(&Message::Probe { replica: self.config.replica });
+        let (deadline, mut heard) = (Instant::now() + PROBE_WAIT, Heard::Nothing);
+        while let Ok(Some(message)) = timeout_at(deadline, messages.next()).await {
+            match message {
+                Message::Leading { epoch, .. } => {
+                    self.highest_epoch = self.highest_epoch.max(epoch);
+                    return Heard::Leader;
+                }
+                Message::Probe { replica } if replica == self.config.replica => heard = Heard::OnlyItself,
+                _ => {}
+            }
+        }
+        heard
+    }
+
+    /// Waits for the bus without touching the store, where every request is billed.
+    async fn await_echo(&mut self, messages: &mut BoxStream<'static, Message>) {
+        while matches!(self.probe(messages).await, Heard::Nothing) {}
+    }
+
+    async fn await_silence(&mut self, messages: &mut BoxStream<'static, Message>) {
+        let mut deadline = Instant::now() + LEADER_SILENCE;
+        while let Ok(Some(message)) = timeout_at(deadline, messages.next()).await {
+            if let Message::Leading { epoch, .. } = message {
+                self.highest_epoch = self.highest_epoch.max(epoch);
+                deadline = Instant::now() + LEADER_SILENCE;
+            }
+        }
+    }
+
+    async fn create_epoch(&mut self, existing: &[FileStatus]) -> Result<Option<u64>> {
+        let stored = existing.iter().filter_map(|file| stem(&file.location)).max().unwrap_or(0);
+        let epoch = self.highest_epoch.max(stored) + 1;
+        let file = self.store.layout.epochs(self.config.queue).join(format_args!("{epoch:010}.json"));
+        let content = envelope::encode(&self.config.replica)?;
+        let created = retry::while_unavailable(|| self.store.create(&file, content.clone())).await?;
+        self.highest_epoch = epoch;
+        if created != Created::Ours {
+            return Ok(None);
+        }
+        // One per election is enough to keep the folder from growing.
+        if existing.len() > EPOCHS_KEPT
+            && let Err(error) = self.store.fs.delete(&existing[0].location).await
+        {
+            tracing::warn!("left an old epoch behind: {error}");
+        }
+        Ok(Some(epoch))
+    }
+}

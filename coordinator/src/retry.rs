@@ -1,0 +1,29 @@
+//! Retrying store calls that are safe to repeat.
+
+use std::time::Duration;
+
+use mayflow_protocol::{ErrorKind, Result};
+
+/// With the delays below, about fifteen seconds beyond the calls themselves.
+const TRIES: u32 = 12;
+const FIRST_DELAY: Duration = Duration::from_millis(50);
+const MAX_DELAY: Duration = Duration::from_secs(2);
+
+/// Repeats `call` while the store is unavailable.
+pub(crate) async fn while_unavailable<T, F: Future<Output = Result<T>>>(call: impl Fn() -> F) -> Result<T> {
+    on(&[ErrorKind::Unavailable], call).await
+}
+
+/// Repeats `call` while it fails with one of `kinds`, a bounded number of times.
+pub(crate) async fn on<T, F: Future<Output = Result<T>>>(kinds: &[ErrorKind], call: impl Fn() -> F) -> Result<T> {
+    let mut delay = FIRST_DELAY;
+    for _ in 1..TRIES {
+        match call().await {
+            Err(error) if kinds.contains(&error.kind()) => tracing::warn!("will retry: {error}"),
+            done => return done,
+        }
+        tokio::time::sleep(delay).await;
+        delay = MAX_DELAY.min(delay * 2);
+    }
+    call().await
+}

@@ -1,0 +1,82 @@
+//! Reconciling a tracker's whole state with what the scheduler wants of it.
+
+use mayflow_protocol::{
+    JobId, TrackerId,
+    message::{Health, Heartbeat, TaskTrackerAction},
+    task::{Launch, Outcome, Progress},
+};
+
+use super::{
+    Effect, Scheduler, Step,
+    job::{JobInProgress, Running},
+};
+
+impl Scheduler {
+    pub(super) fn on_heartbeat(&mut self, heartbeat: Heartbeat) {
+        if heartbeat.epoch > self.epoch {
+            return self.effects.push(Effect::StepDown(heartbeat.epoch));
+        }
+        if !self.trackers.hear(&heartbeat, self.now_ms) {
+            return;
+        }
+        let Heartbeat { tracker, health, jobs, running, results, .. } = heartbeat;
+        for (launch, outcome) in results {
+            self.with_job(launch.attempt.job(), |job, step| job.on_result(&tracker, launch, outcome, step));
+        }
+        for (launch, progress) in running {
+            if self.jobs.contains_key(&launch.attempt.job()) {
+                self.with_job(launch.attempt.job(), |job, step| job.on_progress(&tracker, launch, progress, step));
+            } else if self.is_over(launch.attempt.job()) {
+                self.trackers.kill(&tracker, launch.attempt, self.now_ms);
+            }
+        }
+        for job in jobs {
+            if self.is_over(job) {
+                self.trackers.send(&tracker, TaskTrackerAction::KillJob(job));
+            }
+        }
+        if health == Health::Gone {
+            for attempt in self.trackers.wanted_on(&tracker) {
+                self.with_job(attempt.job(), |job, step| {
+                    job.stop(attempt, Outcome::Released("its worker shut down".into()), step)
+                });
+            }
+        }
+    }
+
+    /// A tracker can only know a job that was already live, so a later scan without it proves that it ended.
+    fn is_over(&mut self, job: JobId) -> bool {
+        if self.jobs.contains_key(&job) || self.in_transit.contains(&job) {
+            return false;
+        }
+        let first_named_ms = *self.strangers.entry(job).or_insert(self.now_ms);
+        self.scan_started_ms > Some(first_named_ms)
+    }
+}
+
+impl JobInProgress {
+    fn on_result(&mut self, tracker: &TrackerId, launch: Launch, outcome: Outcome, step: &mut Step<'_>) {
+        if self.ledger.has(launch.attempt.task) && self.wants(launch) {
+            self.end(launch.attempt, tracker.clone(), outcome, step);
+        }
+        self.journal.acknowledge(tracker, launch.attempt, step);
+    }
+
+    fn on_progress(&mut self, tracker: &TrackerId, launch: Launch, progress: Progress, step: &mut Step<'_>) {
+        let attempt = launch.attempt;
+        if !self.ledger.has(attempt.task) || !self.wants(launch) {
+            return step.trackers.kill(tracker, attempt, step.now_ms);
+        }
+        if !self.running.contains_key(&attempt) {
+            // An earlier JobTracker launched it.
+            self.start(attempt, Running::new(tracker.clone(), launch.round, step.now_ms));
+            step.trackers.occupy(tracker, attempt);
+        }
+        if let Some(running) = self.running.get_mut(&attempt) {
+            if running.progress.ticks != progress.ticks {
+                running.progressed_ms = step.now_ms;
+            }
+            (running.progress, running.heard_ms) = (progress, Some(step.now_ms));
+        }
+    }
+}

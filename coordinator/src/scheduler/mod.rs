@@ -1,0 +1,241 @@
+//! The JobTracker's state machine: an input and the time go in, and effects come out.
+//!
+//! It reads no clock, draws no random number, does no I/O and iterates only ordered collections,
+//! so the same inputs always give the same effects.
+
+mod assign;
+mod heartbeat;
+mod job;
+mod journal;
+mod ledger;
+mod summary;
+#[cfg(test)]
+mod tests;
+mod timers;
+mod trackers;
+
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+};
+
+use job::JobInProgress;
+pub(crate) use ledger::Ledger;
+use mayflow_protocol::{
+    JobId, TrackerId,
+    clock::millis,
+    log::Record,
+    message::{Heartbeat, TaskTrackerAction},
+    status::{JobStatus, Priority},
+    store::{Listing, Request},
+    task::MapOutput,
+};
+use trackers::Trackers;
+
+use crate::{Config, close::Closing, job_log::Replayed};
+
+/// Something that happened.
+#[derive(Debug)]
+pub(crate) enum Input {
+    Tick,
+    Heartbeat(Heartbeat),
+    /// `live/` was listed.
+    Scanned {
+        listing: Listing,
+        started_ms: u64,
+    },
+    Loaded(JobId, Box<Replayed>),
+    Appended(JobId),
+    /// Someone else wrote the record that we meant to.
+    Outrun(JobId),
+    Frozen {
+        job: JobId,
+        round: u32,
+    },
+    Reported(JobId),
+    Closed(JobId),
+    /// This epoch, or a higher one, must not be assumed ours.
+    Deposed(u64),
+}
+
+/// Something for the driver to do.
+#[derive(Debug)]
+pub(crate) enum Effect {
+    Send(TrackerId, Vec<TaskTrackerAction>),
+    /// Announce the new roll call now.
+    RollCall,
+    /// Answered by `Loaded`, or by `Closed` if the job turns out to be over.
+    Load(JobId),
+    /// Answered by `Appended` or `Outrun`.
+    Append(Append),
+    Snapshot {
+        job: JobId,
+        sequence: u64,
+        ledger: Box<Ledger>,
+    },
+    /// Store the list that reduces read. Answered by `Frozen`.
+    Freeze {
+        job: JobId,
+        round: u32,
+        outputs: Vec<MapOutput>,
+    },
+    /// Store a summary for clients. Answered by `Reported`.
+    Report(Box<JobStatus>),
+    /// Answered by `Closed`.
+    Close(Box<Closing>),
+    StepDown(u64),
+}
+
+#[derive(Debug)]
+pub(crate) struct Append {
+    pub(crate) job: JobId,
+    pub(crate) sequence: u64,
+    pub(crate) record: Record,
+}
+
+/// What a job needs from the scheduler during one step.
+struct Step<'a> {
+    now_ms: u64,
+    trackers: &'a mut Trackers,
+    effects: &'a mut Vec<Effect>,
+}
+
+/// A job's place in line.
+type Rank = (Reverse<Priority>, u64, JobId);
+
+/// The state of one term.
+pub(crate) struct Scheduler {
+    epoch: u64,
+    config: Config,
+    trackers: Trackers,
+    jobs: BTreeMap<JobId, JobInProgress>,
+    order: BTreeSet<Rank>,
+    /// Jobs that the driver is loading or closing.
+    in_transit: BTreeSet<JobId>,
+    listing: Listing,
+    scan_started_ms: Option<u64>,
+    /// When a tracker first named each job that is not here. A later scan shows whether it is over or just new.
+    strangers: BTreeMap<JobId, u64>,
+    roll_call: u64,
+    now_ms: u64,
+    effects: Vec<Effect>,
+}
+
+impl Scheduler {
+    pub(crate) fn new(epoch: u64, config: &Config, now_ms: u64) -> Self {
+        Self {
+            epoch,
+            config: config.clone(),
+            trackers: Trackers::new(millis(config.tracker_expiry)),
+            jobs: BTreeMap::new(),
+            order: BTreeSet::new(),
+            in_transit: BTreeSet::new(),
+            listing: Listing::new(),
+            scan_started_ms: None,
+            strangers: BTreeMap::new(),
+            roll_call: 0,
+            now_ms,
+            effects: Vec::new(),
+        }
+    }
+
+    pub(crate) fn step(&mut self, input: Input, now_ms: u64) -> Vec<Effect> {
+        self.now_ms = now_ms;
+        match input {
+            Input::Tick => self.on_tick(),
+            Input::Heartbeat(heartbeat) => self.on_heartbeat(heartbeat),
+            Input::Scanned { listing, started_ms } => self.on_scanned(listing, started_ms),
+            Input::Loaded(job, replayed) => self.on_loaded(job, *replayed),
+            Input::Appended(job) => self.with_job(job, JobInProgress::on_appended),
+            Input::Outrun(job) => self.on_outrun(job),
+            Input::Frozen { job, round } => self.with_job(job, |job, _| job.on_frozen(round)),
+            Input::Reported(job) => self.with_job(job, |job, _| job.reporter.on_reported()),
+            Input::Closed(job) => self.on_closed(job),
+            Input::Deposed(epoch) => self.effects.push(Effect::StepDown(epoch)),
+        }
+        self.assign_tasks();
+        self.effects.extend(self.trackers.take_mail().map(|(tracker, actions)| Effect::Send(tracker, actions)));
+        std::mem::take(&mut self.effects)
+    }
+
+    pub(crate) fn roll_call(&self) -> u64 {
+        self.roll_call
+    }
+
+    /// Whether a scan that began at or after `since_ms` left nothing to do.
+    pub(crate) fn is_idle_since(&self, since_ms: u64) -> bool {
+        self.jobs.is_empty() && self.in_transit.is_empty() && self.scan_started_ms >= Some(since_ms)
+    }
+
+    /// Changes a job, if it is here, then lets it do whatever that has made possible.
+    fn with_job(&mut self, id: JobId, change: impl FnOnce(&mut JobInProgress, &mut Step<'_>)) {
+        let Some(job) = self.jobs.get_mut(&id) else { return };
+        let mut step = Step { now_ms: self.now_ms, trackers: &mut self.trackers, effects: &mut self.effects };
+        let rank = job.rank();
+        change(job, &mut step);
+        if job.rank() != rank {
+            self.order.remove(&rank);
+            self.order.insert(job.rank());
+        }
+        if let Some(closing) = job.advance(&mut step) {
+            self.remove_job(id);
+            self.in_transit.insert(id);
+            self.trackers.kill_job(id);
+            self.effects.push(Effect::Close(Box::new(closing)));
+        }
+    }
+
+    fn remove_job(&mut self, id: JobId) {
+        if let Some(job) = self.jobs.remove(&id) {
+            self.order.remove(&job.rank());
+        }
+    }
+
+    fn on_scanned(&mut self, listing: Listing, started_ms: u64) {
+        for (&job, requests) in &listing {
+            if self.jobs.contains_key(&job) {
+                self.obey(job, requests);
+            } else if self.in_transit.insert(job) {
+                self.effects.push(Effect::Load(job));
+            }
+        }
+        self.listing = listing;
+        self.scan_started_ms = Some(started_ms);
+    }
+
+    fn obey(&mut self, job: JobId, requests: &[Request]) {
+        if !requests.is_empty() {
+            self.with_job(job, |job, step| job.obey(requests, step));
+        }
+    }
+
+    fn on_loaded(&mut self, id: JobId, replayed: Replayed) {
+        self.in_transit.remove(&id);
+        // The fence: nobody appends after a higher epoch.
+        if replayed.epoch > self.epoch {
+            return self.effects.push(Effect::StepDown(replayed.epoch));
+        }
+        let job = JobInProgress::adopt(id, replayed, self.epoch, &self.config, self.now_ms);
+        if job.was_adopted_before() {
+            self.roll_call += 1;
+            self.effects.push(Effect::RollCall);
+        }
+        self.order.insert(job.rank());
+        self.jobs.insert(id, job);
+        let requests = self.listing.get(&id).cloned().unwrap_or_default();
+        self.with_job(id, |job, step| job.obey(&requests, step));
+    }
+
+    /// What we hold is built on events that are not in the log, so it all goes. Loading finds out who wrote.
+    fn on_outrun(&mut self, job: JobId) {
+        self.remove_job(job);
+        self.trackers.forget_job(job);
+        self.in_transit.insert(job);
+        self.effects.push(Effect::Load(job));
+    }
+
+    fn on_closed(&mut self, job: JobId) {
+        self.in_transit.remove(&job);
+        self.trackers.kill_job(job);
+    }
+}

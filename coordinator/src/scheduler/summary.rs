@@ -1,0 +1,105 @@
+//! The summary that clients poll, and when it is written.
+
+use mayflow_protocol::{
+    TaskKind,
+    log::Decision,
+    status::{JobState, JobStatus, REFRESH_INTERVAL_MS, RunningAttempt, TaskCounts, WaitingFor},
+};
+
+use super::{Effect, Step, job::JobInProgress};
+
+/// A job that ends sooner than this costs no write for its progress.
+const FIRST_REPORT_MS: u64 = 300;
+const REPORT_INTERVAL_MS: u64 = 1_000;
+const RUNNING_SHOWN: usize = 100;
+
+/// Writes one summary at a time, and none that shows what the log does not hold.
+pub(super) struct Reporter {
+    due_ms: u64,
+    busy: bool,
+    last: Option<JobStatus>,
+    /// A summary that waits for the append in flight.
+    held: Option<Box<JobStatus>>,
+}
+
+impl Reporter {
+    pub(super) fn new(now_ms: u64) -> Self {
+        Self { due_ms: now_ms + FIRST_REPORT_MS, busy: false, last: None, held: None }
+    }
+
+    pub(super) fn on_appended(&mut self, step: &mut Step<'_>) {
+        step.effects.extend(self.held.take().map(Effect::Report));
+    }
+
+    pub(super) fn on_reported(&mut self) {
+        self.busy = false;
+    }
+}
+
+impl JobInProgress {
+    /// The ledger must equal the log: now, or once the append in flight lands if `after_append`.
+    pub(super) fn report_if_due(&mut self, after_append: bool, step: &mut Step<'_>) {
+        if self.reporter.busy || step.now_ms < self.reporter.due_ms {
+            return;
+        }
+        let status = self.summary(step);
+        let reporter = &mut self.reporter;
+        reporter.due_ms = step.now_ms + REPORT_INTERVAL_MS;
+        if let Some(last) = &reporter.last
+            && step.now_ms < last.updated_ms + REFRESH_INTERVAL_MS
+        {
+            let mut unchanged = last.clone();
+            unchanged.updated_ms = status.updated_ms;
+            if unchanged == status {
+                return;
+            }
+        }
+        (reporter.last, reporter.busy) = (Some(status.clone()), true);
+        if after_append {
+            reporter.held = Some(Box::new(status));
+        } else {
+            step.effects.push(Effect::Report(Box::new(status)));
+        }
+    }
+
+    pub(super) fn summary(&self, step: &Step<'_>) -> JobStatus {
+        let mut status = JobStatus::submitted(self.id, &self.spec);
+        let started = !self.running.is_empty()
+            || [TaskKind::Map, TaskKind::Reduce].iter().any(|kind| self.ledger.phase(*kind).ended > 0);
+        (status.state, status.diagnostic) = match self.ledger.decision.clone() {
+            Some(Decision::Committing) => (JobState::Succeeded, None),
+            Some(Decision::Failed(reason)) => (JobState::Failed, Some(reason)),
+            Some(Decision::Killed(reason)) => (JobState::Killed, Some(reason)),
+            None if started => (JobState::Running, None),
+            None => (JobState::Prep, None),
+        };
+        status.priority = self.priority;
+        status.updated_ms = step.now_ms;
+        status.maps = self.counts(TaskKind::Map);
+        status.reduces = self.counts(TaskKind::Reduce);
+        status.counters = self.ledger.counters();
+        status.failures = self.ledger.recent_failures.iter().cloned().collect();
+        for (attempt, running) in self.running.iter().take(RUNNING_SHOWN) {
+            let (tracker, progress) = (running.tracker.to_string(), &running.progress);
+            status.running.push(RunningAttempt::new(*attempt, tracker, progress.fraction, progress.status.clone()));
+        }
+        if self.running.is_empty() && self.open_phase(step.now_ms).is_some() {
+            status.waiting_for =
+                Some(if self.delayed.is_empty() { step.trackers.shortage() } else { WaitingFor::Store });
+        }
+        status
+    }
+
+    fn counts(&self, kind: TaskKind) -> TaskCounts {
+        let (mut running, mut partial, mut previous) = (0, 0.0, None);
+        for (attempt, state) in self.running.iter().filter(|(attempt, _)| attempt.task.kind == kind) {
+            running += 1;
+            // A backup repeats work; it adds none.
+            if previous.replace(attempt.task) != Some(attempt.task) {
+                partial += state.progress.fraction;
+            }
+        }
+        let phase = self.ledger.phase(kind);
+        TaskCounts::new(phase.tasks.len() as u32, phase.won + phase.given_up, running, partial)
+    }
+}

@@ -1,0 +1,196 @@
+//! The TaskTrackers that the scheduler hears, what fills their slots, and the mail for them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use mayflow_protocol::{
+    AttemptId, JobId, TrackerId,
+    message::{HEARTBEAT_INTERVAL_MS, Health, Heartbeat, TaskTrackerAction},
+    status::WaitingFor,
+    task::Launch,
+};
+
+/// A tracker that misses this many heartbeats gets no new work, well before it expires.
+const SUSPECT_AFTER_MS: u64 = 3 * HEARTBEAT_INTERVAL_MS;
+
+struct Tracker {
+    sequence: u64,
+    heard_ms: u64,
+    slots: u32,
+    health: Health,
+    suspect: bool,
+    jobs: BTreeSet<JobId>,
+    /// Attempts that it runs, or has been told to.
+    wanted: BTreeSet<AttemptId>,
+    /// Attempts that it has been told to kill, and when. They hold a slot until they are gone.
+    stopping: BTreeMap<AttemptId, u64>,
+}
+
+impl Tracker {
+    fn is_ready(&self) -> bool {
+        self.health == Health::Ready && !self.suspect
+    }
+}
+
+pub(super) struct Trackers {
+    expiry_ms: u64,
+    all: BTreeMap<TrackerId, Tracker>,
+    /// Those that take new tasks.
+    ready: BTreeSet<TrackerId>,
+    /// Those of `ready` with a free slot, the least busy first.
+    free: BTreeSet<(usize, TrackerId)>,
+    mail: BTreeMap<TrackerId, Vec<TaskTrackerAction>>,
+}
+
+impl Trackers {
+    pub(super) fn new(expiry_ms: u64) -> Self {
+        Self { expiry_ms, all: BTreeMap::new(), ready: BTreeSet::new(), free: BTreeSet::new(), mail: BTreeMap::new() }
+    }
+
+    /// Takes in what a heartbeat says of the tracker itself. Returns false if it is a repeat, or late.
+    pub(super) fn hear(&mut self, heartbeat: &Heartbeat, now_ms: u64) -> bool {
+        let id = &heartbeat.tracker;
+        match self.all.get(id) {
+            Some(tracker) if tracker.sequence >= heartbeat.sequence => return false,
+            Some(_) => {}
+            None => {
+                let (jobs, wanted, stopping) = Default::default();
+                let tracker = Tracker {
+                    sequence: 0,
+                    heard_ms: 0,
+                    slots: 0,
+                    health: Health::Gone,
+                    suspect: false,
+                    jobs,
+                    wanted,
+                    stopping,
+                };
+                self.all.insert(id.clone(), tracker);
+            }
+        }
+        self.change(id, |tracker| {
+            (tracker.sequence, tracker.heard_ms, tracker.suspect) = (heartbeat.sequence, now_ms, false);
+            (tracker.slots, tracker.health) = (heartbeat.slots, heartbeat.health);
+            tracker.jobs = heartbeat.jobs.iter().copied().collect();
+            // An attempt that is not mentioned may be one whose launch is still on its way.
+            tracker.stopping.retain(|attempt, since_ms| {
+                let runs = heartbeat.running.iter().any(|(launch, _)| launch.attempt == *attempt);
+                let ended = heartbeat.results.iter().any(|(launch, _)| launch.attempt == *attempt);
+                runs || (!ended && now_ms < *since_ms + HEARTBEAT_INTERVAL_MS)
+            });
+        });
+        true
+    }
+
+    /// Stops giving work to trackers that have gone quiet, and removes the expired. Returns their attempts.
+    pub(super) fn expire(&mut self, now_ms: u64) -> Vec<AttemptId> {
+        let quiet = |tracker: &Tracker| now_ms > tracker.heard_ms + SUSPECT_AFTER_MS.min(self.expiry_ms);
+        let ids: Vec<_> = self.all.iter().filter(|(_, tracker)| quiet(tracker)).map(|(id, _)| id.clone()).collect();
+        let mut lost = Vec::new();
+        for id in ids {
+            self.change(&id, |tracker| tracker.suspect = true);
+            if self.all.get(&id).is_some_and(|tracker| now_ms > tracker.heard_ms + self.expiry_ms) {
+                lost.extend(self.all.remove(&id).into_iter().flat_map(|tracker| tracker.wanted));
+            }
+        }
+        lost
+    }
+
+    pub(super) fn expiry_ms(&self) -> u64 {
+        self.expiry_ms
+    }
+
+    pub(super) fn heard_ms(&self, id: &TrackerId) -> u64 {
+        self.all.get(id).map_or(0, |tracker| tracker.heard_ms)
+    }
+
+    pub(super) fn wanted_on(&self, id: &TrackerId) -> Vec<AttemptId> {
+        self.all.get(id).map(|tracker| tracker.wanted.iter().copied().collect()).unwrap_or_default()
+    }
+
+    pub(super) fn ready(&self) -> &BTreeSet<TrackerId> {
+        &self.ready
+    }
+
+    pub(super) fn with_free_slot(&self) -> impl Iterator<Item = &TrackerId> {
+        self.free.iter().map(|(_, id)| id)
+    }
+
+    /// Why a task that could run is not running.
+    pub(super) fn shortage(&self) -> WaitingFor {
+        if !self.ready.is_empty() {
+            WaitingFor::Slot
+        } else if self.all.values().any(|tracker| tracker.health == Health::LowDisk && !tracker.suspect) {
+            WaitingFor::Disk
+        } else {
+            WaitingFor::Worker
+        }
+    }
+
+    pub(super) fn launch(&mut self, id: &TrackerId, launch: Launch) {
+        self.occupy(id, launch.attempt);
+        self.send(id, TaskTrackerAction::LaunchTask(launch));
+    }
+
+    pub(super) fn occupy(&mut self, id: &TrackerId, attempt: AttemptId) {
+        self.change(id, |tracker| {
+            tracker.wanted.insert(attempt);
+            tracker.jobs.insert(attempt.job());
+        });
+    }
+
+    pub(super) fn vacate(&mut self, id: &TrackerId, attempt: AttemptId) {
+        self.change(id, |tracker| tracker.wanted.remove(&attempt));
+    }
+
+    pub(super) fn kill(&mut self, id: &TrackerId, attempt: AttemptId, now_ms: u64) {
+        self.change(id, |tracker| {
+            tracker.wanted.remove(&attempt);
+            tracker.stopping.entry(attempt).or_insert(now_ms);
+        });
+        self.send(id, TaskTrackerAction::KillTask(attempt));
+    }
+
+    /// Whether a tracker that is still heard may be running a killed attempt of `job`.
+    pub(super) fn is_stopping(&self, job: JobId) -> bool {
+        self.all.values().any(|tracker| !tracker.suspect && tracker.stopping.keys().any(|attempt| attempt.job() == job))
+    }
+
+    pub(super) fn kill_job(&mut self, job: JobId) {
+        for (id, tracker) in &mut self.all {
+            if tracker.jobs.remove(&job) {
+                self.mail.entry(id.clone()).or_default().push(TaskTrackerAction::KillJob(job));
+            }
+        }
+    }
+
+    pub(super) fn forget_job(&mut self, job: JobId) {
+        for id in self.all.keys().cloned().collect::<Vec<_>>() {
+            self.change(&id, |tracker| tracker.wanted.retain(|attempt| attempt.job() != job));
+        }
+    }
+
+    pub(super) fn send(&mut self, id: &TrackerId, action: TaskTrackerAction) {
+        self.mail.entry(id.clone()).or_default().push(action);
+    }
+
+    pub(super) fn take_mail(&mut self) -> impl Iterator<Item = (TrackerId, Vec<TaskTrackerAction>)> + use<> {
+        std::mem::take(&mut self.mail).into_iter()
+    }
+
+    /// Every change goes through here, to keep `ready` and `free` true.
+    fn change<T>(&mut self, id: &TrackerId, change: impl FnOnce(&mut Tracker) -> T) {
+        let Some(tracker) = self.all.get_mut(id) else { return };
+        let busy = |tracker: &Tracker| tracker.wanted.len() + tracker.stopping.len();
+        let was_ready = tracker.is_ready();
+        self.free.remove(&(busy(tracker), id.clone()));
+        change(tracker);
+        if tracker.is_ready() && busy(tracker) < tracker.slots as usize {
+            self.free.insert((busy(tracker), id.clone()));
+        }
+        match (was_ready, tracker.is_ready()) {
+            (false, true) => self.ready.insert(id.clone()),
+            (true, false) => self.ready.remove(id),
+            _ => false,
+        };
+    }
+}

@@ -1,0 +1,42 @@
+//! Blocking streams over storage, for code that runs on a task's own thread.
+
+mod reader;
+mod upload;
+
+use std::sync::Arc;
+
+use mayflow_protocol::{Error, Result, fs::Storage};
+pub(crate) use reader::{RangeReader, ReadAhead};
+use tokio::runtime::Handle;
+use tokio_util::task::AbortOnDropHandle;
+pub(crate) use upload::Upload;
+
+/// Storage, and a runtime on which requests go on while the task computes.
+#[derive(Clone)]
+pub(crate) struct Io {
+    pub(crate) storage: Arc<Storage>,
+    runtime: Handle,
+}
+
+/// A request under way. Dropping it cancels the request.
+pub(crate) type InFlight<T> = AbortOnDropHandle<Result<T>>;
+
+impl Io {
+    /// Must be called within a runtime.
+    pub(crate) fn new(storage: Arc<Storage>) -> Self {
+        Self { storage, runtime: Handle::current() }
+    }
+
+    pub(crate) fn block_on<F: Future>(&self, future: F) -> F::Output {
+        self.runtime.block_on(future)
+    }
+
+    fn start<T: Send + 'static>(&self, request: impl Future<Output = Result<T>> + Send + 'static) -> InFlight<T> {
+        AbortOnDropHandle::new(self.runtime.spawn(request))
+    }
+
+    fn wait<T>(&self, request: InFlight<T>) -> Result<T> {
+        self.block_on(request)
+            .map_err(|error| Error::other(format!("a request to the store was cut short: {error}")))?
+    }
+}

@@ -1,0 +1,84 @@
+//! Reads a range of a file in order.
+
+use std::{collections::VecDeque, ops::Range, sync::Arc};
+
+use bytes::{Buf, Bytes};
+use mayflow_protocol::{
+    Result,
+    fs::{FileSystem, Location, read_local},
+};
+
+use super::{InFlight, Io};
+
+/// The first request for what follows the range that was expected to be read.
+const FIRST_TAIL_BYTES: u64 = 64 << 10;
+
+/// How far a reader of S3 runs ahead. Each chunk is its own request: one long response would time out.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct ReadAhead {
+    pub(crate) chunk_bytes: u64,
+    pub(crate) chunks: usize,
+    /// Beyond this offset, bytes are fetched only when they are asked for.
+    pub(crate) until: u64,
+}
+
+pub(crate) struct RangeReader {
+    io: Io,
+    file: Location,
+    etag: Option<Arc<str>>,
+    /// What has not been requested yet.
+    rest: Range<u64>,
+    ahead: ReadAhead,
+    requests: VecDeque<InFlight<Bytes>>,
+    chunk: Bytes,
+}
+
+impl RangeReader {
+    /// Starts to fetch at once, so that opening readers early overlaps their waits.
+    pub(crate) fn new(io: &Io, file: Location, etag: Option<&str>, range: Range<u64>, ahead: ReadAhead) -> Self {
+        let (requests, chunk) = Default::default();
+        let mut reader = Self { io: io.clone(), file, etag: etag.map(Into::into), rest: range, ahead, requests, chunk };
+        if reader.file.as_s3().is_some() {
+            reader.read_ahead();
+        }
+        reader
+    }
+
+    /// Reads some bytes; none only at the end of the range.
+    pub(crate) fn read(&mut self, buffer: &mut [u8]) -> Result<usize> {
+        if self.file.as_path().is_some() {
+            // The kernel reads ahead, and this way the bytes are copied once.
+            let length = (self.rest.end - self.rest.start).min(buffer.len() as u64);
+            if length > 0 {
+                read_local(&self.file, self.etag.as_deref(), self.rest.start, &mut buffer[..length as usize])?;
+                self.rest.start += length;
+            }
+            return Ok(length as usize);
+        }
+        if self.chunk.is_empty() {
+            if self.requests.is_empty() && !self.rest.is_empty() {
+                let beyond = self.rest.start.saturating_sub(self.ahead.until);
+                self.request(beyond.max(FIRST_TAIL_BYTES).min(self.ahead.chunk_bytes));
+            }
+            let Some(request) = self.requests.pop_front() else { return Ok(0) };
+            self.read_ahead();
+            self.chunk = self.io.wait(request)?;
+        }
+        let length = self.chunk.len().min(buffer.len());
+        self.chunk.copy_to_slice(&mut buffer[..length]);
+        Ok(length)
+    }
+
+    fn read_ahead(&mut self) {
+        while self.requests.len() < self.ahead.chunks && self.rest.start < self.ahead.until.min(self.rest.end) {
+            self.request(self.ahead.chunk_bytes.min(self.ahead.until - self.rest.start));
+        }
+    }
+
+    fn request(&mut self, bytes: u64) {
+        let range = self.rest.start..self.rest.end.min(self.rest.start + bytes);
+        self.rest.start = range.end;
+        let (storage, file, etag) = (self.io.storage.clone(), self.file.clone(), self.etag.clone());
+        self.requests.push_back(self.io.start(async move { storage.get_range(&file, range, etag.as_deref()).await }));
+    }
+}

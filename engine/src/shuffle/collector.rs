@@ -1,0 +1,246 @@
+//! The map side of the shuffle: collects records, spills when memory is full, and writes the map's one object.
+
+use std::{ops::Range, sync::Arc};
+
+use mayflow_protocol::{Error, Result, counters::FRAMEWORK, settings};
+
+use super::{
+    Combine, Partition, SortedRecords, index,
+    merge::{self, Passes},
+    segment::{SegmentWriter, Write},
+    sort_buffer::{ArenaPool, SortBuffer},
+    spill::SpillFile,
+};
+use crate::{
+    api::Context,
+    io::Upload,
+    task::{Monitor, Place, Products},
+};
+
+pub(crate) struct Collector {
+    place: Place,
+    monitor: Arc<Monitor>,
+    partition: Partition,
+    buffer: SortBuffer,
+    writer: RunWriter,
+    /// Whether a hash table has already combined what is in the buffer.
+    folded: bool,
+    fold_budget: usize,
+    max_record_bytes: usize,
+    spill_file: Option<SpillFile>,
+    /// For each spill, where each partition's segment starts, and where the last ends.
+    spills: Vec<Vec<u64>>,
+    output_bytes: u64,
+}
+
+/// Writes a sorted run of every partition, through the combiner.
+struct RunWriter {
+    reduces: u32,
+    combine: Option<Combine>,
+    combine_input: u64,
+    combine_output: u64,
+    spilled: u64,
+}
+
+impl Collector {
+    /// If `folded`, a hash table stands in front, and has half of the memory.
+    pub(crate) fn new(
+        place: &Place,
+        context: &Context,
+        partition: Partition,
+        combine: Option<Combine>,
+        folded: bool,
+    ) -> Result<Self> {
+        let budget = merge::budget(context.settings()) as usize;
+        let fold_budget = if folded { budget / 2 } else { 0 };
+        Ok(Self {
+            place: place.clone(),
+            monitor: context.monitor.clone(),
+            partition,
+            buffer: SortBuffer::new(place.arenas(), budget - fold_budget)?,
+            writer: RunWriter { reduces: place.reduces(), combine, combine_input: 0, combine_output: 0, spilled: 0 },
+            folded,
+            fold_budget,
+            max_record_bytes: context.settings().number(&settings::RECORD_MAX) as usize,
+            spill_file: None,
+            spills: Vec::new(),
+            output_bytes: 0,
+        })
+    }
+
+    #[inline]
+    pub(crate) fn collect(&mut self, key: &[u8], value: &[u8]) -> Result<()> {
+        self.output_bytes += (key.len() + value.len()) as u64;
+        self.push(key, value)
+    }
+
+    pub(super) fn fold_budget(&self) -> usize {
+        self.fold_budget
+    }
+
+    /// Collects one of the hash table's totals.
+    pub(super) fn collect_folded(&mut self, key: &[u8], value: &[u8]) -> Result<()> {
+        self.writer.combine_output += 1;
+        self.output_bytes += value.len() as u64;
+        self.push(key, value)
+    }
+
+    /// Counts what went into the hash table. Its values were never encoded, so only their totals have a size.
+    pub(super) fn count_folded(&mut self, records: u64, key_bytes: u64) {
+        self.writer.combine_input += records;
+        self.output_bytes += key_bytes;
+    }
+
+    #[inline]
+    fn push(&mut self, key: &[u8], value: &[u8]) -> Result<()> {
+        if key.len() + value.len() > self.max_record_bytes {
+            return Err(self.too_large(key.len() + value.len()));
+        }
+        let partition = (self.partition)(key)?;
+        if self.buffer.push(partition, key, value) { Ok(()) } else { self.push_after_spill(partition, key, value) }
+    }
+
+    #[cold]
+    fn too_large(&self, bytes: usize) -> Error {
+        Error::invalid(format!(
+            "a key and value of {bytes} bytes pass the limit of {}. Raise {}",
+            self.max_record_bytes,
+            settings::RECORD_MAX.name
+        ))
+    }
+
+    #[cold]
+    fn push_after_spill(&mut self, partition: u32, key: &[u8], value: &[u8]) -> Result<()> {
+        self.spill()?;
+        if self.buffer.push(partition, key, value) {
+            return Ok(());
+        }
+        // Larger than the whole buffer, so it is a spill by itself.
+        let mut alone = SortBuffer::new(&ArenaPool::default(), key.len() + value.len() + 64)?;
+        alone.push(partition, key, value);
+        let usual = std::mem::replace(&mut self.buffer, alone);
+        let spilled = self.spill();
+        self.buffer = usual;
+        spilled
+    }
+
+    fn spill(&mut self) -> Result<()> {
+        if self.buffer.is_empty() {
+            return Ok(());
+        }
+        self.monitor.check()?;
+        let file = match &mut self.spill_file {
+            Some(file) => file,
+            None => self.spill_file.insert(SpillFile::create(self.place.scratch())?),
+        };
+        let start = file.length;
+        let bounds = self.writer.write_buffer(&mut self.buffer, self.folded, &mut |bytes| file.write(bytes))?;
+        self.spills.push(bounds.into_iter().map(|bound| start + bound).collect());
+        Ok(())
+    }
+
+    /// Writes the shuffle object, unless the map emitted nothing.
+    pub(crate) fn finish(mut self, mut context: Context) -> Result<Products> {
+        let (mut shuffle_bytes, mut files) = (0, Vec::new());
+        match self.place.clone() {
+            _ if self.buffer.is_empty() && self.spills.is_empty() => {}
+            Place::Job(job) => {
+                let location = job.store.layout.shuffle_object(context.attempt());
+                let mut upload = Upload::new(&job, location.clone(), location)?;
+                self.write_object(&context, &mut |bytes| upload.write(bytes))?;
+                shuffle_bytes = upload.len();
+                upload.finish()?;
+            }
+            Place::Memory(_) => {
+                let mut object = Vec::new();
+                self.write_object(&context, &mut |bytes| {
+                    std::io::Write::write_all(&mut object, bytes).map_err(|error| Error::io("write", &error))
+                })?;
+                shuffle_bytes = object.len() as u64;
+                files.push((String::new(), object));
+            }
+        }
+        self.buffer.recycle(self.place.arenas());
+        for (name, value) in [
+            ("MAP_OUTPUT_BYTES", self.output_bytes),
+            ("MAP_OUTPUT_MATERIALIZED_BYTES", shuffle_bytes),
+            ("COMBINE_INPUT_RECORDS", self.writer.combine_input),
+            ("COMBINE_OUTPUT_RECORDS", self.writer.combine_output),
+            ("SPILLED_RECORDS", self.writer.spilled),
+        ] {
+            context.count_standard(FRAMEWORK, name, value);
+        }
+        Ok(Products { shuffle_bytes, files, ..Products::new(context)? })
+    }
+
+    fn write_object(&mut self, context: &Context, out: Write<'_>) -> Result<()> {
+        let monitor = self.monitor.clone();
+        let out: Write<'_> = &mut |bytes| {
+            monitor.tick();
+            monitor.check().and_then(|()| out(bytes))
+        };
+        let bounds = if self.spills.is_empty() {
+            self.writer.write_buffer(&mut self.buffer, self.folded, out)?
+        } else {
+            self.spill()?;
+            self.merge_spills(context, out)?
+        };
+        (0..)
+            .zip(bounds.windows(2))
+            .try_for_each(|(reduce, bounds)| out(&index::entry(reduce, &(bounds[0]..bounds[1]))))
+    }
+
+    fn merge_spills(&mut self, context: &Context, out: Write<'_>) -> Result<Vec<u64>> {
+        let Some(file) = self.spill_file.take() else { return Ok(Vec::new()) };
+        let scratch = self.place.scratch();
+        let mut passes = Passes {
+            width: merge::width(context.settings()),
+            scratch: &scratch,
+            monitor: &self.monitor,
+            spilled_records: 0,
+        };
+        let (mut writer, mut bounds) = (SegmentWriter::new(out), vec![0]);
+        for reduce in 0..self.writer.reduces as usize {
+            let segments = self.spills.iter().map(|bounds| bounds[reduce]..bounds[reduce + 1]);
+            let segments: Vec<Range<u64>> = segments.filter(|segment| !segment.is_empty()).collect();
+            let mut merger = passes
+                .merge(&segments, &mut |group| Ok(group.iter().map(|segment| file.read(segment.clone())).collect()))?;
+            if self.writer.combine(&mut merger, &mut writer)? {
+                self.writer.combine_input += merger.records;
+            } else {
+                merger.write_to(&mut writer)?;
+            }
+            bounds.push(writer.end_segment()?);
+        }
+        self.writer.spilled += passes.spilled_records + writer.records;
+        Ok(bounds)
+    }
+}
+
+impl RunWriter {
+    /// Sorts and empties `buffer`. Returns where each partition's segment starts, and where the last ends.
+    fn write_buffer(&mut self, buffer: &mut SortBuffer, combined: bool, out: Write<'_>) -> Result<Vec<u64>> {
+        let (mut sorted, mut writer, mut bounds) = (buffer.sort(), SegmentWriter::new(out), vec![0]);
+        for reduce in 0..self.reduces {
+            let mut run = sorted.take(reduce);
+            let records = run.len() as u64;
+            if !combined && self.combine(&mut run, &mut writer)? {
+                self.combine_input += records;
+            } else {
+                run.write_to(&mut writer)?;
+            }
+            bounds.push(writer.end_segment()?);
+        }
+        self.spilled += writer.records;
+        Ok(bounds)
+    }
+
+    /// Writes `records` through the combiner. Returns false, having read nothing, if there is none.
+    fn combine(&mut self, records: &mut dyn SortedRecords, writer: &mut SegmentWriter<'_>) -> Result<bool> {
+        let Some(combine) = &mut self.combine else { return Ok(false) };
+        let before = writer.records;
+        combine(records, &mut |key, value| writer.append(key, value))?;
+        self.combine_output += writer.records - before;
+        Ok(true)
+    }
+}

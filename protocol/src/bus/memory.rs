@@ -1,0 +1,51 @@
+//! The embedded cluster's transport.
+
+use std::{
+    collections::BTreeMap,
+    sync::{Mutex, MutexGuard, PoisonError},
+};
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use futures::{StreamExt, stream::BoxStream};
+use tokio::sync::mpsc::{self, error::TrySendError};
+
+use super::Transport;
+use crate::Result;
+
+/// As on NATS, a subscriber that falls this far behind loses messages.
+const BACKLOG: usize = 65_536;
+
+type Subscribers = BTreeMap<String, Vec<mpsc::Sender<Bytes>>>;
+
+/// Channels within one process.
+#[derive(Default)]
+pub struct InProcess(Mutex<Subscribers>);
+
+impl InProcess {
+    fn subscribers(&self) -> MutexGuard<'_, Subscribers> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+#[async_trait]
+impl Transport for InProcess {
+    fn publish(&self, subject: String, payload: Bytes) {
+        for subscriber in self.subscribers().get(&subject).into_iter().flatten() {
+            if let Err(TrySendError::Full(_)) = subscriber.try_send(payload.clone()) {
+                tracing::warn!(subject, "dropped a message for a slow subscriber");
+            }
+        }
+    }
+
+    async fn subscribe(&self, subject: String) -> Result<BoxStream<'static, Bytes>> {
+        let (sender, mut receiver) = mpsc::channel(BACKLOG);
+        let mut subscribers = self.subscribers();
+        subscribers.retain(|_, senders| {
+            senders.retain(|sender| !sender.is_closed());
+            !senders.is_empty()
+        });
+        subscribers.entry(subject).or_default().push(sender);
+        Ok(futures::stream::poll_fn(move |context| receiver.poll_recv(context)).boxed())
+    }
+}

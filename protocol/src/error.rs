@@ -1,0 +1,119 @@
+//! One error type, grouped by the caller's next move.
+
+use std::{fmt::Display, io};
+
+/// Any error, as user code returns it.
+pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
+
+/// A result whose error is Mayflow's own.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What went wrong, in the terms that decide what to do next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The request is wrong, and would fail the same way again.
+    Invalid,
+    /// A file, object or job does not exist.
+    NotFound,
+    /// The output exists, or another job is writing it.
+    AlreadyExists,
+    /// An object is no longer the version that was planned.
+    Changed,
+    /// Credentials are missing, or do not allow the request.
+    Denied,
+    /// A service is throttling or out of reach. A write may still have taken effect.
+    Unavailable,
+    /// Stored bytes are damaged, or were written by a newer release.
+    Corrupt,
+    /// The job ended in state `FAILED`.
+    JobFailed,
+    /// The job ended in state `KILLED`.
+    JobKilled,
+    /// Anything else, such as a full disk.
+    Other,
+}
+
+/// A failure, with a message that names the cause and, where there is one, the next step.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct Error {
+    kind: ErrorKind,
+    message: String,
+}
+
+impl Error {
+    /// An error of the given kind.
+    pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        Self { kind, message: message.into() }
+    }
+
+    /// What went wrong.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+
+    #[doc(hidden)]
+    pub fn invalid(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Invalid, message)
+    }
+
+    #[doc(hidden)]
+    pub fn corrupt(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Corrupt, message)
+    }
+
+    #[doc(hidden)]
+    pub fn other(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Other, message)
+    }
+
+    /// Puts `context` before the message.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn context(self, context: impl Display) -> Self {
+        Self::new(self.kind, format!("{context}: {}", self.message))
+    }
+
+    /// Describes a failed system call; `action` completes "cannot ...".
+    #[doc(hidden)]
+    pub fn io(action: impl Display, error: &io::Error) -> Self {
+        use io::ErrorKind as Io;
+        let (kind, advice) = match error.kind() {
+            Io::NotFound => (ErrorKind::NotFound, ""),
+            Io::AlreadyExists => (ErrorKind::AlreadyExists, ""),
+            Io::PermissionDenied | Io::ReadOnlyFilesystem => {
+                (ErrorKind::Denied, ". Check the permissions, or choose another folder")
+            }
+            Io::StorageFull | Io::QuotaExceeded => {
+                (ErrorKind::Other, ". The disk is full: free some space, or use a larger disk")
+            }
+            _ => (ErrorKind::Other, ""),
+        };
+        Self::new(kind, format!("cannot {action}: {error}{advice}"))
+    }
+}
+
+/// Recovers one of our own errors after it has passed through user code or `std::io`.
+impl From<BoxError> for Error {
+    fn from(error: BoxError) -> Self {
+        let inner = error.downcast_ref::<io::Error>().and_then(io::Error::get_ref);
+        if let Some(ours) = inner.unwrap_or(&*error).downcast_ref::<Self>() {
+            return ours.clone();
+        }
+        let mut message = error.to_string();
+        for cause in std::iter::successors(error.source(), |cause| cause.source()) {
+            let cause = cause.to_string();
+            if !message.contains(&cause) {
+                message = format!("{message}: {cause}");
+            }
+        }
+        Self::other(message)
+    }
+}
+
+impl From<Error> for io::Error {
+    fn from(error: Error) -> Self {
+        Self::other(error)
+    }
+}

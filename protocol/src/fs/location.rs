@@ -1,0 +1,136 @@
+//! The full name of a file or folder, local or on S3.
+
+use std::{
+    fmt,
+    path::{Component, Path, PathBuf},
+    sync::Arc,
+};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Error, Result};
+
+const S3: &str = "s3://";
+
+/// An absolute path or `s3://bucket/key`, with no slash at the end. Nothing in it is escaped.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Location(Arc<str>);
+
+impl Location {
+    /// Reads a path or URL as a user wrote it.
+    pub fn parse(text: &str) -> Result<Self> {
+        let is_scheme = |word: &str| word.chars().all(|c| c.is_ascii_alphanumeric());
+        match text.split_once("://").filter(|(scheme, _)| is_scheme(scheme)) {
+            None => Self::from_path(Path::new(text)),
+            Some(("file", path)) => Self::from_path(Path::new(path)),
+            Some(("s3" | "s3a" | "s3n", rest)) => Self::parse_s3(rest.trim_end_matches('/')),
+            Some((scheme, _)) => {
+                Err(Error::invalid(format!("{scheme}:// is not supported. Use a path or an s3:// URL")))
+            }
+        }
+    }
+
+    fn parse_s3(rest: &str) -> Result<Self> {
+        let (bucket, key) = rest.split_once('/').unwrap_or((rest, ""));
+        if bucket.is_empty() || !bucket.chars().all(|c| c.is_ascii_alphanumeric() || ".-_".contains(c)) {
+            // The URL is left out of the message because Hadoop users put keys before the bucket.
+            return Err(Error::invalid(
+                "an s3:// URL must start with a bucket's name, as in s3://bucket/key. Credentials go in the environment",
+            ));
+        }
+        if !key.is_empty() && key.split('/').any(|name| matches!(name, "" | "." | "..")) {
+            return Err(Error::invalid(format!("{S3}{rest} has an empty, `.` or `..` name in its key. Remove it")));
+        }
+        Ok(Self(format!("{S3}{rest}").into()))
+    }
+
+    /// The location of a local path, which may be relative.
+    pub fn from_path(path: &Path) -> Result<Self> {
+        let failed = |error| Error::io(format_args!("resolve the path {path:?}"), &error);
+        let mut clean = PathBuf::new();
+        for component in std::path::absolute(path).map_err(failed)?.components() {
+            clean.push(component);
+            if component == Component::ParentDir {
+                // Only the file system knows where `..` leads from a symbolic link.
+                clean = clean.canonicalize().map_err(failed)?;
+            }
+        }
+        let not_text = || Error::invalid(format!("the name {path:?} is not UTF-8. Rename it"));
+        clean.to_str().map(|text| Self(text.into())).ok_or_else(not_text)
+    }
+
+    /// The location of `name`, which may hold slashes, in this folder.
+    #[must_use]
+    pub fn join(&self, name: impl fmt::Display) -> Self {
+        Self(format!("{}/{name}", self.0.trim_end_matches('/')).into())
+    }
+
+    /// The part after the last slash.
+    pub fn name(&self) -> &str {
+        self.0.rsplit('/').next().unwrap_or_default()
+    }
+
+    /// The part after `folder` and a slash, if this is inside `folder`.
+    pub fn below(&self, folder: &Self) -> Option<&str> {
+        self.0.strip_prefix(folder.0.trim_end_matches('/'))?.strip_prefix('/')
+    }
+
+    /// The bucket, or `/`.
+    #[must_use]
+    pub fn root(&self) -> Self {
+        Self(self.as_s3().map_or("/".into(), |(bucket, _)| format!("{S3}{bucket}").into()))
+    }
+
+    /// The path, if this is local.
+    pub fn as_path(&self) -> Option<&Path> {
+        self.as_s3().is_none().then(|| Path::new(&*self.0))
+    }
+
+    /// The bucket and key, if this is on S3.
+    pub fn as_s3(&self) -> Option<(&str, &str)> {
+        let rest = self.0.strip_prefix(S3)?;
+        Some(rest.split_once('/').unwrap_or((rest, "")))
+    }
+
+    /// The whole text.
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Display for Location {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn spellings_of_one_place_are_equal() {
+        for (text, clean) in [
+            ("s3a://b/a b%20+é/", "s3://b/a b%20+é"),
+            ("s3://b/", "s3://b"),
+            ("file:///usr/./x//y/", "/usr/x/y"),
+            ("/usr/../x", "/x"),
+        ] {
+            assert_eq!(Location::parse(text).unwrap().as_str(), clean);
+        }
+    }
+
+    #[test]
+    fn a_sibling_with_a_longer_name_is_not_inside() {
+        let logs = Location::parse("s3://b/logs").unwrap();
+        assert_eq!(logs.join("a/b").below(&logs), Some("a/b"));
+        assert_eq!(Location::parse("s3://b/logs-old/a").unwrap().below(&logs), None);
+    }
+
+    #[test]
+    fn bad_urls_are_refused_without_repeating_secrets() {
+        for text in ["", "hdfs://host/a", "s3://", "s3://b/a//b", "s3://b/../a", "s3n://id:hunter2@b/a"] {
+            assert!(!Location::parse(text).unwrap_err().to_string().contains("hunter2"));
+        }
+    }
+}

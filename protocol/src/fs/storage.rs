@@ -1,0 +1,125 @@
+//! Sends each call to the local file system or to S3, by its location.
+
+use std::ops::Range;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+
+use super::{Children, FileStatus, FileSystem, Location, PendingUpload, S3, local::Local};
+use crate::{Error, Result};
+
+/// How long S3 requests are retried.
+#[derive(Clone, Copy, Debug, Default)]
+pub enum Patience {
+    /// A second or two: for people, and for callers that retry by themselves.
+    #[default]
+    Brief,
+    /// Tens of seconds: for tasks, whose work a failure would waste.
+    Long,
+}
+
+/// How to reach storage.
+#[derive(Clone, Debug, Default)]
+pub struct StorageOptions {
+    /// An S3-compatible endpoint, in place of AWS.
+    pub s3_endpoint: Option<String>,
+    /// How long S3 requests are retried.
+    pub patience: Patience,
+    /// Whether every local write is synced to disk.
+    pub durable: bool,
+}
+
+/// The real [`FileSystem`].
+pub struct Storage {
+    local: Local,
+    s3: S3,
+}
+
+impl Storage {
+    /// Checks the options. No connection is made until one is needed.
+    pub fn new(options: StorageOptions) -> Result<Self> {
+        let is_url = |endpoint: &str| {
+            let host = endpoint.strip_prefix("http://").or(endpoint.strip_prefix("https://"));
+            host.is_some_and(|host| {
+                !host.is_empty() && host.chars().all(|c| c.is_ascii_alphanumeric() || ".-_:/[]".contains(c))
+            })
+        };
+        if !options.s3_endpoint.as_deref().is_none_or(is_url) {
+            return Err(Error::invalid(
+                "the S3 endpoint must be a URL such as http://127.0.0.1:9000, with no credentials in it",
+            ));
+        }
+        Ok(Self { local: Local { durable: options.durable }, s3: S3::new(options.s3_endpoint, options.patience) })
+    }
+
+    /// The S3 side, for multipart uploads.
+    pub fn s3(&self) -> &S3 {
+        &self.s3
+    }
+
+    fn of(&self, location: &Location) -> &dyn FileSystem {
+        if location.as_s3().is_some() { &self.s3 } else { &self.local }
+    }
+}
+
+/// Chooses rustls's provider. Without this, an application that links a second one panics at its first TLS connection.
+pub(crate) fn install_tls() {
+    if rustls::crypto::aws_lc_rs::default_provider().install_default().is_err() {
+        tracing::trace!("a TLS provider is already installed");
+    }
+}
+
+#[async_trait]
+impl FileSystem for Storage {
+    async fn get(&self, file: &Location) -> Result<Bytes> {
+        self.of(file).get(file).await
+    }
+
+    async fn get_range(&self, file: &Location, range: Range<u64>, etag: Option<&str>) -> Result<Bytes> {
+        self.of(file).get_range(file, range, etag).await
+    }
+
+    async fn head(&self, file: &Location) -> Result<Option<FileStatus>> {
+        self.of(file).head(file).await
+    }
+
+    async fn put(&self, file: &Location, content: Bytes) -> Result<()> {
+        self.of(file).put(file, content).await
+    }
+
+    async fn create(&self, file: &Location, content: Bytes) -> Result<()> {
+        self.of(file).create(file, content).await
+    }
+
+    async fn list(&self, folder: &Location, after: Option<&Location>) -> Result<Vec<FileStatus>> {
+        self.of(folder).list(folder, after).await
+    }
+
+    async fn children(&self, folder: &Location) -> Result<Option<Children>> {
+        self.of(folder).children(folder).await
+    }
+
+    async fn delete(&self, file: &Location) -> Result<()> {
+        self.of(file).delete(file).await
+    }
+
+    async fn delete_folder(&self, folder: &Location) -> Result<()> {
+        self.of(folder).delete_folder(folder).await
+    }
+
+    async fn prune(&self, folder: &Location) -> Result<()> {
+        self.of(folder).prune(folder).await
+    }
+
+    async fn sync(&self, location: &Location) -> Result<()> {
+        self.of(location).sync(location).await
+    }
+
+    async fn complete(&self, upload: &PendingUpload) -> Result<()> {
+        self.of(&upload.location).complete(upload).await
+    }
+
+    async fn abort(&self, upload: &PendingUpload) -> Result<()> {
+        self.of(&upload.location).abort(upload).await
+    }
+}

@@ -1,0 +1,205 @@
+//! Hadoop's job, task and attempt IDs.
+
+use std::{fmt, str::FromStr};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Error, clock};
+
+/// Names a job: `job_202601021530_0007` is the seventh submitted in that minute (UTC).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct JobId {
+    minute: u64,
+    number: u32,
+}
+
+impl JobId {
+    #[doc(hidden)]
+    pub fn new(submitted_ms: u64, number: u32) -> Self {
+        Self { minute: clock::minute_stamp(submitted_ms), number }
+    }
+
+    pub(crate) fn minute(self) -> u64 {
+        self.minute
+    }
+
+    pub(crate) fn number(self) -> u32 {
+        self.number
+    }
+
+    fn from_fields(minute: &str, number: &str) -> Option<Self> {
+        Some(Self { minute: minute.parse().ok()?, number: number.parse().ok()? })
+    }
+}
+
+/// The two kinds of task.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum TaskKind {
+    /// Reads one split.
+    Map,
+    /// Reads one partition of every map's output.
+    Reduce,
+}
+
+impl TaskKind {
+    /// The letter that stands for this kind in IDs and part names.
+    pub fn letter(self) -> char {
+        match self {
+            Self::Map => 'm',
+            Self::Reduce => 'r',
+        }
+    }
+}
+
+/// Names a task: `task_202601021530_0007_m_000005`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct TaskId {
+    /// The job that the task belongs to.
+    pub job: JobId,
+    /// Map or reduce.
+    pub kind: TaskKind,
+    /// The split that a map reads, or the partition that a reduce reads.
+    pub index: u32,
+}
+
+impl TaskId {
+    /// One attempt at this task.
+    pub fn attempt(self, number: u32) -> AttemptId {
+        AttemptId { task: self, number }
+    }
+
+    fn write_fields(self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { job: JobId { minute, number }, kind, index } = self;
+        write!(f, "{minute:012}_{number:04}_{}_{index:06}", kind.letter())
+    }
+}
+
+/// Names one run of a task: `attempt_202601021530_0007_m_000005_0`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct AttemptId {
+    #[doc(hidden)]
+    pub task: TaskId,
+    #[doc(hidden)]
+    pub number: u32,
+}
+
+impl AttemptId {
+    /// The job that the attempt belongs to.
+    pub fn job(self) -> JobId {
+        self.task.job
+    }
+}
+
+impl fmt::Display for JobId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "job_{:012}_{:04}", self.minute, self.number)
+    }
+}
+
+impl fmt::Display for TaskId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("task_")?;
+        self.write_fields(f)
+    }
+}
+
+impl fmt::Display for AttemptId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("attempt_")?;
+        self.task.write_fields(f)?;
+        write!(f, "_{}", self.number)
+    }
+}
+
+impl FromStr for JobId {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let parsed = match text.split('_').collect::<Vec<_>>()[..] {
+            ["job", minute, number] => Self::from_fields(minute, number),
+            _ => None,
+        };
+        parsed.ok_or_else(|| malformed(text, "a job", "job_202601021530_0007"))
+    }
+}
+
+impl FromStr for AttemptId {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let parse = || {
+            let ["attempt", minute, job, kind, index, number] = text.split('_').collect::<Vec<_>>()[..] else {
+                return None;
+            };
+            let kind = match kind {
+                "m" => TaskKind::Map,
+                "r" => TaskKind::Reduce,
+                _ => return None,
+            };
+            let task = TaskId { job: JobId::from_fields(minute, job)?, kind, index: index.parse().ok()? };
+            Some(task.attempt(number.parse().ok()?))
+        };
+        parse().ok_or_else(|| malformed(text, "an attempt", "attempt_202601021530_0007_m_000005_0"))
+    }
+}
+
+fn malformed(text: &str, what: &str, example: &str) -> Error {
+    Error::invalid(format!("{text:?} is not {what} ID, which looks like {example}"))
+}
+
+crate::serde_as_text!(JobId, AttemptId);
+
+/// Names one life of a TaskTracker. A restarted worker is a new tracker.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(from = "String")]
+pub struct TrackerId(String);
+
+impl TrackerId {
+    /// A new ID that names this host.
+    pub fn generate() -> Self {
+        let system = rustix::system::uname();
+        format!("tracker_{}_{:012x}", system.nodename().to_string_lossy(), fastrand::u64(..1 << 48)).into()
+    }
+}
+
+/// The ID becomes part of a subject, where dots, spaces and wildcards have meaning.
+impl From<String> for TrackerId {
+    fn from(name: String) -> Self {
+        Self(name.replace(|c: char| !c.is_ascii_alphanumeric() && c != '_', "-"))
+    }
+}
+
+impl fmt::Display for TrackerId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ids_read_as_hadoops_do() {
+        let job = JobId::new(1_767_367_815_000, 7);
+        let attempt = TaskId { job, kind: TaskKind::Reduce, index: 12 }.attempt(1001);
+        assert_eq!(job.to_string(), "job_202601021530_0007");
+        assert_eq!(attempt.task.to_string(), "task_202601021530_0007_r_000012");
+        assert_eq!(attempt.to_string(), "attempt_202601021530_0007_r_000012_1001");
+        assert_eq!(attempt.to_string().parse::<AttemptId>().unwrap(), attempt);
+        assert_eq!(job.to_string().parse::<JobId>().unwrap(), job);
+    }
+
+    #[test]
+    fn malformed_ids_are_refused() {
+        for text in ["", "job_1", "job_a_1", "job_1_2_3", "../job_1_2", "task_1_2_m_3"] {
+            assert!(text.parse::<JobId>().is_err(), "{text}");
+            assert!(text.parse::<AttemptId>().is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_tracker_id_cannot_widen_a_subject() {
+        assert_eq!(TrackerId::from("a.* >".to_owned()).to_string(), "a----");
+    }
+}

@@ -1,0 +1,60 @@
+//! A job's log: numbered, create-only records, each a batch of events.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{AttemptId, TrackerId, task::Outcome};
+
+/// One append.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Record {
+    /// The writer's epoch; 0 for a client that ends a job before any JobTracker adopts it.
+    pub epoch: u64,
+    /// Unique to the writer, which can thus tell its own record from another's.
+    pub write_id: u64,
+    /// When the batch was cut.
+    pub time_ms: u64,
+    /// What happened, in order.
+    pub events: Vec<Event>,
+}
+
+/// Something that happened to a job.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Event {
+    /// A JobTracker took the job. Its attempts are numbered from the next thousand.
+    Adopted,
+    /// An attempt ended. A task's first success wins.
+    AttemptEnded {
+        /// The attempt.
+        attempt: AttemptId,
+        /// Where it ran.
+        tracker: TrackerId,
+        /// How long the JobTracker knew it to run.
+        duration_ms: u64,
+        /// How it ended.
+        outcome: Outcome,
+    },
+    /// The task of this attempt is out of attempts, and the job may succeed without it.
+    GaveUp(AttemptId),
+    /// A map's output is gone. The map runs again, and so does every reduce.
+    MapOutputLost {
+        /// The attempt that wrote it.
+        attempt: AttemptId,
+        /// What was wrong with it.
+        diagnostic: String,
+    },
+    /// The job's fate. Only the first counts, so commit and kill exclude each other.
+    Decided(Decision),
+}
+
+/// How a job ends.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Decision {
+    /// The winners so far are final, and every JobTracker makes their output visible.
+    Committing,
+    /// It failed, for this reason.
+    Failed(String),
+    /// It was killed, for this reason.
+    Killed(String),
+}

@@ -1,0 +1,93 @@
+//! What travels on the bus. Any message may be lost, repeated or late.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    AttemptId, JobId, TrackerId,
+    task::{Launch, Outcome, Progress},
+};
+
+/// The longest that a TaskTracker goes between heartbeats.
+pub const HEARTBEAT_INTERVAL_MS: u64 = 1_000;
+
+/// A message. Each kind has its own subject.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Message {
+    /// From a TaskTracker to the JobTracker.
+    Heartbeat(Heartbeat),
+    /// From the JobTracker to one TaskTracker.
+    Actions {
+        /// The TaskTracker.
+        to: TrackerId,
+        /// The sender's epoch. Trackers ignore any but the highest that they have seen.
+        epoch: u64,
+        /// What to do, in order.
+        actions: Vec<TaskTrackerAction>,
+    },
+    /// From the scheduling JobTracker to everyone, twice a second.
+    Leading {
+        /// The sender's epoch.
+        epoch: u64,
+        /// When this rises, every TaskTracker reports all that it holds at once.
+        roll_call: u64,
+    },
+    /// From a replica that hears no leader. Its echo proves that the bus works.
+    Probe {
+        /// The sender.
+        replica: u64,
+    },
+    /// From a client that wrote under `live/`, to save waiting for the next scan.
+    Nudge,
+    /// From the JobTracker to a job's clients, to save waiting for their next poll.
+    Finished(JobId),
+}
+
+/// A TaskTracker's whole state.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Heartbeat {
+    /// The sender.
+    pub tracker: TrackerId,
+    /// Rises with each heartbeat, so that a late one can be ignored.
+    pub sequence: u64,
+    /// The highest epoch that the tracker has seen.
+    pub epoch: u64,
+    /// How many attempts it can run at once.
+    pub slots: u32,
+    /// Whether it asks for new tasks.
+    pub health: Health,
+    /// The jobs that it holds anything for.
+    pub jobs: Vec<JobId>,
+    /// Every attempt in a slot.
+    pub running: Vec<(Launch, Progress)>,
+    /// Unacknowledged results. Each is repeated once per interval, not in every heartbeat.
+    pub results: Vec<(Launch, Outcome)>,
+}
+
+/// Whether a TaskTracker takes new tasks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Health {
+    /// It does.
+    Ready,
+    /// Not until it has more free disk space.
+    LowDisk,
+    /// Never again: it is finishing what it has.
+    Draining,
+    /// This is its last heartbeat.
+    Gone,
+}
+
+/// An order to a TaskTracker.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum TaskTrackerAction {
+    /// Run this attempt, unless it has been seen before.
+    LaunchTask(Launch),
+    /// Stop this attempt, and never start it.
+    KillTask(AttemptId),
+    /// Stop and forget everything of this job.
+    KillJob(JobId),
+    /// This attempt's result is in the log, or no longer matters.
+    Acknowledge(AttemptId),
+}

@@ -1,0 +1,240 @@
+//! The summary of a job that clients read.
+
+use std::{fmt, str::FromStr};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{AttemptId, Error, JobId, counters::Counters, settings, spec::JobSpec};
+
+/// A JobTracker rewrites the summary of an unchanged job this often, so that clients can tell when none runs.
+pub const REFRESH_INTERVAL_MS: u64 = 10_000;
+
+/// Where a job is in its life.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "UPPERCASE")]
+#[non_exhaustive]
+pub enum JobState {
+    /// Submitted; no task has started.
+    Prep,
+    /// Tasks have started.
+    Running,
+    /// The output is complete and marked `_SUCCESS`.
+    Succeeded,
+    /// A task ran out of attempts, or the job could not go on.
+    Failed,
+    /// Someone killed it.
+    Killed,
+}
+
+impl JobState {
+    /// Whether the state is final.
+    pub fn is_finished(self) -> bool {
+        !matches!(self, Self::Prep | Self::Running)
+    }
+}
+
+impl fmt::Display for JobState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&format!("{self:?}").to_uppercase())
+    }
+}
+
+/// Which job gets a free slot. Among equals, the earlier submission does.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[allow(missing_docs)]
+pub enum Priority {
+    VeryLow,
+    Low,
+    #[default]
+    Normal,
+    High,
+    VeryHigh,
+}
+
+impl Priority {
+    const ALL: [Self; 5] = [Self::VeryLow, Self::Low, Self::Normal, Self::High, Self::VeryHigh];
+    pub(crate) const NAMES: [&str; 5] = ["VERY_LOW", "LOW", "NORMAL", "HIGH", "VERY_HIGH"];
+}
+
+impl fmt::Display for Priority {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(Self::NAMES[*self as usize])
+    }
+}
+
+impl FromStr for Priority {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let unknown = || Error::invalid(format!("{text:?} is not a priority. Use one of {}", Self::NAMES.join(", ")));
+        let at = Self::NAMES.iter().position(|name| name.eq_ignore_ascii_case(text));
+        at.map(|at| Self::ALL[at]).ok_or_else(unknown)
+    }
+}
+
+crate::serde_as_text!(Priority);
+
+/// A job at one moment.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct JobStatus {
+    /// The job's ID.
+    pub id: JobId,
+    /// The job's name.
+    pub name: String,
+    /// Where it is in its life.
+    pub state: JobState,
+    /// Its priority now.
+    pub priority: Priority,
+    /// The folder that receives the parts.
+    pub output: String,
+    /// When it was submitted, in milliseconds since 1970.
+    pub submitted_ms: u64,
+    /// When this summary was made; for a finished job, when it finished.
+    pub updated_ms: u64,
+    /// How far the maps are.
+    pub maps: TaskCounts,
+    /// How far the reduces are.
+    pub reduces: TaskCounts,
+    /// The totals of the tasks that have finished.
+    pub counters: Counters,
+    /// Why the job failed or was killed.
+    pub diagnostic: Option<String>,
+    /// The latest attempts that failed or were lost, oldest first.
+    pub failures: Vec<AttemptFailure>,
+    /// The first hundred running attempts.
+    pub running: Vec<RunningAttempt>,
+    /// Why nothing is happening, if nothing is.
+    pub waiting_for: Option<WaitingFor>,
+}
+
+impl JobStatus {
+    /// The status of a job that nothing has touched.
+    #[doc(hidden)]
+    pub fn submitted(id: JobId, spec: &JobSpec) -> Self {
+        Self {
+            name: spec.name.clone(),
+            priority: spec.settings.priority(),
+            output: spec.output.to_string(),
+            maps: TaskCounts::new(spec.maps, 0, 0, 0.0),
+            reduces: TaskCounts::new(spec.reduces, 0, 0, 0.0),
+            ..Self::unknown(id, spec.submitted_ms)
+        }
+    }
+
+    /// The status of a job whose spec cannot be read.
+    #[doc(hidden)]
+    pub fn unknown(id: JobId, submitted_ms: u64) -> Self {
+        Self {
+            id,
+            name: String::new(),
+            state: JobState::Prep,
+            priority: settings::Settings::default().priority(),
+            output: String::new(),
+            submitted_ms,
+            updated_ms: submitted_ms,
+            maps: TaskCounts::default(),
+            reduces: TaskCounts::default(),
+            counters: Counters::default(),
+            diagnostic: None,
+            failures: Vec::new(),
+            running: Vec::new(),
+            waiting_for: None,
+        }
+    }
+}
+
+/// The progress of a job's maps, or of its reduces.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct TaskCounts {
+    /// How many tasks there are.
+    pub total: u32,
+    /// How many have finished.
+    pub done: u32,
+    /// How many attempts are running.
+    pub running: u32,
+    /// The share of the work that is done, from 0 to 1.
+    pub progress: f32,
+}
+
+impl TaskCounts {
+    /// `partial` is the work of the running attempts, in tasks.
+    #[doc(hidden)]
+    pub fn new(total: u32, done: u32, running: u32, partial: f32) -> Self {
+        let progress = if total == 0 { 1.0 } else { ((done as f32 + partial) / total as f32).min(1.0) };
+        Self { total, done, running, progress }
+    }
+}
+
+/// An attempt that failed or was lost.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct AttemptFailure {
+    /// The attempt.
+    pub attempt: AttemptId,
+    /// What happened to it.
+    pub diagnostic: String,
+}
+
+impl AttemptFailure {
+    #[doc(hidden)]
+    pub fn new(attempt: AttemptId, diagnostic: String) -> Self {
+        Self { attempt, diagnostic }
+    }
+}
+
+/// An attempt that is running.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct RunningAttempt {
+    /// The attempt.
+    pub attempt: AttemptId,
+    /// The TaskTracker that runs it.
+    pub tracker: String,
+    /// The share of its work that is done, from 0 to 1.
+    pub progress: f32,
+    /// The text that its code last set as its status.
+    pub status: String,
+}
+
+impl RunningAttempt {
+    #[doc(hidden)]
+    pub fn new(attempt: AttemptId, tracker: String, progress: f32, status: String) -> Self {
+        Self { attempt, tracker, progress, status }
+    }
+}
+
+/// What a job that makes no progress is waiting for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum WaitingFor {
+    /// No JobTracker has reported on the job lately, and the client cannot reach NATS.
+    Nats,
+    /// No JobTracker has reported on the job lately.
+    JobTracker,
+    /// The JobTracker hears no worker.
+    Worker,
+    /// Every worker is short of disk space.
+    Disk,
+    /// Other jobs hold every slot.
+    Slot,
+    /// The store is throttling or failing the job's tasks.
+    Store,
+}
+
+impl fmt::Display for WaitingFor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Nats => "waiting for a JobTracker, and NATS is unreachable: check MAYFLOW_NATS and the server",
+            Self::JobTracker => {
+                "waiting for a JobTracker: start `mayflow coordinator` on this store, and check that it reaches NATS"
+            }
+            Self::Worker => "waiting for a worker: start `mayflow worker` on this store",
+            Self::Disk => "waiting for a worker with free disk space: free some, or lower its --min-free-mb",
+            Self::Slot => "waiting for a free slot: other jobs are ahead",
+            Self::Store => "waiting for the store, which is throttling or failing requests",
+        })
+    }
+}

@@ -1,0 +1,137 @@
+//! The store: the only truth about every job.
+
+mod claim;
+mod layout;
+mod live;
+mod submit;
+
+use std::{sync::Arc, time::Duration};
+
+use bytes::Bytes;
+pub use layout::{LOG_STREAMS, Layout, Queue, stem};
+pub use live::{Listing, Request};
+use serde::{Serialize, de::DeserializeOwned};
+pub use submit::Submission;
+
+use crate::{
+    Error, ErrorKind, JobId, Result, envelope,
+    fs::{FileSystem, Location, if_found},
+    spec::JobSpec,
+    status::JobStatus,
+};
+
+/// How many requests a bulk read or write keeps in flight.
+pub const PARALLEL_REQUESTS: usize = 32;
+/// How often a create is sent before its outcome is given up as unknown.
+const CREATE_TRIES: u32 = 4;
+
+/// Who wrote a create-only file.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Created {
+    /// This call did, or an earlier one with the same bytes.
+    Ours,
+    /// Someone else did, and wrote these bytes.
+    Theirs(Bytes),
+}
+
+/// A file system and the layout of Mayflow's state on it.
+#[derive(Clone)]
+pub struct Store {
+    /// The files, of the store and of jobs' outputs.
+    pub fs: Arc<dyn FileSystem>,
+    /// Their names.
+    pub layout: Layout,
+}
+
+impl Store {
+    /// The store under `root`.
+    pub fn new(fs: Arc<dyn FileSystem>, root: Location) -> Self {
+        Self { fs, layout: Layout::new(root) }
+    }
+
+    /// Reads a record.
+    pub async fn read<T: DeserializeOwned>(&self, file: &Location) -> Result<T> {
+        decode(file, &self.fs.get(file).await?)
+    }
+
+    /// Writes a record, replacing any.
+    pub async fn write(&self, file: &Location, record: &impl Serialize) -> Result<()> {
+        self.fs.put(file, envelope::encode(record)?).await
+    }
+
+    /// Creates a file unless it exists, and finds out whose it is.
+    ///
+    /// A refusal proves nothing: it may answer our own retry, or a race that nobody has won. Only
+    /// reading back decides, so `content` must differ from any rival's. After an error the outcome is unknown.
+    pub async fn create(&self, file: &Location, content: Bytes) -> Result<Created> {
+        for tries in 1..=CREATE_TRIES {
+            match self.fs.create(file, content.clone()).await {
+                Ok(()) => return Ok(Created::Ours),
+                Err(error) if matches!(error.kind(), ErrorKind::AlreadyExists | ErrorKind::Unavailable) => {}
+                Err(error) => return Err(error),
+            }
+            match if_found(self.fs.get(file).await)? {
+                Some(found) if found == content => return Ok(Created::Ours),
+                Some(found) => return Ok(Created::Theirs(found)),
+                None => tokio::time::sleep(Duration::from_millis(20) * tries).await,
+            }
+        }
+        Err(Error::new(ErrorKind::Unavailable, format!("cannot write {file}: the store keeps refusing it. Try again")))
+    }
+
+    /// Proves that the store refuses a second create. Some ignore the condition, and nothing is safe on those.
+    pub async fn verify_create_only(&self) -> Result<()> {
+        let probe = self.layout.create_probe();
+        for _ in 0..2 {
+            match self.fs.create(&probe, Bytes::from_static(b"Mayflow writes this to test create-only writes.\n")).await
+            {
+                Err(error) if error.kind() == ErrorKind::AlreadyExists => return Ok(()),
+                other => other?,
+            }
+        }
+        Err(Error::invalid(format!(
+            "{} ignores create-only writes (If-None-Match), so two JobTrackers could both commit a job. \
+             Use a store that honours them, such as Amazon S3 or MinIO",
+            self.layout.root()
+        )))
+    }
+
+    /// A job's spec.
+    pub async fn spec(&self, job: JobId) -> Result<JobSpec> {
+        let unknown = || {
+            Error::new(
+                ErrorKind::NotFound,
+                format!("there is no {job} in {}. Check the ID and the store", self.layout.root()),
+            )
+        };
+        if_found(self.read(&self.layout.spec(job)).await)?.ok_or_else(unknown)
+    }
+
+    /// A job's final summary, if it has finished.
+    pub async fn history(&self, job: JobId) -> Result<Option<JobStatus>> {
+        if_found(self.read(&self.layout.history(job)).await)
+    }
+
+    /// Makes a job finished. The first summary stands, so a stale JobTracker cannot change it.
+    pub async fn finish(&self, status: &JobStatus) -> Result<()> {
+        self.create(&self.layout.history(status.id), envelope::encode(status)?).await.map(drop)
+    }
+
+    /// Whether a job has finished.
+    pub async fn is_finished(&self, job: JobId) -> Result<bool> {
+        Ok(self.fs.head(&self.layout.history(job)).await?.is_some())
+    }
+
+    /// The jobs that files below `folder` are named after, in order.
+    pub async fn jobs_in(&self, folder: &Location) -> Result<Vec<JobId>> {
+        let mut jobs: Vec<_> =
+            self.fs.list(folder, None).await?.iter().filter_map(|file| stem(&file.location)).collect();
+        jobs.sort();
+        Ok(jobs)
+    }
+}
+
+/// Decodes `content`, naming `file` in any error.
+pub fn decode<T: DeserializeOwned>(file: &Location, content: &[u8]) -> Result<T> {
+    envelope::decode(content).map_err(|error| error.context(format_args!("cannot read {file}")))
+}

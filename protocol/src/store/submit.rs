@@ -1,0 +1,125 @@
+//! Submission, which needs only the store: spec, splits, idempotency key, claim, and last the live marker.
+
+use bytes::Bytes;
+use futures::TryStreamExt;
+
+use super::{Created, PARALLEL_REQUESTS, Store, decode};
+use crate::{
+    Error, ErrorKind, JobId, Result, envelope,
+    fs::if_found,
+    spec::{Cuts, JobSpec, Split},
+};
+
+/// A map reads one page to find its split, so pages hold about this many files.
+const FILES_PER_PAGE: usize = 1024;
+/// Each refusal means that another job took the ID, so this many submits can race.
+const ID_TRIES: u32 = 1000;
+
+/// A planned job, ready to be written.
+#[derive(Clone, Debug)]
+pub struct Submission {
+    /// The spec. `maps` and `split_pages` are filled in from `splits`.
+    pub spec: JobSpec,
+    /// One split for each map.
+    pub splits: Vec<Split>,
+    /// The cuts, if the job sorts across its parts.
+    pub cuts: Option<Cuts>,
+}
+
+impl Store {
+    /// Submits a job, or finds the one that was submitted with its idempotency key.
+    pub async fn submit(&self, submission: Submission) -> Result<JobId> {
+        let Submission { mut spec, splits, cuts } = submission;
+        let pages = paginate(&splits);
+        spec.maps = splits.len() as u32;
+        spec.split_pages = pages.iter().map(|(first, _)| *first).collect();
+
+        let job = self.allocate(&spec).await?;
+        let files = pages
+            .iter()
+            .enumerate()
+            .map(|(page, (_, splits))| Ok((self.layout.splits(job, page), envelope::encode(splits)?)));
+        let cuts = cuts.map(|cuts| Ok((self.layout.cuts(job), envelope::encode(&cuts)?)));
+        let files: Vec<Result<_>> = files.chain(cuts).collect();
+        let write = async |(file, content)| self.fs.put(&file, content).await;
+        futures::stream::iter(files).map_ok(write).try_buffer_unordered(PARALLEL_REQUESTS).try_collect::<()>().await?;
+
+        if let Some(key) = &spec.key {
+            let file = self.layout.key(key);
+            if let Created::Theirs(theirs) = self.create(&file, envelope::encode(&job)?).await? {
+                let first: JobId = decode(&file, &theirs)?;
+                self.abandon(job, &spec, &format!("{first} has the same idempotency key"), spec.submitted_ms).await?;
+                return self.resume(first, &spec).await;
+            }
+        }
+        self.go_live(job, &spec).await
+    }
+
+    /// Finishes the submission that has the idempotency key of `spec`, if there is one.
+    pub async fn resume_by_key(&self, spec: &JobSpec) -> Result<Option<JobId>> {
+        let Some(key) = &spec.key else { return Ok(None) };
+        match if_found(self.read(&self.layout.key(key)).await)? {
+            Some(job) => self.resume(job, spec).await.map(Some),
+            None => Ok(None),
+        }
+    }
+
+    async fn resume(&self, job: JobId, wanted: &JobSpec) -> Result<JobId> {
+        let spec = self.spec(job).await?;
+        if (&spec.job_type, &spec.parameters, &spec.output) != (&wanted.job_type, &wanted.parameters, &wanted.output) {
+            return Err(Error::invalid(format!(
+                "the idempotency key belongs to {job}, a different job that writes to {}. Use a new key",
+                spec.output
+            )));
+        }
+        if self.is_submitted(job, &spec).await? { Ok(job) } else { self.go_live(job, &spec).await }
+    }
+
+    /// The order matters: a job finishes before it loses its marker.
+    async fn is_submitted(&self, job: JobId, spec: &JobSpec) -> Result<bool> {
+        Ok(self.is_live(job, spec.queue).await? || self.is_finished(job).await?)
+    }
+
+    async fn allocate(&self, spec: &JobSpec) -> Result<JobId> {
+        let taken = self.jobs_in(&self.layout.specs_beside(JobId::new(spec.submitted_ms, 0))).await?;
+        let first = taken.last().map_or(0, |job| job.number()) + 1;
+        let content = envelope::encode(spec)?;
+        for number in first..first.saturating_add(ID_TRIES) {
+            let job = JobId::new(spec.submitted_ms, number);
+            if self.create(&self.layout.spec(job), content.clone()).await? == Created::Ours {
+                return Ok(job);
+            }
+        }
+        Err(Error::new(ErrorKind::Unavailable, "too many jobs are being submitted at once. Try again"))
+    }
+
+    async fn go_live(&self, job: JobId, spec: &JobSpec) -> Result<JobId> {
+        match self.claim(job, spec).await {
+            Ok(()) => {}
+            Err(refusal) if refusal.kind() == ErrorKind::AlreadyExists => {
+                // The output may be this very job's, if a retry with the same key got ahead.
+                let ahead = spec.key.is_some() && self.is_submitted(job, spec).await?;
+                if ahead || !self.abandon(job, spec, &refusal.to_string(), spec.submitted_ms).await? {
+                    return Ok(job);
+                }
+                return Err(refusal);
+            }
+            Err(error) => return Err(error),
+        }
+        let marked = self.fs.put(&self.live_marker(job, spec.queue), Bytes::new()).await;
+        marked.map(|()| job).map_err(|error| error.context(format_args!("{job} may or may not have been submitted")))
+    }
+}
+
+/// Cuts `splits` into pages, each with the index of its first split.
+fn paginate(splits: &[Split]) -> Vec<(u32, &[Split])> {
+    let (mut pages, mut first, mut files) = (Vec::new(), 0, 0);
+    for (index, split) in splits.iter().enumerate() {
+        files += split.len();
+        if files >= FILES_PER_PAGE || index + 1 == splits.len() {
+            pages.push((first as u32, &splits[first..=index]));
+            (first, files) = (index + 1, 0);
+        }
+    }
+    pages
+}

@@ -1,0 +1,145 @@
+//! Submitting jobs, and finding them again.
+
+mod options;
+mod plan;
+mod running;
+
+use std::{collections::BTreeSet, path::Path, sync::Arc, time::Duration};
+
+use futures::{StreamExt, TryStreamExt};
+use mayflow_protocol::{
+    JobId, Result,
+    bus::{Bus, Nats},
+    clock::Clock,
+    fs::{Storage, StorageOptions, if_found},
+    message::Message,
+    spec::{ProgramHash, ProgramRef},
+    status::JobStatus,
+    store::{PARALLEL_REQUESTS, Store},
+};
+pub use options::ClientOptions;
+pub use running::{AttemptLog, RunningJob};
+use tokio::sync::OnceCell;
+
+use crate::{Job, embedded::Embedded};
+
+/// How long a nudge waits for a connection to NATS that is still being made.
+const CONNECT_POLLS: u32 = 40;
+const CONNECT_POLL_INTERVAL: Duration = Duration::from_millis(5);
+
+/// Submits and finds jobs. Clones share one connection.
+///
+/// The embedded cluster starts with the first job. When the last clone of the client and the last [`RunningJob`]
+/// are dropped, it kills its unfinished jobs, and the drop waits while it cleans up.
+#[derive(Clone)]
+pub struct JobClient(Arc<Shared>);
+
+struct Shared {
+    options: ClientOptions,
+    storage: Arc<Storage>,
+    store: Store,
+    cluster: Cluster,
+}
+
+enum Cluster {
+    Embedded(OnceCell<Embedded>),
+    Remote(Option<Bus>),
+}
+
+impl JobClient {
+    /// A client for the cluster that the [environment](ClientOptions::from_env) names.
+    pub async fn from_env() -> Result<Self> {
+        Self::connect(ClientOptions::from_env()).await
+    }
+
+    /// A client with these options. It is no error if NATS is unreachable.
+    pub async fn connect(options: ClientOptions) -> Result<Self> {
+        let root = options.root()?;
+        let cluster = match options.nats_url() {
+            Some(url) => Cluster::Remote(Some(Bus::new(Arc::new(Nats::connect(url).await?), &root))),
+            None if root.as_s3().is_some() => Cluster::Remote(None),
+            None => Cluster::Embedded(OnceCell::new()),
+        };
+        // An embedded job does not outlive its process, so its state need not outlive a power cut.
+        let durable = matches!(cluster, Cluster::Remote(_));
+        let storage = Arc::new(Storage::new(StorageOptions {
+            s3_endpoint: options.s3_endpoint.clone(),
+            durable,
+            ..StorageOptions::default()
+        })?);
+        Ok(Self(Arc::new(Shared { options, store: Store::new(storage.clone(), root), storage, cluster })))
+    }
+
+    /// Whether jobs run in this process, and so end with it.
+    pub fn is_embedded(&self) -> bool {
+        matches!(self.0.cluster, Cluster::Embedded(_))
+    }
+
+    /// Plans a job and puts it in the queue. No JobTracker need be running: the job waits for one.
+    pub async fn submit(&self, job: Job) -> Result<RunningJob> {
+        let id = plan::submit(self, job).await?;
+        self.nudge().await;
+        Ok(RunningJob::new(self.clone(), id, Clock::system().now_ms()))
+    }
+
+    /// Attaches to a job, whoever submitted it.
+    pub async fn job(&self, id: JobId) -> Result<RunningJob> {
+        let job = RunningJob::new(self.clone(), id, 0);
+        job.poll().await?;
+        Ok(job)
+    }
+
+    /// Every unfinished job and the `finished` latest others, oldest first.
+    pub async fn jobs(&self, finished: usize) -> Result<Vec<JobStatus>> {
+        let (store, layout) = (&self.0.store, &self.0.store.layout);
+        let mut ids: BTreeSet<_> = store.jobs_in(&layout.specs()).await?.into_iter().collect();
+        let done = store.jobs_in(&layout.histories()).await?;
+        ids.retain(|id| done.binary_search(id).is_err());
+        ids.extend(done.into_iter().rev().take(finished));
+        let status = async |id| if_found(RunningJob::new(self.clone(), id, 0).status().await);
+        let statuses = futures::stream::iter(ids).map(status).buffered(PARALLEL_REQUESTS);
+        statuses.try_filter_map(async |status| Ok(status)).try_collect().await
+    }
+
+    /// Stores an executable, so that applications can submit its jobs by [hash](crate::Program::Published).
+    pub async fn publish(&self, program: impl AsRef<Path>) -> Result<ProgramHash> {
+        plan::upload_program(&self.0.store, program.as_ref(), ProgramRef::Published).await
+    }
+
+    fn embedded(&self) -> Option<&Embedded> {
+        match &self.0.cluster {
+            Cluster::Embedded(cluster) => cluster.get(),
+            Cluster::Remote(_) => None,
+        }
+    }
+
+    fn bus(&self) -> Option<&Bus> {
+        match &self.0.cluster {
+            Cluster::Embedded(cluster) => cluster.get().map(Embedded::bus),
+            Cluster::Remote(bus) => bus.as_ref(),
+        }
+    }
+
+    /// Tells the JobTracker to look at the store now rather than within a second.
+    async fn nudge(&self) {
+        let Some(bus) = self.bus() else { return };
+        for _ in (0..CONNECT_POLLS).take_while(|_| !bus.is_connected()) {
+            tokio::time::sleep(CONNECT_POLL_INTERVAL).await;
+        }
+        bus.send(&Message::Nudge);
+        bus.flush().await;
+    }
+}
+
+impl std::fmt::Debug for JobClient {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("JobClient").field(&self.0.options).finish()
+    }
+}
+
+/// Applications spawn these futures, so each must stay `Send`.
+const _: fn(JobClient, RunningJob, Job) = |client, running, job| {
+    fn sendable(_: impl Send) {}
+    sendable((JobClient::from_env(), client.submit(job), client.job(running.id()), client.jobs(0), client.publish("")));
+    sendable((running.status(), running.wait(), running.kill(), running.set_priority(Default::default())));
+};

@@ -1,0 +1,75 @@
+//! Standard output, standard error and signals.
+
+use std::{
+    fmt::Display,
+    io::{self, Write},
+};
+
+use mayflow_protocol::{Error, Result};
+use tokio::signal::unix::{SignalKind, signal};
+use tracing_subscriber::EnvFilter;
+
+/// The status of a program that SIGPIPE ended.
+const BROKEN_PIPE: i32 = 141;
+
+/// Escapes control characters, so that text from a job or a file's name cannot drive the terminal.
+pub fn printable(text: impl Display) -> String {
+    let mut safe = String::new();
+    for character in text.to_string().chars() {
+        match character {
+            '\n' | '\t' => safe.push(character),
+            _ if character.is_control() => safe.extend(character.escape_default()),
+            _ => safe.push(character),
+        }
+    }
+    safe
+}
+
+/// Prints a line of results.
+pub fn print(line: impl Display) -> Result<()> {
+    print_bytes((printable(line) + "\n").as_bytes())
+}
+
+/// Prints data as it is. If the reader has gone, as `head` does, the program ends quietly.
+pub fn print_bytes(bytes: &[u8]) -> Result<()> {
+    let mut stdout = io::stdout().lock();
+    match stdout.write_all(bytes).and_then(|()| stdout.flush()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => std::process::exit(BROKEN_PIPE),
+        result => result.map_err(|error| Error::io("write to standard output", &error)),
+    }
+}
+
+/// Prints a line of progress or an error.
+pub fn say(line: impl Display) {
+    // If standard error is closed there is nowhere to say so, and a job should not die of it.
+    io::stderr().write_all((printable(line) + "\n").as_bytes()).ok();
+}
+
+/// Logs Mayflow's own events to standard error at `level`, unless `MAYFLOW_LOG` has a filter.
+pub fn init_logging(level: &str) {
+    let filter = EnvFilter::try_from_env("MAYFLOW_LOG").unwrap_or_else(|_| EnvFilter::new(format!("mayflow={level}")));
+    let subscriber = tracing_subscriber::fmt().with_env_filter(filter).with_writer(io::stderr).with_target(false);
+    if subscriber.log_internal_errors(false).try_init().is_err() {
+        tracing::debug!("the program has its own subscriber");
+    }
+}
+
+/// Starts to catch SIGINT and SIGTERM, and resolves at the first.
+pub fn stop_signal() -> Result<impl Future<Output = ()> + use<>> {
+    let catch = |kind| signal(kind).map_err(|error| Error::io("catch signals", &error));
+    let (mut interrupt, mut terminate) = (catch(SignalKind::interrupt())?, catch(SignalKind::terminate())?);
+    Ok(async move {
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn escape_sequences_become_text() {
+        assert_eq!(super::printable("é\t\x1b[2J\r\u{9b}\n"), "é\t\\u{1b}[2J\\r\\u{9b}\n");
+    }
+}

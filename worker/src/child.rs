@@ -1,0 +1,199 @@
+//! One child process, in its own process group, running one job's attempts one after another.
+
+use std::{
+    io,
+    os::{fd::OwnedFd, unix::process::ExitStatusExt},
+    path::Path,
+    process::{ExitStatus, Stdio},
+    time::Duration,
+};
+
+use bytes::Bytes;
+use futures::StreamExt;
+use mayflow_protocol::{
+    Error, ErrorKind, Result,
+    child::{ARGUMENT, ChildReport, Greeting, MAX_LINE_BYTES},
+    envelope, settings,
+    task::Outcome,
+};
+use rustix::process::{Pid, Signal, kill_process_group};
+use tempfile::TempDir;
+use tokio::{
+    io::AsyncWriteExt,
+    net::UnixStream,
+    process::{ChildStderr, ChildStdout, Command},
+    time::timeout,
+};
+use tokio_util::codec::{FramedRead, LinesCodec};
+
+use crate::{Attempt, log_tail::LogTail};
+
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(20);
+/// How long a child that closed its channel gets to exit by itself, and so to tell why.
+const EXIT_TIMEOUT: Duration = Duration::from_secs(1);
+
+pub(crate) struct Child {
+    process: tokio::process::Child,
+    group: Option<Pid>,
+    channel: FramedRead<UnixStream, LinesCodec>,
+    stdout: LogTail<ChildStdout>,
+    stderr: LogTail<ChildStderr>,
+    /// Sent before the first attempt.
+    greeting: Option<Greeting>,
+    _folder: TempDir,
+}
+
+impl Child {
+    /// Starts `program` with `folder` as its working and temporary folder.
+    pub(crate) async fn spawn(program: &Path, folder: TempDir, greeting: Greeting) -> io::Result<Self> {
+        let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
+        ours.set_nonblocking(true)?;
+        let mut command = Command::new(program);
+        command.arg(ARGUMENT).current_dir(folder.path()).env("TMPDIR", folder.path()).process_group(0);
+        command.stdin(OwnedFd::from(theirs)).stdout(Stdio::piped()).stderr(Stdio::piped());
+        for (name, _) in std::env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with("MAYFLOW_NATS")) {
+            command.env_remove(name);
+        }
+        let mut process = spawn_when_not_busy(&mut command).await?;
+        let (Some(stdout), Some(stderr)) = (process.stdout.take(), process.stderr.take()) else {
+            return Err(io::Error::other("it has no pipes"));
+        };
+        Ok(Self {
+            group: process.id().and_then(|id| Pid::from_raw(id as i32)),
+            process,
+            channel: FramedRead::new(UnixStream::from_std(ours)?, LinesCodec::new_with_max_length(MAX_LINE_BYTES)),
+            stdout: LogTail::new(stdout),
+            stderr: LogTail::new(stderr),
+            greeting: Some(greeting),
+            _folder: folder,
+        })
+    }
+
+    /// Runs one attempt. After an error the child is of no further use.
+    pub(crate) async fn run(&mut self, attempt: &Attempt) -> Result<Outcome> {
+        if let Some(greeting) = self.greeting.take() {
+            self.handshake(&greeting).await?;
+        }
+        self.send(envelope::encode(&attempt.launch)?).await?;
+        loop {
+            match self.receive().await? {
+                ChildReport::Progress(progress) => attempt.report(progress),
+                ChildReport::Done(outcome) => return Ok(outcome),
+                ChildReport::Ready => {}
+            }
+        }
+    }
+
+    /// The attempt's standard output and standard error.
+    pub(crate) fn take_logs(&mut self) -> [Bytes; 2] {
+        self.stdout.catch_up();
+        self.stderr.catch_up();
+        [self.stdout.take(), self.stderr.take()]
+    }
+
+    async fn handshake(&mut self, greeting: &Greeting) -> Result<()> {
+        let exchange = async {
+            self.send(envelope::encode(greeting)?).await?;
+            self.receive().await
+        };
+        let error = match timeout(HANDSHAKE_TIMEOUT, exchange).await {
+            Ok(Ok(_)) => return Ok(()),
+            Ok(Err(error)) => error,
+            Err(_) => Error::other(format!("it gave no answer in {} s", HANDSHAKE_TIMEOUT.as_secs())),
+        };
+        let exited = self.process.try_wait().is_ok_and(|status| status.is_some_and(|status| status.code().is_some()));
+        let advice = if error.to_string().contains("GLIBC_") {
+            "It needs a newer glibc than the worker has: build it with `cargo zigbuild --release --target ARCH-unknown-linux-gnu.2.34`"
+        } else {
+            "Its `main` must begin by calling `mayflow::main` or `Registry::serve_if_child`"
+        };
+        // A program that exits by itself will do so again; a signal or a slow start may be this worker's fault.
+        let kind = if exited || error.kind() == ErrorKind::Corrupt { ErrorKind::Invalid } else { ErrorKind::Other };
+        Err(Error::new(
+            kind,
+            format!("the job's program did not start as a Mayflow task. {advice}. What happened: {error}"),
+        ))
+    }
+
+    async fn send(&mut self, message: Bytes) -> Result<()> {
+        match self.channel.get_mut().write_all(&[&message[..], b"\n"].concat()).await {
+            Ok(()) => Ok(()),
+            Err(_) => Err(self.explain_death().await),
+        }
+    }
+
+    async fn receive(&mut self) -> Result<ChildReport> {
+        loop {
+            tokio::select! {
+                biased;
+                line = self.channel.next() => match line {
+                    Some(Ok(line)) => return envelope::decode(line.as_bytes()).map_err(|error| error.context("cannot read the task's report")),
+                    _ => break,
+                },
+                // A process that it forked may hold the channel open.
+                _ = self.process.wait() => break,
+                () = self.stderr.read() => {}
+                () = self.stdout.read() => {}
+            }
+        }
+        Err(self.explain_death().await)
+    }
+
+    async fn explain_death(&mut self) -> Error {
+        let fate = match timeout(EXIT_TIMEOUT, self.process.wait()).await {
+            Ok(Ok(status)) => describe(status),
+            Ok(Err(error)) => format!("was lost ({error})"),
+            Err(_) => "closed its channel to the worker".to_owned(),
+        };
+        self.stderr.catch_up();
+        Error::other(match self.stderr.last_lines() {
+            lines if lines.is_empty() => format!("the task's process {fate}"),
+            lines => format!("the task's process {fate}. Its standard error ended:\n{lines}"),
+        })
+    }
+}
+
+/// Ends the whole group, so that nothing a task started outlives it. If the worker is killed and never
+/// gets here, the child sees its channel close and does the same.
+impl Drop for Child {
+    fn drop(&mut self) {
+        match self.group.map(|group| kill_process_group(group, Signal::KILL)) {
+            Some(Err(error)) if error != rustix::io::Errno::SRCH => {
+                tracing::warn!(%error, "could not kill a task's processes")
+            }
+            _ => {}
+        }
+    }
+}
+
+/// A program that was just written is "busy" while another slot's fork still holds its descriptor.
+async fn spawn_when_not_busy(command: &mut Command) -> io::Result<tokio::process::Child> {
+    for _ in 0..50 {
+        match command.spawn() {
+            Err(error) if error.kind() == io::ErrorKind::ExecutableFileBusy => {
+                tokio::time::sleep(Duration::from_millis(10)).await
+            }
+            result => return result,
+        }
+    }
+    command.spawn()
+}
+
+fn describe(status: ExitStatus) -> String {
+    let Some(number) = status.signal() else {
+        return format!("exited with status {}", status.code().unwrap_or_default());
+    };
+    match Signal::from_named_raw(number) {
+        Some(Signal::KILL) => format!(
+            "was killed (SIGKILL), which usually means that it ran out of memory. Lower {} or the worker's slots, \
+             or give the worker more memory",
+            settings::SORT_MB.name
+        ),
+        Some(Signal::SEGV | Signal::BUS) => "crashed on a bad memory access (SIGSEGV or SIGBUS)".to_owned(),
+        Some(Signal::ABORT) => "aborted (SIGABRT), as a stack overflow or a failed allocation does".to_owned(),
+        Some(Signal::ILL) => {
+            "met an instruction that this CPU lacks (SIGILL). Build it without `target-cpu=native`".to_owned()
+        }
+        _ => format!("was stopped by {status}"),
+    }
+}

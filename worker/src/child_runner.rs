@@ -1,0 +1,156 @@
+//! Runs attempts in child processes, which are reused within a job.
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    io,
+    path::{Path, PathBuf},
+    sync::{Arc, Mutex},
+};
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use mayflow_protocol::{
+    AttemptId, Error, JobId, Result,
+    child::Greeting,
+    store::{LOG_STREAMS, Store},
+    task::Outcome,
+};
+use tokio::sync::OnceCell;
+
+use crate::{
+    Attempt, Scratch, TaskRunner,
+    child::Child,
+    lock,
+    programs::{Executable, Programs},
+    scratch::private_folder,
+};
+
+/// How children are run.
+#[derive(Clone, Debug)]
+pub struct ChildOptions {
+    /// The executable for jobs that name none.
+    pub host_program: PathBuf,
+    /// The S3 endpoint that children use, if not AWS.
+    pub s3_endpoint: Option<String>,
+    /// The most children to keep, busy or idle.
+    pub slots: u32,
+    /// No task is taken while the scratch disk has less than this free.
+    pub min_free_bytes: u64,
+}
+
+/// The [`TaskRunner`] of real workers.
+pub struct ChildRunner {
+    store: Store,
+    options: ChildOptions,
+    programs: Programs,
+    /// Each job's executable; none if it is the host program.
+    jobs: Mutex<BTreeMap<JobId, Arc<OnceCell<Option<Executable>>>>>,
+    pool: Mutex<Pool>,
+    // Last, so that children are killed before their folders go.
+    scratch: Scratch,
+}
+
+#[derive(Default)]
+struct Pool {
+    /// Children between attempts, the longest idle last.
+    idle: VecDeque<(JobId, Child)>,
+    busy: usize,
+}
+
+impl ChildRunner {
+    /// A runner whose programs and children live in `scratch`.
+    pub fn new(store: Store, scratch: Scratch, options: ChildOptions) -> Self {
+        Self { store, options, programs: Programs::default(), jobs: Mutex::default(), pool: Mutex::default(), scratch }
+    }
+
+    /// Runs the attempt in `slot`'s child, starting one if there is none.
+    async fn run_in(&self, slot: &mut Option<Child>, attempt: &Attempt) -> Result<Outcome> {
+        let child = match slot {
+            Some(child) => child,
+            None => slot.insert(self.spawn(attempt.launch.attempt.job()).await?),
+        };
+        child.run(attempt).await
+    }
+
+    async fn spawn(&self, job: JobId) -> Result<Child> {
+        let cell = lock(&self.jobs).entry(job).or_default().clone();
+        let executable = cell.get_or_try_init(|| self.localize(job)).await?;
+        let program: &Path = executable.as_ref().map_or(&self.options.host_program, |executable| executable);
+        let spawn = async {
+            let folder = private_folder(self.scratch.path(), &format!("{job}-"))?;
+            let (store, s3_endpoint) = (self.store.layout.root().clone(), self.options.s3_endpoint.clone());
+            let greeting = Greeting { job, store, s3_endpoint, scratch: folder.path().to_owned() };
+            Child::spawn(program, folder, greeting).await
+        };
+        spawn.await.map_err(|error: io::Error| match error.kind() {
+            io::ErrorKind::NotFound if program.exists() => Error::invalid(
+                "the job's program needs a dynamic loader that the worker lacks. Build it for the worker's C library, or link it statically",
+            ),
+            _ => Error::io("start the job's program", &error),
+        })
+    }
+
+    async fn localize(&self, job: JobId) -> Result<Option<Executable>> {
+        let Some((location, hash)) = self.store.layout.program(&self.store.spec(job).await?.program) else {
+            return Ok(None);
+        };
+        self.programs.fetch(&*self.store.fs, &location, hash, self.scratch.path()).await.map(Some)
+    }
+
+    /// Takes an idle child of `job`, and ends others' until the rest fit the slots.
+    fn take_child(&self, job: JobId) -> Option<Child> {
+        let mut pool = lock(&self.pool);
+        let child = pool.idle.iter().position(|(owner, _)| *owner == job).and_then(|at| pool.idle.remove(at));
+        pool.busy += 1;
+        let room = (self.options.slots as usize).saturating_sub(pool.busy);
+        pool.idle.truncate(room);
+        child.map(|(_, child)| child)
+    }
+
+    fn return_child(&self, job: JobId, child: Option<Child>) {
+        let mut pool = lock(&self.pool);
+        pool.busy -= 1;
+        if let Some(child) = child {
+            pool.idle.push_front((job, child));
+        }
+    }
+
+    async fn save_logs(&self, attempt: AttemptId, logs: [Bytes; 2]) {
+        for (stream, log) in LOG_STREAMS.into_iter().zip(logs).filter(|(_, log)| !log.is_empty()) {
+            if let Err(error) = self.store.fs.put(&self.store.layout.attempt_log(attempt, stream), log).await {
+                tracing::warn!(%attempt, "lost a task's log: {error}");
+            }
+        }
+    }
+}
+
+#[async_trait]
+impl TaskRunner for ChildRunner {
+    async fn run(&self, attempt: &Attempt) -> Outcome {
+        let id = attempt.launch.attempt;
+        let mut child = self.take_child(id.job());
+        let outcome = tokio::select! {
+            biased;
+            outcome = attempt.killed() => outcome,
+            result = self.run_in(&mut child, attempt) => result.unwrap_or_else(|error| Outcome::from_error(&error)),
+        };
+        let logs = child.as_mut().map(Child::take_logs).unwrap_or_default();
+        // A failure may have left the process in a bad state.
+        self.return_child(id.job(), child.filter(|_| matches!(outcome, Outcome::Succeeded { .. })));
+        self.save_logs(id, logs).await;
+        outcome
+    }
+
+    fn end_job(&self, job: JobId) {
+        lock(&self.pool).idle.retain(|(owner, _)| *owner != job);
+        lock(&self.jobs).remove(&job);
+    }
+
+    fn has_room(&self) -> bool {
+        let free =
+            self.scratch.free_bytes().inspect_err(|error| tracing::warn!(%error, "cannot measure the scratch disk"));
+        let has_room = free.is_ok_and(|free| free >= self.options.min_free_bytes);
+        self.programs.evict(!has_room);
+        has_room
+    }
+}
