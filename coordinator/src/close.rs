@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use futures::{StreamExt, TryStreamExt};
+use futures::{FutureExt, StreamExt, TryStreamExt};
 use mayflow_protocol::{
     AttemptId, Error, ErrorKind, JobId, Result,
     fs::{PendingUpload, STAGING_FOLDER, if_found},
@@ -85,29 +85,38 @@ fn fail(status: &mut JobStatus, error: &Error) {
 
 /// Leaves nothing in or about the output but what was committed, and lets another job have it.
 async fn release_output(store: &Store, job: JobId, spec: &JobSpec, committed: &[PendingUpload]) -> Result<()> {
-    let tidied = tokio::try_join!(biased; abort_uploads(store, job, committed), commit::unlock(store, job, spec));
-    match tidied.and(delete_staging(store, spec).await) {
-        Err(error) if error.kind() == ErrorKind::Unavailable => return Err(error),
-        // An output that we may not touch must not keep the job from ending.
-        Err(error) => tracing::warn!(%job, "could not tidy the output: {error}"),
-        Ok(()) => {}
-    }
+    tokio::try_join!(biased; abort_uploads(store, job, committed).map(unless_refused), tidy_output(store, job, spec))?;
     store.release_claim(job, &spec.output).await
 }
 
-/// Deletes what the job's attempts staged in a local output, and the output too if that was all.
-pub(crate) async fn delete_staging(store: &Store, spec: &JobSpec) -> Result<()> {
-    if spec.output.as_path().is_some() && store.fs.children(&spec.staging_folder()).await?.is_some() {
-        store.fs.delete_folder(&spec.staging_folder()).await?;
-        store.fs.prune(&spec.output.join(STAGING_FOLDER)).await?;
-        store.fs.prune(&spec.output).await?;
+/// Deletes the job's lock and its staged files from the output, and a local output too if those were all it held.
+pub(crate) async fn tidy_output(store: &Store, job: JobId, spec: &JobSpec) -> Result<()> {
+    let tidy = async {
+        commit::unlock(store, job, spec).await?;
+        if spec.output.as_path().is_some() && store.fs.children(&spec.staging_folder()).await?.is_some() {
+            store.fs.delete_folder(&spec.staging_folder()).await?;
+            store.fs.prune(&spec.output.join(STAGING_FOLDER)).await?;
+            store.fs.prune(&spec.output).await?;
+        }
+        Ok(())
+    };
+    unless_refused(tidy.await)
+}
+
+/// An output that we may not touch must not keep its job from ending.
+fn unless_refused(result: Result<()>) -> Result<()> {
+    match result {
+        Err(error) if error.kind() != ErrorKind::Unavailable => {
+            tracing::warn!("could not tidy an output: {error}");
+            Ok(())
+        }
+        result => result,
     }
-    Ok(())
 }
 
 /// Deletes a finished job's scratch data, first aborting the uploads of attempts that outlived it.
 pub(crate) async fn delete_scratch(store: &Store, job: JobId) -> Result<()> {
-    abort_uploads(store, job, &[]).await?;
+    unless_refused(abort_uploads(store, job, &[]).await)?;
     store.fs.delete_folder(&store.layout.scratch(job)).await
 }
 

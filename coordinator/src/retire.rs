@@ -68,7 +68,8 @@ impl JobTracker {
             }
         }
         close::delete_scratch(store, job).await?;
-        close::delete_staging(store, &spec).await?;
+        // A paused attempt or JobTracker may have written there after the job ended.
+        close::tidy_output(store, job, &spec).await?;
         store.release_claim(job, &spec.output).await?;
         if let Some(key) = spec.key.as_deref().map(|key| layout.key(key))
             && if_found(store.read(&key).await)? == Some(job)

@@ -1,1 +1,9 @@
-//! x
+//! What the end-to-end tests and `mayflow-lab` share. A panic here is a failed test.
+
+pub mod chaos;
+pub mod cluster;
+pub mod probe;
+pub mod process;
+pub mod proxy;
+pub mod sandbox;
+pub mod sim;

@@ -142,10 +142,8 @@ impl JobInProgress {
         }
         for request in requests {
             match *request {
-                Request::Kill => self.decide(Decision::Killed("killed at a user's request".into()), step),
-                Request::KillTask(attempt) => {
-                    self.stop(attempt, Outcome::Killed("killed at a user's request".into()), step)
-                }
+                Request::Kill => self.decide(Decision::Killed(Request::KILL_REASON.into()), step),
+                Request::KillTask(attempt) => self.stop(attempt, Outcome::Killed(Request::KILL_REASON.into()), step),
                 Request::FailTask(attempt) => {
                     self.stop(attempt, Outcome::Failed("failed at a user's request".into()), step)
                 }

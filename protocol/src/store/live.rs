@@ -7,7 +7,7 @@ use std::{collections::BTreeMap, fmt};
 use bytes::Bytes;
 
 use super::{Queue, Store, stem};
-use crate::{AttemptId, JobId, Result, fs::Location, status::Priority};
+use crate::{AttemptId, JobId, Result, fs::Location, spec::JobSpec, status::Priority};
 
 /// Something that a user asks of a live job. Acting on one twice changes nothing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -23,6 +23,9 @@ pub enum Request {
 }
 
 impl Request {
+    /// The diagnostic of a job or an attempt that a user killed.
+    pub const KILL_REASON: &str = "killed at a user's request";
+
     /// The number and priority of the latest change among `requests`.
     pub fn latest_priority(requests: &[Self]) -> Option<(u32, Priority)> {
         let change = |request: &Self| match *request {
@@ -77,6 +80,14 @@ impl Store {
     /// Records a request. The job must have been live: a JobTracker takes any entry as a submission.
     pub async fn request(&self, job: JobId, queue: Queue, request: Request) -> Result<()> {
         self.fs.put(&self.layout.live(queue).join(format!("{job}.{request}")), Bytes::new()).await
+    }
+
+    /// Asks for a job to be killed. If no JobTracker has taken it, none is needed, and it ends at once.
+    pub async fn kill(&self, job: JobId, spec: &JobSpec, now_ms: u64) -> Result<()> {
+        if self.is_finished(job).await? || self.abandon(job, spec, Request::KILL_REASON, now_ms).await? {
+            return Ok(());
+        }
+        self.request(job, spec.queue, Request::Kill).await
     }
 
     /// Deletes a finished job's marker and requests.

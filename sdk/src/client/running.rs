@@ -99,16 +99,12 @@ impl RunningJob {
 
     /// Asks for the job to be killed, without waiting. A job that is already committing still succeeds.
     pub async fn kill(&self) -> Result<()> {
-        if self.store().is_finished(self.id).await? {
-            return Ok(());
-        }
-        let (spec, now_ms) = (self.spec().await?, Clock::system().now_ms());
-        // If no JobTracker has taken the job, none is needed to end it.
-        if self.store().abandon(self.id, spec, "killed at a user's request", now_ms).await? {
+        // A retired job has no spec.
+        if !self.store().is_finished(self.id).await? {
+            self.store().kill(self.id, self.spec().await?, Clock::system().now_ms()).await?;
             self.client.nudge().await;
-            return Ok(());
         }
-        self.request(Request::Kill).await
+        Ok(())
     }
 
     /// Changes the job's place in the queue. Running attempts are not disturbed.

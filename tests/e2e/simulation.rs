@@ -1,0 +1,50 @@
+//! The simulator, and a short chaos run.
+
+use mayflow_tests::{chaos, sim};
+
+fn simulate(seeds: std::ops::Range<u64>) {
+    let tally = sim::run_seeds(seeds, false);
+    // A fault that stopped happening would make the rules easy to pass.
+    for what in [
+        "calls landed late",
+        "crashes",
+        "pauses",
+        "partitions",
+        "messages repeated",
+        "jobs killed",
+        "jobs taken over",
+        "jobs that rebuilt a map",
+    ] {
+        assert!(tally.get(what) > Some(&10), "too few {what}: {tally:?}");
+    }
+}
+
+#[test]
+fn the_first_five_hundred_seeds_keep_every_rule() {
+    simulate(0..500);
+}
+
+#[test]
+fn the_next_five_hundred_seeds_keep_every_rule() {
+    simulate(500..1000);
+}
+
+#[test]
+fn a_seed_replays_identically() {
+    for seed in 0..20 {
+        assert_eq!(sim::run_seed(seed, false), sim::run_seed(seed, false));
+    }
+    assert_ne!(sim::run_seed(1, false).0, sim::run_seed(2, false).0);
+}
+
+#[test]
+fn scheduling_resumes_within_five_virtual_seconds_of_losing_the_leader() {
+    for seed in 0..10 {
+        assert!(sim::failover_ms(seed, seed % 2 == 1) < 5_000, "seed {seed}");
+    }
+}
+
+#[test]
+fn real_processes_give_exact_output_through_chaos() {
+    assert!(chaos::run(5, 1).len() >= 4);
+}

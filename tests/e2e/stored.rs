@@ -1,0 +1,84 @@
+//! What is in the store: old formats, damage and retirement.
+
+use std::{path::Path, sync::Arc, time::Duration};
+
+use mayflow_coordinator::{Config, JobTracker};
+use mayflow_protocol::{
+    bus::{Bus, InProcess},
+    clock::Clock,
+    store::{Queue, Store},
+};
+use mayflow_tests::{cluster::Cluster, probe::Probe, process::until, sandbox::BUCKET};
+use tokio_util::sync::CancellationToken;
+
+#[test]
+fn a_damaged_or_newer_log_stops_only_its_own_job() {
+    let cluster = Cluster::default();
+    let submit = |name| cluster.submit(cluster.job(name, Probe::default(), &["a"]));
+    let (damaged, newer, gapped, sound) = (submit("a"), submit("b"), submit("c"), submit("d"));
+    let cases = [
+        (damaged, 0, r#"{"version":1,"crc32":1,"body":{}}"#, "0000000000.json: it is damaged"),
+        (newer, 0, r#"{"version":99}"#, "format version 99"),
+        (gapped, 1, "", "0000000000.json is missing"),
+    ];
+    for (job, sequence, content, _) in &cases {
+        cluster.write(&cluster.s3(&format!("store/jobs/{}/log/{sequence:010}.json", job.id())), *content);
+    }
+    let _servers = (cluster.leader(&[]), cluster.worker(1, &[]));
+    for (job, .., words) in cases {
+        let error = job.wait().unwrap_err().to_string();
+        assert!(error.contains(words), "{error}");
+    }
+    sound.wait().unwrap();
+    cluster.await_clean_store();
+}
+
+/// `tests/fixtures/v1` is a store as format 1 left it, with one job finished and one stopped between its maps and its reduces.
+#[test]
+fn a_store_of_format_1_opens_and_its_job_finishes() {
+    let (cluster, fixture) = (Cluster::default(), Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures/v1"));
+    // The specs name this output, so the test owns that prefix and not a random one.
+    let output = format!("s3://{BUCKET}/fixture-v1/unfinished");
+    cluster.mayflow(&["fs", "rm", "-rf", &output]).ok();
+    cluster.mayflow(&["fs", "put", fixture.to_str().unwrap(), &cluster.s3("store")]).ok();
+    let jobs = cluster.client.jobs(10).unwrap();
+    assert_eq!(
+        (jobs[0].state.to_string(), jobs[0].counters.get("Map-Reduce Framework", "MAP_OUTPUT_RECORDS")),
+        ("SUCCEEDED".into(), 6)
+    );
+    let _servers = (cluster.leader(&["--retire-after", "100years"]), cluster.worker(1, &[]));
+    let counters = cluster.client.job(jobs[1].id).unwrap().wait().unwrap().counters;
+    // The input is not here, so this output can only have come from the stored log and shuffle objects.
+    assert_eq!(cluster.text(&output), "be\t2\nnot\t1\nor\t1\nto\t2\n");
+    assert_eq!(counters.get("Map-Reduce Framework", "MAP_OUTPUT_RECORDS"), 6);
+}
+
+#[test]
+fn retirement_keeps_the_summary_and_removes_the_rest() {
+    let cluster = Cluster::default();
+    let servers = (cluster.leader(&[]), cluster.worker(1, &[]));
+    let job = cluster.submit(cluster.job("out", Probe::default(), &["talk"]).idempotency_key("key"));
+    let status = job.wait().unwrap();
+    until("the job to leave the queue", || cluster.list(&cluster.s3("store/live")).is_empty());
+    drop(servers);
+    cluster.write(&cluster.s3(&format!("store/scratch/{}/shuffle/written-late", job.id())), "");
+
+    let kept_after = |days: u64| {
+        let store = Store::new(cluster.storage.clone(), cluster.locate(&cluster.s3("store")));
+        let (bus, drain) = (Bus::new(Arc::new(InProcess::default()), store.layout.root()), CancellationToken::new());
+        let clock = Clock::starting_at(Clock::system().now_ms() + Duration::from_hours(24 * days).as_millis() as u64);
+        drain.cancel();
+        cluster.runtime.block_on(JobTracker::new(store, bus, clock, Config::new(Queue::Cluster)).run(&drain));
+        let mut folders: Vec<_> = cluster
+            .list(&cluster.s3("store"))
+            .iter()
+            .filter_map(|name| Some(name.split_once('/')?.0.to_owned()))
+            .collect();
+        folders.dedup();
+        folders
+    };
+    assert_eq!(kept_after(6), ["epochs", "history", "jobs", "keys", "programs", "specs"]);
+    assert_eq!(kept_after(8), ["epochs", "history"]);
+    assert_eq!(cluster.client.job(job.id()).unwrap().wait().unwrap(), status);
+    assert_eq!(cluster.text(&cluster.s3("out")), "talk\t1\n");
+}

@@ -1,0 +1,156 @@
+//! Jobs on a real cluster whose processes are killed and frozen, and whose NATS and S3 fail.
+
+use std::{
+    collections::BTreeMap,
+    thread,
+    time::{Duration, Instant},
+};
+
+use crate::{
+    cluster::Cluster,
+    probe::Probe,
+    process::{Process, Signal, until},
+    proxy::Fault,
+    sandbox::{counted, sorted_lines},
+};
+
+const MAPS: usize = 8;
+const LINES_PER_MAP: usize = 500;
+const COORDINATOR_ARGS: &[&str] = &["--tracker-expiry", "4s"];
+/// Strikes stop after this many in one job, so that each job can end.
+const STRIKES_PER_JOB: u32 = 5;
+
+struct Chaos {
+    random: fastrand::Rng,
+    /// Two coordinators, then three workers.
+    processes: Vec<Process>,
+    /// When each frozen process wakes, by its place.
+    frozen: BTreeMap<usize, Instant>,
+    heal_at: Instant,
+    strikes: BTreeMap<&'static str, u32>,
+    cluster: Cluster,
+}
+
+/// Runs `jobs` jobs one after another, checking each. Returns how many strikes of each kind there were.
+pub fn run(jobs: u32, seed: u64) -> BTreeMap<&'static str, u32> {
+    let (random, cluster) = (fastrand::Rng::with_seed(seed), Cluster::default());
+    let mut chaos = Chaos {
+        random,
+        processes: Vec::new(),
+        frozen: BTreeMap::new(),
+        heal_at: Instant::now(),
+        strikes: BTreeMap::new(),
+        cluster,
+    };
+    chaos.processes = (0..5).map(|place| chaos.start(place)).collect();
+    (0..jobs).for_each(|number| chaos.run_job(number));
+    chaos.strikes
+}
+
+impl Chaos {
+    fn start(&self, place: usize) -> Process {
+        if place < 2 {
+            self.cluster.coordinator(COORDINATOR_ARGS)
+        } else {
+            self.cluster.start(&["worker", "--listen", "127.0.0.1:0", "--slots", "1"])
+        }
+    }
+
+    fn run_job(&mut self, number: u32) {
+        let file = |map| (0..LINES_PER_MAP).map(|line| format!("{number} {map} {line}\n")).collect::<String>();
+        let (name, files) = (format!("out-{number}"), (0..MAPS).map(file).collect::<Vec<_>>());
+        // Scattered lines come out once each only if every reduce read the same attempt of every map.
+        let probe = Probe { scatter: true, delay_ms: 300, ..Probe::default() };
+        let job = self.cluster.job(&name, probe, &files).reducers(3).set("mapreduce.map.speculative", true);
+        let job = self.cluster.submit(job.set("mapreduce.reduce.speculative", true));
+        let (started, mut strikes, mut next_strike) = (Instant::now(), 0, Instant::now());
+        until("the job to end", || {
+            self.recover();
+            if strikes < STRIKES_PER_JOB && Instant::now() >= next_strike {
+                self.strike();
+                (strikes, next_strike) =
+                    (strikes + 1, Instant::now() + Duration::from_millis(self.random.u64(200..1200)));
+            }
+            job.status().unwrap().state.is_finished()
+        });
+        let counters = job.wait().unwrap().counters;
+        assert_eq!(sorted_lines(&self.cluster.text(&self.cluster.s3(&name))), counted(files.concat().lines()));
+        assert_eq!(counters.get("Probe", "LINES"), (MAPS * LINES_PER_MAP) as i64);
+        assert_eq!(counters.get("Map-Reduce Framework", "REDUCE_OUTPUT_RECORDS"), (MAPS * LINES_PER_MAP) as i64);
+        println!("{} is exact after {strikes} strikes and {:.1} s", job.id(), started.elapsed().as_secs_f32());
+    }
+
+    fn strike(&mut self) {
+        let place = self.random.usize(..self.processes.len());
+        let pause = Duration::from_millis(self.random.u64(500..6000));
+        let kind = match self.random.u32(..10) {
+            0..4 => {
+                self.frozen.remove(&place);
+                self.processes[place] = self.start(place);
+                if place < 2 { "SIGKILL of a coordinator" } else { "SIGKILL of a worker" }
+            }
+            4..7 => {
+                self.processes[place].signal(Signal::STOP);
+                self.frozen.insert(place, Instant::now() + pause);
+                if place < 2 { "SIGSTOP of a coordinator" } else { "SIGSTOP of a worker" }
+            }
+            7 => {
+                self.cluster.restart_nats();
+                "restart of NATS"
+            }
+            _ => {
+                let (mut random, percent) = (self.random.fork(), [20, 50, 100][self.random.usize(..3)]);
+                let faults = [Fault::Throttle, Fault::CutBefore, Fault::CutAfter];
+                self.cluster
+                    .proxy
+                    .set(move |_| if random.u32(..100) < percent { faults[random.usize(..3)] } else { Fault::None });
+                self.heal_at = Instant::now() + pause / 2;
+                "spell of S3 faults"
+            }
+        };
+        *self.strikes.entry(kind).or_default() += 1;
+    }
+
+    /// Ends the faults that are due to end and, as a supervisor would, restarts what could not start through one.
+    fn recover(&mut self) {
+        let now = Instant::now();
+        for (place, _) in self.frozen.extract_if(.., |_, wake| now >= *wake) {
+            self.processes[place].signal(Signal::CONT);
+        }
+        if now >= self.heal_at {
+            self.cluster.proxy.heal();
+        }
+        for place in 0..self.processes.len() {
+            if !crate::process::is_alive(self.processes[place].id()) {
+                assert!(
+                    !self.processes[place].log().contains("listening"),
+                    "a process died by itself: {}",
+                    self.processes[place].log()
+                );
+                self.frozen.remove(&place);
+                self.processes[place] = self.start(place);
+            }
+        }
+    }
+}
+
+/// Prints the time from a signal to the leader until the next leader's first attempt starts, with default settings.
+pub fn measure_failover() {
+    for (name, signal) in [("SIGKILL", Signal::KILL), ("SIGSTOP", Signal::STOP)] {
+        let measure = |_| {
+            let cluster = Cluster::default();
+            let (leader, standby, _worker) = (cluster.leader(&[]), cluster.coordinator(&[]), cluster.worker(1, &[]));
+            standby.says("standing by");
+            let job = cluster.submit(cluster.job("out", Probe { delay_ms: 100, ..cluster.probe() }, &["line"; 100]));
+            cluster.await_attempt(&job, "m_000002_0");
+            thread::sleep(Duration::from_millis(fastrand::u64(..400)));
+            leader.signal(signal);
+            let struck = Instant::now();
+            until("the next leader", || cluster.started(&job).iter().any(|attempt| attempt.ends_with("_1000")));
+            struck.elapsed()
+        };
+        let mut times: Vec<_> = (0..5).map(measure).collect();
+        times.sort();
+        println!("{name}: scheduling resumed after {:.1?} (median of 5), at worst {:.1?}", times[2], times[4]);
+    }
+}

@@ -1,0 +1,100 @@
+//! Real processes: starting them, signalling them, and waiting for things.
+
+use std::{
+    fs::{self, File},
+    path::PathBuf,
+    process::{Child, Command, ExitStatus, Stdio},
+    time::{Duration, Instant},
+};
+
+pub use rustix::process::Signal;
+use rustix::process::{Pid, kill_process};
+
+/// Only a hang takes this long. No test measures speed.
+const PATIENCE: Duration = Duration::from_secs(120);
+
+/// A program of this workspace, such as `mayflow` or `examples/join`.
+pub fn built(name: &str) -> PathBuf {
+    let program = std::env::current_exe()
+        .unwrap()
+        .ancestors()
+        .skip(1)
+        .take(2)
+        .map(|folder| folder.join(name))
+        .find(|path| path.is_file());
+    program.unwrap_or_else(|| panic!("{name} is not built: use tests/run"))
+}
+
+/// Polls until `check` gives a value.
+#[track_caller]
+pub fn eventually<T>(what: &str, mut check: impl FnMut() -> Option<T>) -> T {
+    let started = Instant::now();
+    loop {
+        if let Some(value) = check() {
+            return value;
+        }
+        assert!(started.elapsed() < PATIENCE, "gave up waiting for {what}");
+        std::thread::sleep(Duration::from_millis(25));
+    }
+}
+
+#[track_caller]
+pub fn until(what: &str, mut check: impl FnMut() -> bool) {
+    eventually(what, || check().then_some(()));
+}
+
+/// Whether a process exists and is not a zombie.
+pub fn is_alive(id: u32) -> bool {
+    fs::read_to_string(format!("/proc/{id}/stat")).is_ok_and(|stat| !stat.contains(") Z "))
+}
+
+/// A process whose output goes to a file. It is killed on drop, and its log is shown if the test is failing.
+pub struct Process {
+    child: Child,
+    log: PathBuf,
+}
+
+impl Process {
+    pub fn start(command: &mut Command, log: PathBuf) -> Self {
+        let file = File::create(&log).unwrap();
+        let child = command.stdin(Stdio::null()).stdout(file.try_clone().unwrap()).stderr(file).spawn();
+        Self {
+            child: child
+                .unwrap_or_else(|error| panic!("cannot start {:?} ({error}): use tests/run", command.get_program())),
+            log,
+        }
+    }
+
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
+    pub fn log(&self) -> String {
+        String::from_utf8_lossy(&fs::read(&self.log).unwrap_or_default()).into_owned()
+    }
+
+    /// Waits for `text` in the log, and returns the rest of its line.
+    #[track_caller]
+    pub fn says(&self, text: &str) -> String {
+        eventually(text, || Some(self.log().split_once(text)?.1.split_once('\n')?.0.to_owned()))
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.child), signal).unwrap();
+    }
+
+    #[track_caller]
+    pub fn wait(&mut self) -> ExitStatus {
+        eventually("a process to exit", || self.child.try_wait().unwrap())
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        self.child.kill().unwrap();
+        self.child.wait().unwrap();
+        if std::thread::panicking() {
+            eprintln!("--- {}\n{}", self.log.display(), mayflow_protocol::abridge(&self.log(), 6000));
+        }
+    }
+}

@@ -1,0 +1,106 @@
+//! An HTTP proxy that stands before the S3 server and makes it misbehave.
+
+use std::{
+    io::{self, BufRead, BufReader, Read, Write},
+    net::{SocketAddr, TcpListener, TcpStream},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicBool, Ordering},
+    },
+    thread,
+};
+
+/// What happens to one request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fault {
+    None,
+    /// 503 SlowDown, with no effect.
+    Throttle,
+    /// The connection closes, with no effect.
+    CutBefore,
+    /// It takes effect, and the connection closes half-way through the answer.
+    CutAfter,
+    /// A refused create is answered as a success, as by a store that ignores the condition.
+    IgnoreCondition,
+}
+
+/// Chooses the fault from a request's first line.
+type Policy = Box<dyn FnMut(&str) -> Fault + Send>;
+
+pub struct Proxy {
+    address: SocketAddr,
+    policy: Arc<Mutex<Policy>>,
+    stopped: Arc<AtomicBool>,
+}
+
+impl Proxy {
+    pub fn start(upstream: &str) -> Self {
+        let upstream: SocketAddr = upstream.trim_start_matches("http://").parse().unwrap();
+        assert!(upstream.ip().is_loopback());
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let proxy = Self {
+            address: listener.local_addr().unwrap(),
+            policy: Arc::new(Mutex::new(Box::new(|_| Fault::None))),
+            stopped: Arc::default(),
+        };
+        let (policy, stopped) = (proxy.policy.clone(), proxy.stopped.clone());
+        thread::spawn(move || {
+            for client in listener.incoming().flatten().take_while(|_| !stopped.load(Ordering::Relaxed)) {
+                let policy = policy.clone();
+                // An error is a client that was killed, which the tests do on purpose.
+                thread::spawn(move || relay(&client, upstream, &policy).ok());
+            }
+        });
+        proxy
+    }
+
+    pub fn endpoint(&self) -> String {
+        format!("http://{}", self.address)
+    }
+
+    pub fn set(&self, policy: impl FnMut(&str) -> Fault + Send + 'static) {
+        *self.policy.lock().unwrap() = Box::new(policy);
+    }
+
+    pub fn heal(&self) {
+        self.set(|_| Fault::None);
+    }
+}
+
+impl Drop for Proxy {
+    fn drop(&mut self) {
+        self.stopped.store(true, Ordering::Relaxed);
+        TcpStream::connect(self.address).ok();
+    }
+}
+
+/// Serves one request, so that the end of the answer is the end of the connection.
+fn relay(mut client: &TcpStream, upstream: SocketAddr, policy: &Mutex<Policy>) -> io::Result<()> {
+    let (mut reader, mut head) = (BufReader::new(client), String::new());
+    while reader.read_line(&mut head)? > 2 {}
+    let length = head.lines().find_map(|line| line.to_lowercase().strip_prefix("content-length:")?.trim().parse().ok());
+    let mut body = vec![0; length.unwrap_or(0)];
+    reader.read_exact(&mut body)?;
+    let Some(first_line) = head.lines().next() else { return Ok(()) };
+
+    let fault = policy.lock().unwrap()(first_line);
+    let forward = || {
+        let (mut server, mut answer) = (TcpStream::connect(upstream)?, Vec::new());
+        server.write_all(&[head.trim_end().as_bytes(), b"\r\nConnection: close\r\n\r\n", &body].concat())?;
+        server.read_to_end(&mut answer).map(|_| answer)
+    };
+    let canned = |status: &str, body: &str| {
+        format!("HTTP/1.1 {status}\r\nETag: \"0\"\r\nConnection: close\r\nContent-Length: {}\r\n\r\n{body}", body.len())
+            .into_bytes()
+    };
+    let answer = match fault {
+        Fault::None => forward()?,
+        Fault::Throttle => canned("503 Slow Down", "<Error><Code>SlowDown</Code><Message>Slow down</Message></Error>"),
+        Fault::CutBefore => Vec::new(),
+        Fault::CutAfter => forward().map(|answer| answer[..answer.len() / 2].to_vec())?,
+        Fault::IgnoreCondition => Some(forward()?)
+            .filter(|answer| !answer.starts_with(b"HTTP/1.1 412"))
+            .unwrap_or_else(|| canned("200 OK", "")),
+    };
+    client.write_all(&answer)
+}

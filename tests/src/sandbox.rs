@@ -1,0 +1,222 @@
+//! A test's own folder and S3 prefix, and the commands that run there.
+
+use std::{
+    collections::BTreeMap,
+    ffi::OsStr,
+    fs,
+    path::PathBuf,
+    process::Command,
+    sync::{
+        Arc,
+        atomic::{AtomicU32, Ordering},
+    },
+};
+
+use mayflow_protocol::fs::{FileSystem, Location, Storage, StorageOptions};
+use tempfile::TempDir;
+use tokio::runtime::Runtime;
+
+use crate::process::{Process, built};
+
+pub const BUCKET: &str = "mayflow-test";
+
+/// The S3 server that `tests/with-servers` started.
+pub fn s3_endpoint() -> String {
+    std::env::var("MAYFLOW_TEST_S3").expect("there is no S3 server: use tests/run")
+}
+
+/// Files by name.
+pub type Files = BTreeMap<String, Vec<u8>>;
+
+/// What a command printed.
+#[derive(Debug)]
+pub struct Said {
+    pub code: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Said {
+    pub fn by(command: &mut Command) -> Self {
+        let output = command.output().unwrap();
+        let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+        Self { code: output.status.code(), stdout: text(&output.stdout), stderr: text(&output.stderr) }
+    }
+
+    #[track_caller]
+    pub fn ok(self) -> Self {
+        assert_eq!(self.code, Some(0), "{}{}", self.stdout, self.stderr);
+        self
+    }
+
+    /// Asserts a failure whose message has every one of `words`.
+    #[track_caller]
+    pub fn fails_with(self, words: &[&str]) {
+        assert!(matches!(self.code, Some(1..=5)), "status {:?}: {}", self.code, self.stderr);
+        assert!(words.iter().all(|word| self.stderr.contains(word)), "wanted {words:?} in: {}", self.stderr);
+    }
+
+    pub fn json(self) -> serde_json::Value {
+        serde_json::from_str(&self.ok().stdout).unwrap()
+    }
+}
+
+pub struct Sandbox {
+    /// Set for every command. At first it selects the embedded cluster.
+    pub env: BTreeMap<&'static str, String>,
+    pub storage: Arc<Storage>,
+    pub runtime: Runtime,
+    prefix: String,
+    logs: AtomicU32,
+    folder: TempDir,
+}
+
+impl Default for Sandbox {
+    fn default() -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let inside = |name| folder.path().join(name).to_str().unwrap().to_owned();
+        fs::create_dir(inside("tmp")).unwrap();
+        Self {
+            env: [
+                ("MAYFLOW_STORE", inside("store")),
+                ("XDG_STATE_HOME", inside("state")),
+                ("TMPDIR", inside("tmp")),
+                ("MAYFLOW_S3_ENDPOINT", s3_endpoint()),
+            ]
+            .into(),
+            storage: Arc::new(
+                Storage::new(StorageOptions { s3_endpoint: Some(s3_endpoint()), ..StorageOptions::default() }).unwrap(),
+            ),
+            runtime: tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap(),
+            prefix: format!("s3://{BUCKET}/{:016x}", fastrand::u64(..)),
+            logs: AtomicU32::new(0),
+            folder,
+        }
+    }
+}
+
+impl Sandbox {
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    pub fn s3(&self, name: &str) -> String {
+        format!("{}/{name}", self.prefix)
+    }
+
+    /// The location of an `s3://` URL, or of a name in the folder.
+    pub fn locate(&self, name: &str) -> Location {
+        if name.starts_with("s3://") { Location::parse(name) } else { Location::from_path(&self.path(name)) }.unwrap()
+    }
+
+    pub fn write(&self, name: &str, content: impl Into<Vec<u8>>) {
+        self.runtime.block_on(self.storage.put(&self.locate(name), content.into().into())).unwrap();
+    }
+
+    pub fn read(&self, name: &str) -> Vec<u8> {
+        self.runtime.block_on(self.storage.get(&self.locate(name))).unwrap().into()
+    }
+
+    /// The names of all the files below a folder.
+    pub fn list(&self, folder: &str) -> Vec<String> {
+        let folder = self.locate(folder);
+        let files = self.runtime.block_on(self.storage.list(&folder, None)).unwrap();
+        files.iter().map(|file| file.location.below(&folder).unwrap().to_owned()).collect()
+    }
+
+    /// The parts of an output, which must hold `_SUCCESS`, the parts that it names, and nothing else.
+    #[track_caller]
+    pub fn parts(&self, output: &str) -> Files {
+        let marker: serde_json::Value = serde_json::from_slice(&self.read(&format!("{output}/_SUCCESS"))).unwrap();
+        let mut names: Vec<String> = serde_json::from_value(marker["parts"].clone()).unwrap();
+        names.sort();
+        assert_eq!(self.list(output).into_iter().filter(|name| name != "_SUCCESS").collect::<Vec<_>>(), names);
+        names.into_iter().map(|name| (name.clone(), self.read(&format!("{output}/{name}")))).collect()
+    }
+
+    /// The parts of an output, end to end.
+    #[track_caller]
+    pub fn text(&self, output: &str) -> String {
+        String::from_utf8(self.parts(output).into_values().flatten().collect()).unwrap()
+    }
+
+    pub fn command(&self, program: impl AsRef<OsStr>, args: &[&str]) -> Command {
+        let mut command = Command::new(program);
+        command.args(args).current_dir(self.folder.path()).envs(&self.env);
+        command
+    }
+
+    pub fn mayflow(&self, args: &[&str]) -> Said {
+        Said::by(&mut self.command(built("mayflow"), args))
+    }
+
+    pub fn example(&self, name: &str, args: &[&str]) -> Said {
+        Said::by(&mut self.command(built(&format!("examples/{name}")), args))
+    }
+
+    /// Runs a shell script, with `mayflow` as `$0`.
+    pub fn shell(&self, script: &str) -> Said {
+        Said::by(self.command("bash", &["-c", script]).arg(built("mayflow")))
+    }
+
+    pub fn start(&self, args: &[&str]) -> Process {
+        self.spawn(&mut self.command(built("mayflow"), args))
+    }
+
+    pub fn spawn(&self, command: &mut Command) -> Process {
+        Process::start(command, self.path(&format!("{}.log", self.logs.fetch_add(1, Ordering::Relaxed))))
+    }
+
+    /// Sends a signed request to the S3 server, for what `object_store` cannot ask.
+    pub fn curl(&self, method: &str, path: &str) -> String {
+        let (url, payload) = (format!("{}/{BUCKET}{path}", s3_endpoint()), "x-amz-content-sha256: UNSIGNED-PAYLOAD");
+        let args = [
+            "-sSf",
+            "-X",
+            method,
+            "--data-binary",
+            "",
+            "--aws-sigv4",
+            "aws:amz:us-east-1:s3",
+            "--user",
+            "testtest:testtest",
+            "-H",
+            payload,
+            &url,
+        ];
+        Said::by(&mut self.command("curl", &args)).ok().stdout
+    }
+
+    /// How many multipart uploads of this `s3://` URL are unfinished.
+    pub fn open_uploads(&self, url: &str) -> usize {
+        let key = self.locate(url).as_s3().unwrap().1.replace('/', "%2F");
+        self.curl("GET", &format!("?prefix={key}&uploads=")).matches("<UploadId>").count()
+    }
+}
+
+/// Seeded lines of words, some of which repeat.
+pub fn random_text(seed: u64, lines: usize) -> String {
+    let mut random = fastrand::Rng::with_seed(seed);
+    let mut text = String::new();
+    for _ in 0..lines {
+        for _ in 0..random.usize(1..12) {
+            let length = random.usize(1..8) * random.usize(1..4);
+            text.extend((0..length).map(|_| random.lowercase()).chain([' ']));
+        }
+        text.push('\n');
+    }
+    text
+}
+
+/// What counting `items` must give: sorted lines of item, tab, count.
+pub fn counted<'a>(items: impl Iterator<Item = &'a str>) -> String {
+    let mut counts = BTreeMap::<_, u64>::new();
+    items.for_each(|item| *counts.entry(item).or_default() += 1);
+    sorted_lines(&counts.iter().map(|(item, count)| format!("{item}\t{count}\n")).collect::<String>())
+}
+
+pub fn sorted_lines(text: &str) -> String {
+    let mut lines: Vec<_> = text.lines().collect();
+    lines.sort_unstable();
+    lines.iter().flat_map(|line| [line, "\n"]).collect()
+}

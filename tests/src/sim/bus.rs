@@ -1,0 +1,61 @@
+//! A bus that loses, repeats, delays and reorders.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use futures::{StreamExt, stream::BoxStream};
+use mayflow_protocol::{Result, bus::Transport, envelope};
+use tokio::sync::mpsc;
+
+use super::process::Process;
+
+#[derive(Clone)]
+pub(super) struct Subscriber {
+    process: Process,
+    inbox: mpsc::UnboundedSender<Bytes>,
+}
+
+pub(super) struct SimBus(pub(super) Process);
+
+#[async_trait]
+impl Transport for SimBus {
+    fn publish(&self, subject: String, payload: Bytes) {
+        if self.0.is_cut_off() {
+            return;
+        }
+        let mut state = self.0.world.state();
+        state.record(format_args!("{} sends", self.0.name), &payload);
+        if subject.contains(".tracker.") {
+            state.checker.on_message(&envelope::decode(&payload).unwrap());
+        }
+        let subscribers = state.subscribers.entry(subject).or_default();
+        subscribers.retain(|subscriber| !subscriber.inbox.is_closed());
+        for subscriber in subscribers.clone() {
+            let lost = state.strikes("messages lost", |faults| faults.message_lost);
+            let copies =
+                u32::from(!lost) + u32::from(state.strikes("messages repeated", |faults| faults.message_repeated));
+            for _ in 0..copies {
+                let longest_ms = if state.strikes("messages late", |faults| faults.message_late) { 6000 } else { 5 };
+                let (delay, subscriber, payload) =
+                    (Duration::from_millis(state.random.u64(..longest_ms)), subscriber.clone(), payload.clone());
+                tokio::spawn(async move {
+                    tokio::time::sleep(delay).await;
+                    !subscriber.process.is_cut_off() && subscriber.inbox.send(payload).is_ok()
+                });
+            }
+        }
+    }
+
+    async fn subscribe(&self, subject: String) -> Result<BoxStream<'static, Bytes>> {
+        let (inbox, mut receiver) = mpsc::unbounded_channel();
+        self.0
+            .world
+            .state()
+            .subscribers
+            .entry(subject)
+            .or_default()
+            .push(Subscriber { process: self.0.clone(), inbox });
+        Ok(futures::stream::poll_fn(move |context| receiver.poll_recv(context)).boxed())
+    }
+}

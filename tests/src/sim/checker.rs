@@ -1,0 +1,208 @@
+//! The rules that must hold at every step. The checker reads the logs for itself, and shares no code with the ledger.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use mayflow_protocol::{
+    AttemptId, JobId, TaskId, TaskKind, envelope,
+    fs::Location,
+    log::{Decision, Event, Record},
+    message::{Message, TaskTrackerAction},
+    spec::{JobSpec, SuccessMarker},
+    status::{JobState, JobStatus},
+    store::stem,
+    task::{MapOutput, Outcome},
+};
+
+/// A job, as far as its log has got.
+pub(super) struct Logged {
+    pub(super) spec: JobSpec,
+    pub(super) decision: Option<Decision>,
+    pub(super) winners: BTreeMap<TaskId, AttemptId>,
+    pub(super) epochs: BTreeSet<u64>,
+    pub(super) rounds: u32,
+    records: u64,
+    ended: BTreeSet<AttemptId>,
+    /// Attempts that won at some time. A stale leader knows only such facts.
+    ever_won: BTreeSet<AttemptId>,
+    lost_shuffle: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Checker {
+    pub(super) jobs: BTreeMap<JobId, Logged>,
+    pub(super) violations: Vec<String>,
+    pub(super) started: BTreeSet<AttemptId>,
+}
+
+macro_rules! require {
+    ($checker:expr, $condition:expr, $($message:tt)+) => {
+        if !$condition {
+            $checker.violations.push(format!($($message)+));
+        }
+    };
+}
+
+impl Checker {
+    pub(super) fn on_start(&mut self, attempt: AttemptId) {
+        require!(self, self.started.insert(attempt), "{attempt} ran twice");
+    }
+
+    pub(super) fn on_shuffle_lost(&mut self, job: JobId) {
+        self.jobs.get_mut(&job).unwrap().lost_shuffle = true;
+    }
+
+    pub(super) fn on_completion(&mut self, attempt: AttemptId) {
+        let job = &self.jobs[&attempt.job()];
+        require!(
+            self,
+            job.decision == Some(Decision::Committing),
+            "the output of {attempt} is visible before the commit decision"
+        );
+        require!(self, job.winners.get(&attempt.task) == Some(&attempt), "{attempt} was committed but did not win");
+    }
+
+    pub(super) fn on_message(&mut self, message: &Message) {
+        let Message::Actions { epoch, actions, .. } = message else { return };
+        for action in actions {
+            match *action {
+                TaskTrackerAction::Acknowledge(attempt) => {
+                    let job = &self.jobs[&attempt.job()];
+                    let superseded = job.ever_won.iter().any(|won| won.task == attempt.task)
+                        || (attempt.task.kind == TaskKind::Reduce && job.rounds > 0);
+                    require!(
+                        self,
+                        job.ended.contains(&attempt) || superseded || job.decision.is_some(),
+                        "{attempt} was acknowledged before it was logged"
+                    );
+                }
+                TaskTrackerAction::LaunchTask(launch) => {
+                    let (attempt, job) = (launch.attempt, &self.jobs[&launch.attempt.job()]);
+                    require!(
+                        self,
+                        job.epochs.contains(epoch),
+                        "{attempt} was launched before epoch {epoch} was logged"
+                    );
+                    let knows_all = job.epochs.last() == Some(epoch) && !job.lost_shuffle;
+                    require!(
+                        self,
+                        !(knows_all && job.winners.contains_key(&attempt.task)),
+                        "{attempt} repeats a logged task"
+                    );
+                }
+                TaskTrackerAction::KillJob(job) => require!(
+                    self,
+                    self.jobs[&job].decision.is_some(),
+                    "trackers were told to drop {job}, which is live"
+                ),
+                TaskTrackerAction::KillTask(_) => {}
+            }
+        }
+    }
+
+    pub(super) fn on_write(&mut self, file: &Location, content: &[u8]) {
+        match file.as_str().split('/').skip(3).collect::<Vec<_>>()[..] {
+            ["store", "specs", ..] => self.on_spec(stem(file).unwrap(), envelope::decode(content).unwrap()),
+            ["store", "jobs", job, "log", _] => {
+                self.on_record(job.parse().unwrap(), stem(file).unwrap(), envelope::decode(content).unwrap())
+            }
+            ["store", "jobs", _, "progress.json"] | ["store", "history", _] => {
+                self.on_summary(&envelope::decode(content).unwrap())
+            }
+            ["store", "scratch", job, name] if name.starts_with("map-outputs") => {
+                let job: JobId = job.parse().unwrap();
+                for output in envelope::decode::<Vec<MapOutput>>(content).unwrap() {
+                    let attempt = TaskId { job, kind: TaskKind::Map, index: output.map }.attempt(output.attempt);
+                    require!(
+                        self,
+                        self.jobs[&job].ever_won.contains(&attempt),
+                        "reduces were given {attempt} before it was logged"
+                    );
+                }
+            }
+            [.., "_SUCCESS"] => {
+                let job = serde_json::from_slice::<SuccessMarker>(content).unwrap().job;
+                require!(
+                    self,
+                    self.jobs[&job].decision == Some(Decision::Committing),
+                    "{job} is marked _SUCCESS with no commit decision"
+                );
+            }
+            _ => {}
+        }
+    }
+
+    fn on_spec(&mut self, job: JobId, spec: JobSpec) {
+        let (decision, winners, epochs, ended, ever_won) = Default::default();
+        let logged =
+            Logged { spec, decision, winners, epochs, rounds: 0, records: 0, ended, ever_won, lost_shuffle: false };
+        require!(self, self.jobs.insert(job, logged).is_none(), "the ID {job} was used twice");
+    }
+
+    fn on_summary(&mut self, status: &JobStatus) {
+        let (id, job) = (status.id, &self.jobs[&status.id]);
+        require!(
+            self,
+            (status.maps.done + status.reduces.done) as usize <= job.ever_won.len(),
+            "{id} shows results that are not logged"
+        );
+        let agrees = match status.state {
+            JobState::Succeeded => job.decision == Some(Decision::Committing),
+            JobState::Failed => matches!(job.decision, Some(Decision::Failed(_))),
+            JobState::Killed => matches!(job.decision, Some(Decision::Killed(_))),
+            _ => true,
+        };
+        require!(
+            self,
+            agrees,
+            "{id} is shown as {} ({:?}), but its log says {:?}",
+            status.state,
+            status.diagnostic,
+            job.decision
+        );
+    }
+
+    fn on_record(&mut self, id: JobId, sequence: u64, record: Record) {
+        let job = self.jobs.get_mut(&id).unwrap();
+        require!(self, sequence == job.records, "{id} has record {sequence} after {} records", job.records);
+        require!(
+            self,
+            job.epochs.last() <= Some(&record.epoch),
+            "epoch {} appended to {id} after a higher one",
+            record.epoch
+        );
+        job.records += 1;
+        job.epochs.insert(record.epoch);
+        for event in record.events {
+            require!(
+                self,
+                job.decision.is_none() || event == Event::Adopted,
+                "{id} logged {event:?} after its decision"
+            );
+            match event {
+                Event::AttemptEnded { attempt, outcome, .. } => {
+                    require!(self, job.ended.insert(attempt), "{attempt} ended twice");
+                    if matches!(outcome, Outcome::Succeeded { .. }) {
+                        require!(
+                            self,
+                            job.winners.insert(attempt.task, attempt).is_none(),
+                            "{} has two winners",
+                            attempt.task
+                        );
+                        job.ever_won.insert(attempt);
+                    }
+                }
+                Event::MapOutputLost { attempt, .. } => {
+                    job.winners.retain(|task, _| task.kind == TaskKind::Map && *task != attempt.task);
+                    job.rounds += 1;
+                }
+                Event::Decided(decision) => job.decision = Some(decision),
+                _ => {}
+            }
+        }
+        let output = job.spec.output.clone();
+        let is_writing = |job: &&Logged| {
+            job.spec.output == output && job.records > 0 && matches!(job.decision, None | Some(Decision::Committing))
+        };
+        require!(self, self.jobs.values().filter(is_writing).count() <= 1, "two jobs are writing to {output}");
+    }
+}

@@ -1,0 +1,144 @@
+//! Everything outside the simulated processes.
+
+use std::{
+    collections::BTreeMap,
+    fmt,
+    hash::{DefaultHasher, Hasher},
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
+
+use bytes::Bytes;
+use mayflow_protocol::{clock::Clock, fs::Location};
+
+use super::{Tally, bus::Subscriber, checker::Checker};
+
+const START_MS: u64 = 1_767_367_815_000;
+
+/// Chances, in parts per thousand. Each seed draws its own, so that some runs have only one kind of fault.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Faults {
+    pub(super) message_lost: u32,
+    pub(super) message_repeated: u32,
+    pub(super) message_late: u32,
+    pub(super) call_fails_before: u32,
+    pub(super) call_fails_after: u32,
+    pub(super) call_lands_late: u32,
+    pub(super) false_conflict: u32,
+    pub(super) crash_at_step: u32,
+    pub(super) pause_at_step: u32,
+    pub(super) task_fails: u32,
+    pub(super) task_straggles: u32,
+    pub(super) shuffle_lost: u32,
+}
+
+impl Faults {
+    pub(super) fn draw(random: &mut fastrand::Rng) -> Self {
+        let mut up_to = |most| if random.u32(..3) == 0 { 0 } else { random.u32(..=most) };
+        Self {
+            message_lost: up_to(200),
+            message_repeated: up_to(150),
+            message_late: up_to(150),
+            call_fails_before: up_to(100),
+            call_fails_after: up_to(100),
+            call_lands_late: up_to(50),
+            false_conflict: up_to(100),
+            crash_at_step: up_to(8),
+            pause_at_step: up_to(15),
+            task_fails: up_to(150),
+            task_straggles: up_to(100),
+            shuffle_lost: up_to(60),
+        }
+    }
+}
+
+/// An unfinished multipart upload.
+pub(super) struct OpenUpload {
+    pub(super) content: Bytes,
+    pub(super) attempt: mayflow_protocol::AttemptId,
+}
+
+pub(super) struct State {
+    pub(super) random: fastrand::Rng,
+    pub(super) faults: Faults,
+    pub(super) files: BTreeMap<Location, Bytes>,
+    pub(super) uploads: BTreeMap<String, OpenUpload>,
+    pub(super) subscribers: BTreeMap<String, Vec<Subscriber>>,
+    pub(super) checker: Checker,
+    pub(super) tally: Tally,
+    pub(super) clock: Clock,
+    history: DefaultHasher,
+    trace: bool,
+}
+
+#[derive(Clone)]
+pub(super) struct World(Arc<Mutex<State>>);
+
+impl World {
+    pub(super) fn new(seed: u64, trace: bool) -> Self {
+        let (faults, files, uploads, subscribers, checker, tally, history) = Default::default();
+        let (random, clock) = (fastrand::Rng::with_seed(seed), Clock::starting_at(START_MS));
+        Self(Arc::new(Mutex::new(State {
+            random,
+            faults,
+            files,
+            uploads,
+            subscribers,
+            checker,
+            tally,
+            clock,
+            history,
+            trace,
+        })))
+    }
+
+    pub(super) fn state(&self) -> MutexGuard<'_, State> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(super) fn draw(&self, range: std::ops::Range<u64>) -> u64 {
+        self.state().random.u64(range)
+    }
+
+    pub(super) fn sleep(&self, milliseconds: std::ops::Range<u64>) -> tokio::time::Sleep {
+        tokio::time::sleep(Duration::from_millis(self.draw(milliseconds)))
+    }
+
+    /// Whether the fault that `chance` picks happens now.
+    pub(super) fn strikes(&self, what: &'static str, chance: fn(&Faults) -> u32) -> bool {
+        self.state().strikes(what, chance)
+    }
+}
+
+impl State {
+    pub(super) fn strikes(&mut self, what: &'static str, chance: fn(&Faults) -> u32) -> bool {
+        let strikes = self.random.u32(..1000) < chance(&self.faults);
+        if strikes {
+            self.count(what);
+        }
+        strikes
+    }
+
+    pub(super) fn count(&mut self, what: &'static str) {
+        *self.tally.entry(what).or_default() += 1;
+        self.record(what, b"");
+    }
+
+    /// Adds a step to the run's hash.
+    pub(super) fn record(&mut self, what: impl fmt::Display, detail: &[u8]) {
+        let now_ms = self.clock.now_ms() - START_MS;
+        self.history.write_u64(now_ms);
+        self.history.write(detail);
+        if self.trace {
+            println!("{now_ms:>7} {what} {}", String::from_utf8_lossy(detail));
+        }
+    }
+
+    pub(super) fn hash(&self) -> u64 {
+        self.history.finish()
+    }
+}
+
+pub(super) fn location(key: &str) -> Location {
+    Location::parse(&format!("s3://sim/{key}")).unwrap()
+}
