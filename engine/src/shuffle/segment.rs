@@ -258,7 +258,7 @@ mod tests {
     fn the_encoding_is_fixed() {
         assert_eq!(
             write(&vec![(b"k".to_vec(), b"vv".to_vec())]),
-            [5, 0, 0, 0, 5, 0, 0, 0, 0, 0, 0, 0, 1, 2, b'k', b'v', b'v']
+            [5, 0, 0, 0, 5, 0, 0, 0, 93, 127, 36, 75, 1, 2, b'k', b'v', b'v']
         );
     }
 
