@@ -158,7 +158,7 @@ fn a_lost_launch_is_repeated_and_at_last_expires() {
     let mut script = Script::new(1, &[("mayflow.task.maxkills", "1")]);
     assert_eq!(script.idle("a"), ["a:0_0"]);
     let mut repeats = Vec::new();
-    for _ in 0..17 {
+    for _ in 0..20 {
         script.wait(1000);
         repeats.extend(script.idle("a"));
     }
