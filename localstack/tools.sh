@@ -47,6 +47,15 @@ install_tool() {
     minio) from_conda minio minio-server ;;
     ministack) from_pypi ministack ministack==1.5.33 ;;
     shellcheck) from_conda shellcheck shellcheck || from_debian shellcheck shellcheck ;;
+    aws) from_pypi aws awscli ;;
+    tofu) from_conda tofu opentofu terraform-provider-aws ;;
+    docker-compose) conda_env compose docker-compose && ln -sf "$(find "$TOOLS/compose" -type f -name docker-compose | head -n 1)" "$TOOLS/bin/" ;;
+    chromium) apt-get -qq update >&2 && apt-get -qq install -y --no-install-recommends chromium >&2 ;;
+    localstack-python)
+      conda_env localstack python=3.13 pip && "$TOOLS/localstack/bin/pip" install -q --root-user-action ignore \
+        'localstack-core[runtime]==4.14.0' 'cbor2<6' pyopenssl==25.3.0 'localstack-twisted<26' >&2 &&
+        ln -sf "$TOOLS/localstack/bin/python" "$TOOLS/bin/$1"
+      ;;
     *) from_pypi "$1" "$1" ;;
   esac
 }
@@ -80,6 +89,11 @@ background() {
   set +m
 }
 
+# is_running FOLDER NAME
+is_running() { [ -f "$1/$2.pid" ] && kill -0 "$(cat "$1/$2.pid")" 2>/dev/null; }
+
+has_docker() { have docker && docker compose version >/dev/null 2>&1 && docker info >/dev/null 2>&1; }
+
 # stop_all FOLDER: stops what `background` started there.
 stop_all() {
   local file group
@@ -94,6 +108,29 @@ stop_all() {
     kill -KILL -- "-$group" 2>/dev/null || true
     rm "$file"
   done
+}
+
+# await SECONDS WHAT COMMAND...: repeats the command until it succeeds.
+await() {
+  local deadline=$((SECONDS + $1))
+  until "${@:3}"; do
+    [ "$SECONDS" -lt "$deadline" ] || die "gave up waiting for $2"
+    sleep 0.5
+  done
+}
+
+# use_tofu FOLDER: lets `tofu` find its provider with no registry, if that came with it.
+use_tofu() {
+  need tofu
+  local plugins
+  plugins=$(find "$TOOLS/tofu" -type d -name plugins -path '*terraform*' 2>/dev/null | head -n 1)
+  [ -n "$plugins" ] || return 0
+  mkdir -p "$1/mirror/registry.opentofu.org"
+  ln -s "$plugins"/*/hashicorp "$1/mirror/registry.opentofu.org/"
+  echo "provider_installation {
+    filesystem_mirror { path = \"$1/mirror\" }
+  }" >"$1/tofurc"
+  export TF_CLI_CONFIG_FILE=$1/tofurc
 }
 
 # make_bucket ENDPOINT NAME LOG: waits for the server, and shows its log if it never comes up.

@@ -7,7 +7,7 @@ use clap::Subcommand;
 use futures::{Stream, StreamExt, TryStreamExt};
 use mayflow::{
     ClientOptions,
-    command::{print, print_bytes},
+    command::{print, print_bytes, print_json},
 };
 use mayflow_engine::input::find_files;
 use mayflow_protocol::{
@@ -15,10 +15,16 @@ use mayflow_protocol::{
     fs::{FileStatus, FileSystem, Location, PendingUpload, Storage, StorageOptions, create_local},
 };
 
+use crate::format::Format;
+
 const CHUNK_BYTES: u64 = 8 << 20;
 const CHUNKS_IN_FLIGHT: usize = 4;
 const FILES_IN_FLIGHT: usize = 8;
 const MAX_PARTS: u64 = 10_000;
+
+pub(crate) const EXAMPLES: &str = "Examples:
+  mayflow fs put logs/ s3://bucket/logs
+  mayflow fs cat s3://bucket/counts | head";
 
 #[derive(Subcommand)]
 pub(crate) enum FsCommand {
@@ -29,6 +35,8 @@ pub(crate) enum FsCommand {
         recursive: bool,
         /// A path, glob or s3:// URL
         path: String,
+        #[command(flatten)]
+        format: Format,
     },
     /// Prints files. A folder stands for the files that a job would read from it
     Cat {
@@ -71,7 +79,7 @@ impl FsCommand {
         let s3_endpoint = options.s3_endpoint_url().map(str::to_owned);
         let storage = &Storage::new(StorageOptions { s3_endpoint, ..StorageOptions::default() })?;
         match self {
-            Self::Ls { recursive, path } => list(storage, &Location::parse(&path)?, recursive).await,
+            Self::Ls { recursive, path, format } => list(storage, &Location::parse(&path)?, recursive, format).await,
             Self::Cat { paths } => {
                 for path in paths {
                     for file in find_files(storage, &Location::parse(&path)?).await? {
@@ -94,13 +102,18 @@ impl FsCommand {
     }
 }
 
-async fn list(storage: &Storage, location: &Location, recursive: bool) -> Result<()> {
+async fn list(storage: &Storage, location: &Location, recursive: bool, format: Format) -> Result<()> {
     let (folders, files) = match storage.children(location).await? {
         Some(_) if recursive => (Vec::new(), storage.list(location, None).await?),
         Some(children) => (children.folders, children.files),
-        None if *location == location.root() => return Ok(()),
+        None if *location == location.root() => Default::default(),
         None => (Vec::new(), find_files(storage, location).await?),
     };
+    if format.json {
+        let files: Vec<_> =
+            files.iter().map(|file| serde_json::json!({"path": file.location, "bytes": file.size})).collect();
+        return print_json(&serde_json::json!({"folders": folders, "files": files}));
+    }
     folders.iter().try_for_each(|folder| print(format_args!("{:>14}  {folder}/", "-")))?;
     files.iter().try_for_each(|file| print(format_args!("{:>14}  {}", file.size, file.location)))
 }

@@ -2,21 +2,38 @@
 
 mod builtin;
 mod daemon;
+mod description;
+mod doctor;
+mod format;
 mod fs;
+mod history;
 mod job;
+mod pipeline;
+mod streaming;
+mod telemetry;
+mod web;
 
 use std::{path::PathBuf, process::ExitCode};
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use mayflow::{
     JobClient,
     command::{self, ClusterArgs},
 };
 use mayflow_protocol::Result;
+use telemetry::Telemetry;
+
+const EXAMPLES: &str = "Examples:
+  mayflow run wordcount books/ counts/
+  mayflow streaming -files map.py -input logs/ -output out/ -mapper map.py -reducer 'uniq -c'
+  mayflow job list
+  mayflow ui
+
+With MAYFLOW_STORE=s3://bucket/prefix, jobs go to that cluster. Otherwise they run in this process.";
 
 /// Hadoop's MapReduce with no cluster to keep.
 #[derive(Parser)]
-#[command(name = "mayflow", version)]
+#[command(name = "mayflow", version, after_help = EXAMPLES)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -27,45 +44,96 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Runs a built-in job
-    #[command(subcommand)]
+    #[command(subcommand, after_help = builtin::EXAMPLES)]
     Run(builtin::BuiltIn),
-    /// Lists, follows and steers jobs
-    #[command(subcommand)]
+    /// Runs a Hadoop Streaming job, with Hadoop's flags
+    #[command(after_help = streaming::EXAMPLES)]
+    Streaming(Box<streaming::StreamingArgs>),
+    /// Runs several jobs as one graph
+    #[command(subcommand, after_help = pipeline::EXAMPLES)]
+    Pipeline(pipeline::PipelineCommand),
+    /// Lists, follows, steers and diagnoses jobs
+    #[command(subcommand, after_help = job::EXAMPLES)]
     Job(job::JobCommand),
     /// Lists, copies and deletes files, local or on S3
-    #[command(subcommand)]
+    #[command(subcommand, after_help = fs::EXAMPLES)]
     Fs(fs::FsCommand),
     /// Stores a job's program and prints its hash, by which applications can submit it
+    #[command(after_help = "Example:\n  mayflow publish target/release/sessionize")]
     Publish {
         /// An executable built with the mayflow crate
         program: PathBuf,
+        #[command(flatten)]
+        format: format::Format,
     },
+    /// Serves the status pages and the HTTP API from the store alone
+    #[command(after_help = "Example:\n  mayflow ui --store s3://bucket/mayflow")]
+    Ui(web::ListenArgs),
+    /// Checks the store, NATS, the JobTracker and the workers, and says how to fix what fails
+    #[command(after_help = "Example:\n  mayflow doctor --store s3://bucket/mayflow --nats nats://127.0.0.1:4222")]
+    Doctor(format::Format),
     /// Runs a JobTracker. Start as many as you like: one schedules, and the rest stand by
+    #[command(after_help = "Example:\n  mayflow coordinator --store s3://bucket/mayflow --nats nats://127.0.0.1:4222")]
     Coordinator(daemon::CoordinatorArgs),
     /// Runs a TaskTracker
+    #[command(
+        after_help = "Example:\n  mayflow worker --slots 4 --store s3://bucket/mayflow --nats nats://127.0.0.1:4222"
+    )]
     Worker(daemon::WorkerArgs),
+    /// Serves as a Lambda function. On Lambda, this is what runs when there is no command
+    #[command(hide = true)]
+    Function(daemon::FunctionArgs),
+    /// Prints a script that completes commands and flags
+    #[command(after_help = "Example:\n  source <(mayflow completions bash)")]
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
 }
 
 fn main() -> ExitCode {
     builtin::registry().serve_if_child();
-    let cli = Cli::parse();
-    command::init_logging(if matches!(cli.command, Command::Coordinator(_) | Command::Worker(_)) {
-        "info"
-    } else {
-        "warn"
-    });
-    command::exit_with(dispatch(cli))
+    let mut arguments: Vec<_> = std::env::args_os().collect();
+    if arguments.len() == 1 && std::env::var_os("AWS_LAMBDA_RUNTIME_API").is_some() {
+        arguments.push("function".into());
+    }
+    let is_streaming = streaming::respell(&mut arguments);
+    let cli = match Cli::try_parse_from(arguments) {
+        Ok(cli) => cli,
+        Err(error) if is_streaming && error.use_stderr() => return streaming::refuse_usage(&error),
+        Err(error) => error.exit(),
+    };
+    let is_server =
+        matches!(cli.command, Command::Coordinator(_) | Command::Worker(_) | Command::Function(_) | Command::Ui(_));
+    command::init_logging(if is_server { "info" } else { "warn" });
+    // Before the runtime starts: the exporters have threads of their own, and block.
+    let telemetry = Telemetry::install(is_server);
+    let status = command::exit_with(dispatch(cli, &telemetry));
+    telemetry.flush();
+    status
 }
 
-async fn dispatch(Cli { command, cluster }: Cli) -> Result<ExitCode> {
+async fn dispatch(Cli { command, cluster }: Cli, telemetry: &Telemetry) -> Result<ExitCode> {
     let options = cluster.options();
     match command {
         Command::Run(built_in) => return built_in.run(&cluster).await,
-        Command::Job(command) => return command.run(&JobClient::connect(options).await?).await,
+        Command::Streaming(args) => return Ok(args.run(&cluster).await),
+        Command::Pipeline(command) => return command.run(&cluster).await,
+        Command::Job(command) => return command.run(options).await,
+        Command::Doctor(format) => return doctor::run(options, &format).await,
         Command::Fs(command) => command.run(&options).await?,
-        Command::Publish { program } => command::print(JobClient::connect(options).await?.publish(program).await?)?,
-        Command::Coordinator(args) => args.run(&options).await?,
-        Command::Worker(args) => args.run(options).await?,
+        Command::Publish { program, format } => {
+            format.print(&JobClient::connect(options).await?.publish(program).await?, ToString::to_string)?;
+        }
+        Command::Ui(args) => daemon::serve_ui(args, options, telemetry).await?,
+        Command::Coordinator(args) => args.run(options, telemetry).await?,
+        Command::Worker(args) => args.run(options, telemetry).await?,
+        Command::Function(args) => args.run(options, telemetry).await?,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "mayflow", &mut script);
+            command::print_bytes(&script)?;
+        }
     }
     Ok(ExitCode::SUCCESS)
 }

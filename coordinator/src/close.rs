@@ -5,7 +5,8 @@ use std::{collections::BTreeSet, sync::Arc};
 use futures::{FutureExt, StreamExt, TryStreamExt};
 use mayflow_protocol::{
     AttemptId, Error, ErrorKind, JobId, Result,
-    fs::{PendingUpload, STAGING_FOLDER, if_found},
+    cost::{Meter, RequestKind, Usage},
+    fs::{Location, PendingUpload, STAGING_FOLDER, if_found},
     message::Message,
     spec::JobSpec,
     status::{JobState, JobStatus},
@@ -14,23 +15,32 @@ use mayflow_protocol::{
 
 use crate::{JobTracker, commit, retry};
 
+/// What `finish` asks of the store, which the receipt that it writes must foresee.
+const REQUESTS_TO_FINISH: &[(RequestKind, u64)] =
+    &[(RequestKind::Put, 1), (RequestKind::List, 2), (RequestKind::Delete, 2)];
+
 /// What the scheduler knows of a job that is ready to end.
 #[derive(Debug)]
 pub(crate) struct Closing {
     pub(crate) spec: Arc<JobSpec>,
     /// The final summary, unless the commit fails.
     pub(crate) status: JobStatus,
+    /// What it used before it began to close.
+    pub(crate) usage: Usage,
     /// The attempts whose output is the job's, if it is committing.
     pub(crate) winners: Vec<AttemptId>,
 }
 
 impl JobTracker {
     pub(crate) async fn close(&self, closing: Closing) -> Result<()> {
-        let Closing { spec, mut status, winners } = closing;
+        let Closing { spec, mut status, usage, winners } = closing;
         let (store, job) = (&self.store, status.id);
         let mut committed = Vec::new();
         if status.state == JobState::Succeeded {
-            match retry::while_unavailable(|| commit::commit(store, job, &spec, &winners)).await {
+            let span = spec.trace.start("commit", self.clock.now_ms()).with("mayflow.job", job);
+            let result = retry::while_unavailable(|| commit::commit(store, job, &spec, &winners)).await;
+            span.end(self.clock.now_ms(), result.as_ref().err().map(ToString::to_string).as_deref());
+            match result {
                 Ok(uploads) => committed = uploads,
                 // The next term rolls forward.
                 Err(error) if error.kind() == ErrorKind::Unavailable => return Err(error),
@@ -38,6 +48,10 @@ impl JobTracker {
             }
         }
         retry::while_unavailable(|| release_output(store, job, &spec, &committed)).await?;
+        let to_come = if store.is_billed() { Usage::of(REQUESTS_TO_FINISH) } else { Usage::default() };
+        status.receipt = (usage + Meter::current().usage() + to_come).receipt(&spec.settings);
+        let span = spec.trace.start("job", spec.submitted_ms).with("mayflow.job", job).with("mayflow.name", &spec.name);
+        span.with("mayflow.state", status.state).end(self.clock.now_ms(), status.diagnostic.as_deref());
         self.finish(status).await
     }
 
@@ -60,13 +74,27 @@ impl JobTracker {
         retry::while_unavailable(|| self.store.finish(&status)).await?;
         tracing::info!(job = %status.id, state = %status.state, "finished");
         self.bus.send(&Message::Finished(status.id));
-        self.forget(status.id).await
+        self.forget(status.id, Some(&status)).await
     }
 
-    /// Removes a finished job from the queue, and deletes its scratch data.
-    pub(crate) async fn forget(&self, job: JobId) -> Result<()> {
+    /// Does what a JobTracker that died after finishing `job` may have left undone.
+    pub(crate) async fn forget_finished(&self, job: JobId) -> Result<()> {
+        match retry::while_unavailable(|| self.store.history(job)).await {
+            Ok(status) => self.forget(job, status.as_ref()).await,
+            Err(error) if is_damage(&error) => self.forget(job, None).await,
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Removes a finished job from the queue, and deletes the data that only it or its pipeline needed.
+    async fn forget(&self, job: JobId, status: Option<&JobStatus>) -> Result<()> {
+        if let Some(pipeline) = status.and_then(|status| status.pipeline.as_ref()) {
+            unless_refused(retry::while_unavailable(|| self.store.clean_pipeline(pipeline)).await)?;
+        }
         retry::while_unavailable(|| self.store.remove_live(job, self.config.queue)).await?;
-        if let Err(error) = delete_scratch(&self.store, job).await {
+        if !status.is_some_and(JobStatus::keeps_scratch)
+            && let Err(error) = delete_scratch(&self.store, job).await
+        {
             tracing::warn!(%job, "left scratch data for the next sweep: {error}");
         }
         Ok(())
@@ -116,23 +144,27 @@ fn unless_refused(result: Result<()>) -> Result<()> {
 
 /// Deletes a finished job's scratch data, first aborting the uploads of attempts that outlived it.
 pub(crate) async fn delete_scratch(store: &Store, job: JobId) -> Result<()> {
-    unless_refused(abort_uploads(store, job, &[]).await)?;
-    store.fs.delete_folder(&store.layout.scratch(job)).await
+    // Not the folder as a whole: that could take a note which a paused attempt writes meanwhile, and strand its upload.
+    let (files, notes) = (store.fs.list(&store.layout.scratch(job), None).await?, store.layout.upload_notes(job));
+    let (noted, others): (Vec<_>, Vec<_>) =
+        files.into_iter().map(|file| file.location).partition(|file| file.below(&notes).is_some());
+    unless_refused(abort_noted(store, &noted).await)?;
+    store.fs.delete_files(&store.layout.scratch(job), [noted, others].concat()).await
 }
 
-/// Aborts every noted upload but the `committed`, and deletes the notes.
+/// Aborts every noted upload but the `committed`, and deletes their notes.
 async fn abort_uploads(store: &Store, job: JobId, committed: &[PendingUpload]) -> Result<()> {
     let folder = store.layout.upload_notes(job);
-    let notes = store.fs.list(&folder, None).await?;
-    if notes.is_empty() {
-        return Ok(());
-    }
+    let notes: Vec<_> = store.fs.list(&folder, None).await?.into_iter().map(|note| note.location).collect();
     let committed: BTreeSet<_> = committed.iter().map(|upload| store.layout.upload_note(job, &upload.id)).collect();
+    abort_noted(store, &notes.iter().filter(|note| !committed.contains(note)).cloned().collect::<Vec<_>>()).await?;
+    store.fs.delete_files(&folder, notes).await
+}
+
+async fn abort_noted(store: &Store, notes: &[Location]) -> Result<()> {
     let abort = async |note| match if_found(store.read::<PendingUpload>(&note).await)? {
         Some(upload) => store.fs.abort(&upload).await,
         None => Ok(()),
     };
-    let open: Vec<_> = notes.into_iter().map(|note| note.location).filter(|note| !committed.contains(note)).collect();
-    futures::stream::iter(open).map(abort).buffer_unordered(PARALLEL_REQUESTS).try_collect::<()>().await?;
-    store.fs.delete_folder(&folder).await
+    futures::stream::iter(notes.to_vec()).map(abort).buffer_unordered(PARALLEL_REQUESTS).try_collect().await
 }

@@ -2,21 +2,32 @@
 
 use std::time::Duration;
 
-use futures::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
-use mayflow_protocol::{ErrorKind, JobId, Result, bus::Topic, message::Message};
+use futures::{FutureExt, StreamExt, TryFutureExt, future::BoxFuture, stream::FuturesUnordered};
+use mayflow_protocol::{
+    JobId, Result,
+    bus::Topic,
+    cluster::{self, ClusterStatus},
+    cost::{Meter, Usage},
+    message::Message,
+    store::Queue,
+    telemetry::metrics,
+};
 use tokio::time::{Instant, MissedTickBehavior};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    JobTracker, close,
+    JobTracker,
     election::{ANNOUNCE_INTERVAL, LEADER_SILENCE},
-    job_log, retry,
-    scheduler::{Append, Effect, Input, Scheduler},
+    retry,
+    scheduler::{Effect, Input, Scheduler},
 };
 
 const TICK: Duration = Duration::from_millis(50);
 /// The longest that a client without NATS waits for its write under `live/` to be seen.
 const SCAN_INTERVAL: Duration = Duration::from_secs(1);
+
+/// How often the cluster is measured, and its summary rewritten if it has changed.
+const CENSUS_INTERVAL: Duration = Duration::from_secs(2);
 
 /// Why a term ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,7 +52,8 @@ struct Driver<'a> {
     tracker: &'a JobTracker,
     epoch: u64,
     scheduler: Scheduler,
-    in_flight: FuturesUnordered<BoxFuture<'a, Result<Done>>>,
+    /// Each ends with the job that its requests were for, and those requests.
+    in_flight: FuturesUnordered<BoxFuture<'a, (Result<Done>, Option<JobId>, Usage)>>,
     /// When this replica last heard its own announcement.
     echoed: Instant,
     next_announcement: Instant,
@@ -49,6 +61,9 @@ struct Driver<'a> {
     scanning: bool,
     /// None while a sweep runs.
     next_sweep: Option<Instant>,
+    next_census: Instant,
+    /// The cluster's summary as last written.
+    cluster: ClusterStatus,
 }
 
 pub(crate) async fn lead(tracker: &JobTracker, epoch: u64, drain: &CancellationToken) -> Result<TermEnd> {
@@ -66,6 +81,8 @@ pub(crate) async fn lead(tracker: &JobTracker, epoch: u64, drain: &CancellationT
         next_scan: now,
         scanning: false,
         next_sweep: Some(now),
+        next_census: now + ANNOUNCE_INTERVAL,
+        cluster: ClusterStatus::default(),
     };
     let mut draining_since_ms = None;
     loop {
@@ -79,7 +96,10 @@ pub(crate) async fn lead(tracker: &JobTracker, epoch: u64, drain: &CancellationT
                 driver.next_scan = Instant::now();
                 None
             }
-            Some(done) = driver.in_flight.next() => driver.on_done(done?),
+            Some((done, job, usage)) = driver.in_flight.next() => {
+                driver.scheduler.charge(job, usage);
+                driver.on_done(done?)
+            }
             Some(message) = messages.next() => driver.on_message(message),
         };
         if let Some(by_epoch) = input.and_then(|input| driver.feed(input)) {
@@ -100,14 +120,34 @@ impl<'a> Driver<'a> {
         }
         if now >= self.next_scan && !self.scanning {
             (self.next_scan, self.scanning) = (now + SCAN_INTERVAL, true);
-            self.start(async move {
+            self.start(None, async move {
                 let started_ms = tracker.clock.now_ms();
                 let listing = retry::while_unavailable(|| tracker.store.list_live(tracker.config.queue)).await?;
                 Ok(Done::Input(Input::Scanned { listing, started_ms }))
             });
         }
         if self.next_sweep.take_if(|due| now >= *due).is_some() {
-            self.start(tracker.sweep().map(|()| Ok(Done::Swept)));
+            self.start(None, tracker.sweep().map(|()| Ok(Done::Swept)));
+        }
+        if now >= self.next_census {
+            self.next_census = now + CENSUS_INTERVAL;
+            self.take_census();
+        }
+    }
+
+    fn take_census(&mut self) {
+        let (tracker, now_ms) = (self.tracker, self.tracker.clock.now_ms());
+        let (leader, updated_ms) = (tracker.config.host.clone(), self.cluster.updated_ms);
+        let cluster = ClusterStatus { leader, updated_ms, ..self.scheduler.cluster() };
+        metrics().cluster(&cluster);
+        let due = cluster != self.cluster || now_ms >= updated_ms + cluster::REFRESH_INTERVAL_MS;
+        if due && tracker.config.queue == Queue::Cluster {
+            self.cluster = ClusterStatus { updated_ms: now_ms, ..cluster };
+            let cluster = self.cluster.clone();
+            self.start(None, async move {
+                tracker.write_if_possible(&tracker.store.layout.cluster(), &cluster).await;
+                Ok(Done::Nothing)
+            });
         }
     }
 
@@ -148,63 +188,38 @@ impl<'a> Driver<'a> {
                 Effect::StepDown(by_epoch) => return Some(by_epoch),
                 Effect::Send(to, actions) => tracker.bus.send(&Message::Actions { to, epoch, actions }),
                 Effect::RollCall => self.next_announcement = Instant::now(),
-                Effect::Load(job) => self.start(load(tracker, job).map(|input| input.map(Done::Input))),
-                Effect::Append(append) => self.start(append_record(tracker, append)),
-                Effect::Snapshot { job, sequence, ledger } => self.start(async move {
-                    warn_if_failed(job_log::save_snapshot(&tracker.store, job, sequence, epoch, &ledger).await);
+                Effect::Waited(milliseconds) => metrics().task_waited(milliseconds),
+                Effect::Load(job) => self.answer(job, tracker.load(job, epoch)),
+                Effect::Append(append) => self.answer(append.job, tracker.append(append)),
+                Effect::Freeze { job, input, content } => {
+                    self.answer(job, tracker.freeze(job, input, content).map_ok(move |()| Input::Frozen(job, input)))
+                }
+                Effect::Check { job, earlier } => self.answer(job, tracker.check(job, earlier)),
+                Effect::Report(status) => self.answer(status.id, async move {
+                    tracker.write_if_possible(&tracker.store.layout.progress(status.id), &status).await;
+                    Ok(Input::Reported(status.id))
+                }),
+                Effect::Close(closing) => {
+                    let job = closing.status.id;
+                    self.answer(job, tracker.close(*closing).map_ok(move |()| Input::Closed(job)))
+                }
+                Effect::Snapshot { job, sequence, ledger } => self.start(Some(job), async move {
+                    tracker.save_snapshot(job, sequence, epoch, &ledger).await;
                     Ok(Done::Nothing)
                 }),
-                Effect::Report(status) => self.start(async move {
-                    warn_if_failed(tracker.store.write(&tracker.store.layout.progress(status.id), &status).await);
-                    Ok(Done::Input(Input::Reported(status.id)))
-                }),
-                Effect::Freeze { job, round, outputs } => self.start(async move {
-                    let file = tracker.store.layout.map_outputs(job, round);
-                    retry::while_unavailable(|| tracker.store.write(&file, &outputs)).await?;
-                    Ok(Done::Input(Input::Frozen { job, round }))
-                }),
-                Effect::Close(closing) => self.start(async move {
-                    let job = closing.status.id;
-                    tracker.close(*closing).await?;
-                    Ok(Done::Input(Input::Closed(job)))
-                }),
+                Effect::Invoke(token) => self
+                    .start(None, tracker.start_worker(token).map(|input| Ok(input.map_or(Done::Nothing, Done::Input)))),
             }
         }
         None
     }
 
-    fn start(&mut self, work: impl Future<Output = Result<Done>> + Send + 'a) {
-        self.in_flight.push(work.boxed());
+    fn answer(&mut self, job: JobId, work: impl Future<Output = Result<Input>> + Send + 'a) {
+        self.start(Some(job), work.map_ok(Done::Input));
     }
-}
 
-/// For writes that only save time, and that a later one replaces.
-fn warn_if_failed(result: Result<()>) {
-    if let Err(error) = result {
-        tracing::warn!("{error}");
+    fn start(&mut self, job: Option<JobId>, work: impl Future<Output = Result<Done>> + Send + 'a) {
+        let meter = Meter::default();
+        self.in_flight.push(meter.measure(work).map(move |done| (done, job, meter.usage())).boxed());
     }
-}
-
-async fn load(tracker: &JobTracker, job: JobId) -> Result<Input> {
-    let store = &tracker.store;
-    let (finished, replayed) = tokio::join!(
-        biased;
-        retry::while_unavailable(|| store.is_finished(job)),
-        retry::while_unavailable(|| job_log::replay(store, job)),
-    );
-    match replayed {
-        _ if finished? => tracker.forget(job).await?,
-        Ok(replayed) => return Ok(Input::Loaded(job, Box::new(replayed))),
-        Err(error) if close::is_damage(&error) => tracker.close_damaged(job, &error).await?,
-        Err(error) => return Err(error),
-    }
-    Ok(Input::Closed(job))
-}
-
-async fn append_record(tracker: &JobTracker, append: Append) -> Result<Done> {
-    let Append { job, sequence, record } = append;
-    // A full disk is worth waiting out too: the attempts that filled it are failing, and deleting their files.
-    let patient_with = [ErrorKind::Unavailable, ErrorKind::Other];
-    let ours = retry::on(&patient_with, || job_log::append(&tracker.store, job, sequence, &record)).await?;
-    Ok(Done::Input(if ours { Input::Appended(job) } else { Input::Outrun(job) }))
 }

@@ -36,29 +36,35 @@ enum Heard {
 impl JobTracker {
     /// Returns the epoch in which this replica leads.
     pub(crate) async fn win_election(&mut self) -> Result<u64> {
+        loop {
+            if let Some(epoch) = self.stand_once(None).await? {
+                return Ok(epoch);
+            }
+            let mut messages = self.bus.listen(&[Topic::Leader]).await?;
+            self.await_silence(&mut messages).await;
+        }
+    }
+
+    /// Returns a new epoch, or none if another replica leads. Of all that `succeed` one epoch, one gets the next.
+    pub(crate) async fn stand_once(&mut self, succeeds: Option<u64>) -> Result<Option<u64>> {
         let mut messages = self.bus.listen(&[Topic::Leader, Topic::Probes]).await?;
         let folder = self.store.layout.epochs(self.config.queue);
-        let mut deaf = false;
         loop {
             // Listed before probing, so that replicas which probe together want the same epoch and one gets it.
             let epochs = retry::while_unavailable(|| self.store.fs.list(&folder, None)).await?;
-            match self.probe(&mut messages).await {
+            let last = epochs.iter().filter_map(|file| stem(&file.location)).fold(self.highest_epoch, u64::max);
+            let heard = if succeeds == Some(last) { Heard::OnlyItself } else { self.probe(&mut messages).await };
+            match heard {
+                Heard::OnlyItself => return self.create_epoch(last + 1, &epochs).await,
+                Heard::Leader => {
+                    tracing::info!(epoch = self.highest_epoch, "standing by: another replica leads");
+                    return Ok(None);
+                }
                 Heard::Nothing => {
-                    if !std::mem::replace(&mut deaf, true) {
-                        tracing::warn!("cannot reach NATS, so cannot lead; still trying");
-                    }
+                    tracing::warn!("cannot reach NATS, so cannot lead; still trying");
                     self.await_echo(&mut messages).await;
-                    continue;
                 }
-                Heard::OnlyItself => {
-                    if let Some(epoch) = self.create_epoch(&epochs).await? {
-                        return Ok(epoch);
-                    }
-                }
-                Heard::Leader => tracing::info!(epoch = self.highest_epoch, "standing by: another replica leads"),
             }
-            deaf = false;
-            self.await_silence(&mut messages).await;
         }
     }
 
@@ -97,9 +103,7 @@ impl JobTracker {
         }
     }
 
-    async fn create_epoch(&mut self, existing: &[FileStatus]) -> Result<Option<u64>> {
-        let stored = existing.iter().filter_map(|file| stem(&file.location)).max().unwrap_or(0);
-        let epoch = self.highest_epoch.max(stored) + 1;
+    async fn create_epoch(&mut self, epoch: u64, existing: &[FileStatus]) -> Result<Option<u64>> {
         let file = self.store.layout.epochs(self.config.queue).join(format_args!("{epoch:010}.json"));
         let content = envelope::encode(&self.config.replica)?;
         let created = retry::while_unavailable(|| self.store.create(&file, content.clone())).await?;

@@ -5,15 +5,19 @@
 mod close;
 mod commit;
 mod driver;
+mod effects;
 mod election;
+mod expire;
+mod function;
 mod job_log;
 mod retire;
 mod retry;
 mod scheduler;
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 pub use driver::TermEnd;
+pub use function::Functions;
 use mayflow_protocol::{
     Result,
     bus::Bus,
@@ -35,8 +39,21 @@ pub struct Config {
     pub retire_after: Duration,
     /// How often leftovers and old jobs are looked for.
     pub sweep_interval: Duration,
-    /// The most log records that a takeover replays.
+    /// About the most events that a takeover of a small job replays.
     pub snapshot_interval: u64,
+    /// The name that people see.
+    pub host: String,
+    /// How to start worker functions, if it does.
+    pub autoscaling: Option<Autoscaling>,
+}
+
+/// The bounds of the autoscaler.
+#[derive(Clone, Copy, Debug)]
+pub struct Autoscaling {
+    /// The most worker functions to have at once.
+    pub max_workers: u32,
+    /// How many slots to expect of each, until one reports.
+    pub slots_per_worker: u32,
 }
 
 impl Config {
@@ -48,7 +65,9 @@ impl Config {
             tracker_expiry: Duration::from_secs(15),
             retire_after: Duration::from_secs(7 * 24 * 3600),
             sweep_interval: Duration::from_secs(600),
-            snapshot_interval: 128,
+            snapshot_interval: 2000,
+            host: mayflow_protocol::cluster::host_name(),
+            autoscaling: None,
         }
     }
 }
@@ -59,6 +78,7 @@ pub struct JobTracker {
     bus: Bus,
     clock: Clock,
     config: Config,
+    functions: Option<Arc<dyn Functions>>,
     /// The highest epoch heard of. The next is higher still, even if the store was emptied under running workers.
     highest_epoch: u64,
 }
@@ -66,7 +86,13 @@ pub struct JobTracker {
 impl JobTracker {
     /// A replica that has yet to look for a leader.
     pub fn new(store: Store, bus: Bus, clock: Clock, config: Config) -> Self {
-        Self { store, bus, clock, config, highest_epoch: 0 }
+        Self { store, bus, clock, config, functions: None, highest_epoch: 0 }
+    }
+
+    /// Lets it start the functions that its configuration asks for.
+    #[must_use]
+    pub fn with_functions(self, functions: Arc<dyn Functions>) -> Self {
+        Self { functions: Some(functions), ..self }
     }
 
     /// Waits until no other replica leads, then schedules until it is deposed, the store fails, or

@@ -1,10 +1,8 @@
 //! Sweeping up after crashes, and retiring old jobs. A retired job keeps only its summary.
 
-use std::collections::BTreeSet;
-
 use mayflow_protocol::{
     JobId, Result,
-    clock::{day_stamp, millis, minute_stamp},
+    clock::{millis, minute_stamp},
     fs::{Location, if_found},
     store::stem,
 };
@@ -13,13 +11,17 @@ use crate::{JobTracker, close};
 
 /// A spec holds its job's ID, so it stays until no client's clock can still be in its minute.
 const ID_QUARANTINE_MS: u64 = 20 * 60 * 1000;
-const DAY_MS: u64 = 24 * 3600 * 1000;
 
 impl JobTracker {
     /// One pass. What fails is left for the next.
     pub(crate) async fn sweep(&self) {
         let cutoff_ms = self.clock.now_ms().saturating_sub(millis(self.config.retire_after));
-        for result in [self.sweep_scratch().await, self.retire_jobs(cutoff_ms).await, self.expire_programs().await] {
+        for result in [
+            self.sweep_scratch().await,
+            self.retire_jobs(cutoff_ms).await,
+            self.expire_programs().await,
+            self.expire_caches().await,
+        ] {
             if let Err(error) = result {
                 tracing::warn!("the sweep stopped early: {error}");
             }
@@ -29,7 +31,8 @@ impl JobTracker {
     /// A JobTracker may die before it deletes scratch data, and a paused attempt may write some afterwards.
     async fn sweep_scratch(&self) -> Result<()> {
         for (job, _) in self.folders_in::<JobId>(&self.store.layout.scratches()).await? {
-            if self.store.is_finished(job).await? || self.store.fs.head(&self.store.layout.spec(job)).await?.is_none() {
+            let unwanted = self.store.history(job).await?.is_some_and(|status| !status.keeps_scratch());
+            if unwanted || self.store.fs.head(&self.store.layout.spec(job)).await?.is_none() {
                 close::delete_scratch(&self.store, job).await?;
             }
         }
@@ -76,29 +79,15 @@ impl JobTracker {
         {
             store.fs.delete(&key).await?;
         }
+        if spec.step.is_some_and(|step| step.intermediate) {
+            store.fs.delete_folder(&spec.output).await?;
+        }
         store.fs.delete_folder(&layout.job(job)).await?;
         // Last, because the spec is how a later sweep finds what this one left.
         store.fs.delete(&layout.spec(job)).await
     }
 
-    /// A program is cached under the day of its job's submission, so a day with no specs left needs none.
-    async fn expire_programs(&self) -> Result<()> {
-        let layout = &self.store.layout;
-        let yesterday = day_stamp(self.clock.now_ms().saturating_sub(DAY_MS));
-        let mut days = self.folders_in::<u64>(&layout.cached_programs()).await?;
-        days.retain(|(day, _)| *day < yesterday);
-        if days.is_empty() {
-            return Ok(());
-        }
-        let minutes = self.folders_in::<u64>(&layout.specs()).await?;
-        let used: BTreeSet<_> = minutes.iter().map(|(minute, _)| minute / 10_000).collect();
-        for (_, folder) in days.iter().filter(|(day, _)| !used.contains(day)) {
-            self.store.fs.delete_folder(folder).await?;
-        }
-        Ok(())
-    }
-
-    async fn folders_in<T: std::str::FromStr>(&self, parent: &Location) -> Result<Vec<(T, Location)>> {
+    pub(crate) async fn folders_in<T: std::str::FromStr>(&self, parent: &Location) -> Result<Vec<(T, Location)>> {
         let folders = self.store.fs.children(parent).await?.unwrap_or_default().folders;
         Ok(folders.into_iter().filter_map(|folder| Some((stem(&folder)?, folder))).collect())
     }

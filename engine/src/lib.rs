@@ -1,20 +1,23 @@
 //! What happens inside a task: formats, map, sort, combine, shuffle, merge and reduce.
 //!
-//! Below the typed [`api`], keys and values are bytes, and keys sort as bytes.
+//! Below the typed [`api`], keys and values are bytes, and keys sort as bytes. From the bottom up, each module
+//! uses only those before it: `types`, `codec`, `arena`, `io`, `attempt`, `input`, `output`, `shuffle`, `code`,
+//! `api`, `streaming`, `task`.
 //!
 //! This crate is internal and its API changes freely. Applications use the `mayflow` crate.
 
 pub mod api;
+mod arena;
+pub mod attempt;
+mod code;
+mod codec;
 pub mod input;
 mod io;
 pub mod output;
 mod shuffle;
+pub mod streaming;
 pub mod task;
+pub mod types;
 
 /// The result of a job's own code. Any error converts into it with `?`.
 pub type Result<T, E = mayflow_protocol::BoxError> = std::result::Result<T, E>;
-
-/// Locks `mutex`. Nothing that this crate guards can be left half-changed by a panic.
-fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
-}

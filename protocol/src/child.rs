@@ -7,16 +7,19 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     JobId,
+    cost::Reading,
     fs::Location,
-    task::{Outcome, Progress},
+    task::{Launch, Outcome, Progress},
 };
 
 /// The sole argument that makes a program act as a child.
 pub const ARGUMENT: &str = "--mayflow-child";
+/// The argument that makes it replay an attempt. The next is a file that holds a [`Replay`].
+pub const REPLAY_ARGUMENT: &str = "--mayflow-replay";
 /// The longest line on the channel.
 pub const MAX_LINE_BYTES: usize = 1 << 20;
 
-/// The first message to a child. Each later one is a [`Launch`](crate::task::Launch).
+/// The first message to a child. Each later one is an [`Order`].
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Greeting {
     /// The job whose tasks the child runs.
@@ -25,8 +28,32 @@ pub struct Greeting {
     pub store: Location,
     /// The S3 endpoint, if not AWS.
     pub s3_endpoint: Option<String>,
-    /// A folder for spills.
+    /// A folder for spills and side files.
     pub scratch: PathBuf,
+    /// The memory of its slot, if that is known.
+    pub memory_mb: Option<u32>,
+}
+
+/// An attempt for a child to run.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Order {
+    /// The attempt.
+    pub launch: Launch,
+    /// How long ago it began.
+    pub elapsed_ms: u64,
+    /// How long after it began a map should hand back the rest of its split.
+    pub hand_back_ms: Option<u64>,
+}
+
+/// An attempt to run again, outside its job.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Replay {
+    /// The job.
+    pub greeting: Greeting,
+    /// The attempt.
+    pub launch: Launch,
+    /// The local folder that gets all that it writes.
+    pub output: Location,
 }
 
 /// A message from a child.
@@ -35,8 +62,16 @@ pub struct Greeting {
 pub enum ChildReport {
     /// The answer to the greeting.
     Ready,
-    /// How far the current attempt is.
-    Progress(Progress),
+    /// How far the current attempt is, and the requests since the last report.
+    Progress(Progress, Reading),
     /// How it ended.
     Done(Outcome),
+}
+
+/// The variables that tasks must not inherit: the bus's credentials, the API's token, and the way to Lambda's events.
+pub fn private_variables() -> impl Iterator<Item = std::ffi::OsString> {
+    let prefixes = ["MAYFLOW_NATS", "MAYFLOW_API_TOKEN", "AWS_LAMBDA_RUNTIME_API", "OTEL_EXPORTER_OTLP"];
+    let is_private =
+        move |name: &std::ffi::OsString| prefixes.iter().any(|prefix| name.to_string_lossy().starts_with(prefix));
+    std::env::vars_os().map(|(name, _)| name).filter(is_private)
 }

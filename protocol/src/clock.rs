@@ -5,6 +5,9 @@ use std::time::{Duration, SystemTime};
 use chrono::{DateTime, Datelike, Timelike, Utc};
 use tokio::time::Instant;
 
+/// A day, in milliseconds.
+pub const DAY_MS: u64 = 24 * 3600 * 1000;
+
 /// Wall time that never steps back. It follows Tokio's timer, so a simulation can drive it.
 #[derive(Clone, Copy, Debug)]
 pub struct Clock {

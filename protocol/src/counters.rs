@@ -18,6 +18,9 @@ pub const FILE_INPUT: &str = "File Input Format Counters";
 /// The group of `BYTES_WRITTEN`.
 pub const FILE_OUTPUT: &str = "File Output Format Counters";
 
+/// The framework's counter of records that were set aside.
+pub const BAD_RECORDS: &str = "BAD_RECORDS";
+
 /// Whether `group` is Mayflow's own.
 pub fn is_standard(group: &str) -> bool {
     [FRAMEWORK, JOB, FILE_INPUT, FILE_OUTPUT].contains(&group)
@@ -25,6 +28,7 @@ pub fn is_standard(group: &str) -> bool {
 
 /// Named totals, by group and then name. A job's counters take one attempt from each task.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Counters(BTreeMap<String, BTreeMap<String, i64>>);
 
 impl Counters {

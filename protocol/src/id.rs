@@ -1,6 +1,6 @@
 //! Hadoop's job, task and attempt IDs.
 
-use std::{fmt, str::FromStr};
+use std::{fmt, str::FromStr, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
@@ -32,22 +32,40 @@ impl JobId {
     }
 }
 
-/// The two kinds of task.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+/// The kinds of task, in the order in which they run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub enum TaskKind {
+    /// Plans the splits of a job whose client could not.
+    Setup,
     /// Reads one split.
     Map,
+    /// Rewrites the offsets of many maps' outputs, so that a reduce finds its own in one read.
+    Index,
+    /// Merges many maps' outputs into one with larger segments.
+    Merge,
     /// Reads one partition of every map's output.
     Reduce,
 }
 
 impl TaskKind {
+    /// Every kind, in order.
+    pub const ALL: [Self; 5] = [Self::Setup, Self::Map, Self::Index, Self::Merge, Self::Reduce];
+
     /// The letter that stands for this kind in IDs and part names.
-    pub fn letter(self) -> char {
-        match self {
-            Self::Map => 'm',
-            Self::Reduce => 'r',
-        }
+    pub fn letter(self) -> &'static str {
+        ["s", "m", "i", "g", "r"][self as usize]
+    }
+
+    /// The word for this kind.
+    pub fn name(self) -> &'static str {
+        ["setup", "map", "index", "merge", "reduce"][self as usize]
+    }
+
+    /// Whether it reads what maps wrote.
+    pub fn reads_shuffle(self) -> bool {
+        self > Self::Map
     }
 }
 
@@ -56,7 +74,7 @@ impl TaskKind {
 pub struct TaskId {
     /// The job that the task belongs to.
     pub job: JobId,
-    /// Map or reduce.
+    /// What it does.
     pub kind: TaskKind,
     /// The split that a map reads, or the partition that a reduce reads.
     pub index: u32,
@@ -131,11 +149,7 @@ impl FromStr for AttemptId {
             let ["attempt", minute, job, kind, index, number] = text.split('_').collect::<Vec<_>>()[..] else {
                 return None;
             };
-            let kind = match kind {
-                "m" => TaskKind::Map,
-                "r" => TaskKind::Reduce,
-                _ => return None,
-            };
+            let kind = TaskKind::ALL.into_iter().find(|known| known.letter() == kind)?;
             let task = TaskId { job: JobId::from_fields(minute, job)?, kind, index: index.parse().ok()? };
             Some(task.attempt(number.parse().ok()?))
         };
@@ -147,31 +161,40 @@ fn malformed(text: &str, what: &str, example: &str) -> Error {
     Error::invalid(format!("{text:?} is not {what} ID, which looks like {example}"))
 }
 
-crate::serde_as_text!(JobId, AttemptId);
+impl FromStr for TaskId {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let first =
+            text.strip_prefix("task_").and_then(|fields| format!("attempt_{fields}_0").parse::<AttemptId>().ok());
+        first.map(|attempt| attempt.task).ok_or_else(|| malformed(text, "a task", "task_202601021530_0007_m_000005"))
+    }
+}
+
+crate::serde_as_text!(JobId, TaskId, AttemptId);
 
 /// Names one life of a TaskTracker. A restarted worker is a new tracker.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(from = "String")]
-pub struct TrackerId(String);
+pub struct TrackerId(Arc<str>);
 
 impl TrackerId {
     /// A new ID that names this host.
     pub fn generate() -> Self {
-        let system = rustix::system::uname();
-        format!("tracker_{}_{:012x}", system.nodename().to_string_lossy(), fastrand::u64(..1 << 48)).into()
+        format!("tracker_{}_{:012x}", crate::cluster::host_name(), fastrand::u64(..1 << 48)).into()
     }
 }
 
 /// The ID becomes part of a subject, where dots, spaces and wildcards have meaning.
 impl From<String> for TrackerId {
     fn from(name: String) -> Self {
-        Self(name.replace(|c: char| !c.is_ascii_alphanumeric() && c != '_', "-"))
+        Self(name.replace(|c: char| !c.is_ascii_alphanumeric() && c != '_', "-").into())
     }
 }
 
 impl fmt::Display for TrackerId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
+        f.pad(&self.0)
     }
 }
 

@@ -2,9 +2,12 @@
 //!
 //! This crate is internal and its API changes freely. Applications use the `mayflow` crate.
 
+pub mod aws;
 pub mod bus;
 pub mod child;
 pub mod clock;
+pub mod cluster;
+pub mod cost;
 pub mod counters;
 pub mod envelope;
 mod error;
@@ -12,12 +15,16 @@ pub mod fs;
 mod id;
 pub mod log;
 pub mod message;
+pub mod plan;
 pub mod platform;
 pub mod settings;
+pub mod shuffle;
 pub mod spec;
 pub mod status;
 pub mod store;
+pub mod tail;
 pub mod task;
+pub mod telemetry;
 
 pub use error::{BoxError, Error, ErrorKind, Result};
 pub use id::{AttemptId, JobId, TaskId, TaskKind, TrackerId};
@@ -53,4 +60,14 @@ pub fn abridge(text: &str, max_bytes: usize) -> String {
     let head = text.floor_char_boundary(max_bytes / 2);
     let tail = text.ceil_char_boundary(text.len() - max_bytes / 2);
     format!("{} [...] {}", &text[..head], &text[tail..])
+}
+
+/// Locks `mutex`. Nothing that Mayflow guards can be left half-changed by a panic.
+pub fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}
+
+/// Whether a field can be left out of a record.
+pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
 }

@@ -2,7 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{AttemptId, TrackerId, task::Outcome};
+use crate::{
+    AttemptId, TaskKind, TrackerId,
+    cost::Usage,
+    task::{Launch, Outcome, Stage},
+};
 
 /// One append.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -24,19 +28,14 @@ pub enum Event {
     /// A JobTracker took the job. Its attempts are numbered from the next thousand.
     Adopted,
     /// An attempt ended. A task's first success wins.
-    AttemptEnded {
-        /// The attempt.
-        attempt: AttemptId,
-        /// Where it ran.
-        tracker: TrackerId,
-        /// How long the JobTracker knew it to run.
-        duration_ms: u64,
-        /// How it ended.
-        outcome: Outcome,
-    },
+    AttemptEnded(Box<Ended>),
+    /// This many index or merge tasks stand between the maps and the reduces.
+    PhaseAdded(TaskKind, u32),
+    /// The client or the JobTracker made these requests for the job.
+    Spent(Usage),
     /// The task of this attempt is out of attempts, and the job may succeed without it.
     GaveUp(AttemptId),
-    /// A map's output is gone. The map runs again, and so does every reduce.
+    /// A task's shuffle object is gone. It runs again, and so does every task that reads the shuffle.
     MapOutputLost {
         /// The attempt that wrote it.
         attempt: AttemptId,
@@ -45,6 +44,25 @@ pub enum Event {
     },
     /// The job's fate. Only the first counts, so commit and kill exclude each other.
     Decided(Decision),
+}
+
+/// An attempt that has ended.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Ended {
+    /// What it was asked to do.
+    pub launch: Launch,
+    /// Where it ran.
+    pub tracker: TrackerId,
+    /// When the JobTracker learned that it had ended.
+    pub time_ms: u64,
+    /// How long it ran.
+    pub duration_ms: u64,
+    /// Each stage that it entered, and how many milliseconds after its start.
+    pub stages: Vec<(Stage, u64)>,
+    /// What it used.
+    pub usage: Usage,
+    /// How it ended.
+    pub outcome: Outcome,
 }
 
 /// How a job ends.

@@ -54,6 +54,10 @@ pub struct Heartbeat {
     pub epoch: u64,
     /// How many attempts it can run at once.
     pub slots: u32,
+    /// Its release.
+    pub version: String,
+    /// Its time limit, if it is a function.
+    pub function: Option<Function>,
     /// Whether it asks for new tasks.
     pub health: Health,
     /// The jobs that it holds anything for.
@@ -61,12 +65,35 @@ pub struct Heartbeat {
     /// Every attempt in a slot.
     pub running: Vec<(Launch, Progress)>,
     /// Unacknowledged results. Each is repeated once per interval, not in every heartbeat.
-    pub results: Vec<(Launch, Outcome)>,
+    pub results: Vec<(Launch, Outcome, Progress)>,
+}
+
+/// The invocation that a TaskTracker lives in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Function {
+    /// The invoke that started it.
+    pub token: InvokeToken,
+    /// Whether a task that starts now has nearly all of its time.
+    pub fresh: bool,
+}
+
+/// Names one invoke of the worker function: the JobTracker's epoch, and a number.
+pub type InvokeToken = (u64, u64);
+
+/// What a function is invoked with. Events from S3 and from the schedule have none of these fields.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Invocation {
+    /// For a worker.
+    pub token: InvokeToken,
+    /// For a JobTracker: the epoch of the one that is handing over.
+    pub succeeds: Option<u64>,
 }
 
 /// Whether a TaskTracker takes new tasks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub enum Health {
     /// It does.
     Ready,

@@ -5,16 +5,14 @@ use std::{fmt, str::FromStr};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Error, JobId, TaskKind,
+    Error, JobId,
     fs::{Location, STAGING_FOLDER},
+    is_default,
+    plan::Plan,
     settings::Settings,
     store::Queue,
+    telemetry::TraceParent,
 };
-
-/// The most maps that a job may have.
-pub const MAX_MAPS: usize = 1_000_000;
-/// The most reduces that a job may have.
-pub const MAX_REDUCES: u64 = 100_000;
 
 /// Everything about a job except its splits.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -31,37 +29,103 @@ pub struct JobSpec {
     pub queue: Queue,
     /// The executable that runs its tasks.
     pub program: ProgramRef,
+    /// The path of the program that embedded the cluster, if that can replay an attempt.
+    pub executable: Option<String>,
     /// The name under which that program knows the job.
     pub job_type: String,
     /// The job type's fields.
     pub parameters: serde_json::Value,
     /// The settings that the user gave.
     pub settings: Settings,
+    /// The files that its tasks get a copy of.
+    pub side_files: Vec<SideFile>,
+    /// Its inputs. If it has a plan, they are only for people to read, and a long list is cut short.
+    pub inputs: Vec<Input>,
+    /// The settings by which each input's format differs from the job's.
+    pub formats: Vec<Settings>,
     /// The folder that receives the parts.
     pub output: Location,
-    /// How many maps, and so how many splits.
-    pub maps: u32,
-    /// How many reduces; none for a map-only job.
-    pub reduces: u32,
-    /// The first map of each stored page of splits.
-    pub split_pages: Vec<u32>,
+    /// Its tasks, unless a setup task must plan them.
+    pub plan: Option<Plan>,
+    /// Its place in a pipeline.
+    pub step: Option<Step>,
+    /// The name of its incremental cache.
+    pub cache: Option<String>,
+    /// The span of its submission.
+    pub trace: TraceParent,
 }
 
 impl JobSpec {
-    /// The kind of task that writes the job's output.
-    pub fn last_phase(&self) -> TaskKind {
-        if self.reduces == 0 { TaskKind::Map } else { TaskKind::Reduce }
-    }
-
-    /// How many tasks of `kind` it has.
-    pub fn tasks(&self, kind: TaskKind) -> u32 {
-        if kind == TaskKind::Map { self.maps } else { self.reduces }
+    /// The spec of a job that has nothing else set.
+    pub fn new(job_type: &str, output: Location) -> Self {
+        Self {
+            name: job_type.to_owned(),
+            submitted_ms: 0,
+            write_id: 0,
+            key: None,
+            queue: Queue::Cluster,
+            program: ProgramRef::Host,
+            executable: None,
+            job_type: job_type.to_owned(),
+            parameters: serde_json::Value::Null,
+            settings: Settings::default(),
+            side_files: Vec::new(),
+            inputs: Vec::new(),
+            formats: Vec::new(),
+            output,
+            plan: None,
+            step: None,
+            cache: None,
+            trace: TraceParent::default(),
+        }
     }
 
     /// Where attempts stage a local output's files: on the same disk, so that commit is a rename.
     pub fn staging_folder(&self) -> Location {
         self.output.join(format_args!("{STAGING_FOLDER}/{:016x}", self.write_id))
     }
+}
+
+/// A file, folder or glob.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Input {
+    /// What the user named.
+    pub location: Location,
+    /// Which of the spec's formats it has.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub format: u32,
+}
+
+/// A file of Hadoop's distributed cache. It is stored beside the programs of its job's day.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SideFile {
+    /// Its path in a task's folder.
+    pub name: String,
+    /// Its content.
+    pub hash: ProgramHash,
+    /// How to unpack it, if it is an archive.
+    pub archive: Option<Archive>,
+}
+
+/// A kind of archive.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[allow(missing_docs)]
+pub enum Archive {
+    Zip,
+    Tar,
+    TarGz,
+}
+
+/// A job's place in a pipeline.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Step {
+    /// The pipeline's ID.
+    pub pipeline: String,
+    /// The jobs that must succeed before it starts.
+    pub after: Vec<JobId>,
+    /// Whether its output is only for later steps, and is deleted afterwards.
+    pub intermediate: bool,
 }
 
 /// Where a job's code is.
@@ -76,7 +140,7 @@ pub enum ProgramRef {
     Cached(ProgramHash, u64),
 }
 
-/// The BLAKE3 hash of an executable, which names it in the store.
+/// The BLAKE3 hash of an executable or a side file, which names it in the store.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct ProgramHash(blake3::Hash);
 
@@ -104,26 +168,10 @@ impl FromStr for ProgramHash {
 
 crate::serde_as_text!(ProgramHash);
 
-/// The input of one map: part of a large file, or several small ones.
-pub type Split = Vec<FileRange>;
-
-/// A range of one version of a file.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct FileRange {
-    /// The file.
-    pub location: Location,
-    /// The version that every read must see.
-    pub etag: String,
-    /// The size of the whole file.
-    pub size: u64,
-    /// The first byte of the range.
-    pub start: u64,
-    /// One past its last byte.
-    pub end: u64,
-}
-
-/// Where a total-order partitioner cuts: the first encoded key of every partition but the first.
-pub type Cuts = Vec<Vec<u8>>;
+/// The folder of an output that holds the records which were set aside.
+pub const BAD_RECORDS_FOLDER: &str = "_bad_records";
+/// The name of the file that marks an output as whole.
+pub const SUCCESS_FILE: &str = "_SUCCESS";
 
 /// What `_SUCCESS` holds.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -136,4 +184,7 @@ pub struct SuccessMarker {
     pub job: JobId,
     /// The names of its files, below the output folder.
     pub parts: Vec<String>,
+    /// The names of the files that hold the records which were set aside.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub bad_records: Vec<String>,
 }

@@ -4,7 +4,7 @@ use std::{fmt, str::FromStr};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{AttemptId, Error, JobId, counters::Counters, settings, spec::JobSpec};
+use crate::{AttemptId, Error, ErrorKind, JobId, cost::Receipt, counters::Counters, spec::JobSpec, task::Progress};
 
 /// A JobTracker rewrites the summary of an unchanged job this often, so that clients can tell when none runs.
 pub const REFRESH_INTERVAL_MS: u64 = 10_000;
@@ -13,6 +13,7 @@ pub const REFRESH_INTERVAL_MS: u64 = 10_000;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "UPPERCASE")]
 #[non_exhaustive]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub enum JobState {
     /// Submitted; no task has started.
     Prep,
@@ -77,14 +78,17 @@ crate::serde_as_text!(Priority);
 /// A job at one moment.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct JobStatus {
     /// The job's ID.
+    #[cfg_attr(feature = "openapi", schema(value_type = String))]
     pub id: JobId,
     /// The job's name.
     pub name: String,
     /// Where it is in its life.
     pub state: JobState,
     /// Its priority now.
+    #[cfg_attr(feature = "openapi", schema(value_type = String))]
     pub priority: Priority,
     /// The folder that receives the parts.
     pub output: String,
@@ -94,10 +98,16 @@ pub struct JobStatus {
     pub updated_ms: u64,
     /// How far the maps are.
     pub maps: TaskCounts,
+    /// How far the index or merge tasks are, which a large job has between its maps and its reduces.
+    pub merges: TaskCounts,
     /// How far the reduces are.
     pub reduces: TaskCounts,
     /// The totals of the tasks that have finished.
     pub counters: Counters,
+    /// What it has used.
+    pub receipt: Receipt,
+    /// The ID of the pipeline that it is a step of.
+    pub pipeline: Option<String>,
     /// Why the job failed or was killed.
     pub diagnostic: Option<String>,
     /// The latest attempts that failed or were lost, oldest first.
@@ -112,12 +122,14 @@ impl JobStatus {
     /// The status of a job that nothing has touched.
     #[doc(hidden)]
     pub fn submitted(id: JobId, spec: &JobSpec) -> Self {
+        let waiting = |total| TaskCounts::new(total, 0, 0, 0.0);
         Self {
             name: spec.name.clone(),
             priority: spec.settings.priority(),
             output: spec.output.to_string(),
-            maps: TaskCounts::new(spec.maps, 0, 0, 0.0),
-            reduces: TaskCounts::new(spec.reduces, 0, 0, 0.0),
+            maps: spec.plan.as_ref().map(|plan| waiting(plan.maps)).unwrap_or_default(),
+            reduces: spec.plan.as_ref().map(|plan| waiting(plan.reduces)).unwrap_or_default(),
+            pipeline: spec.step.as_ref().map(|step| step.pipeline.clone()),
             ..Self::unknown(id, spec.submitted_ms)
         }
     }
@@ -129,12 +141,15 @@ impl JobStatus {
             id,
             name: String::new(),
             state: JobState::Prep,
-            priority: settings::Settings::default().priority(),
+            priority: Priority::default(),
             output: String::new(),
             submitted_ms,
             updated_ms: submitted_ms,
             maps: TaskCounts::default(),
             reduces: TaskCounts::default(),
+            merges: TaskCounts::default(),
+            receipt: Receipt::default(),
+            pipeline: None,
             counters: Counters::default(),
             diagnostic: None,
             failures: Vec::new(),
@@ -142,11 +157,29 @@ impl JobStatus {
             waiting_for: None,
         }
     }
+
+    /// A final status, as an error unless the job succeeded.
+    #[doc(hidden)]
+    pub fn into_result(self) -> Result<Self, Error> {
+        let (kind, fate) = match self.state {
+            JobState::Succeeded => return Ok(self),
+            JobState::Killed => (ErrorKind::JobKilled, "was killed"),
+            _ => (ErrorKind::JobFailed, "failed"),
+        };
+        Err(Error::new(kind, format!("{} {fate}: {}", self.id, self.diagnostic.unwrap_or_default())))
+    }
+
+    /// Whether the job's shuffle data stays until it retires, so that a reduce can be replayed.
+    #[doc(hidden)]
+    pub fn keeps_scratch(&self) -> bool {
+        self.state == JobState::Failed && self.reduces.total > 0 && self.maps.done == self.maps.total
+    }
 }
 
 /// The progress of a job's maps, or of its reduces.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct TaskCounts {
     /// How many tasks there are.
     pub total: u32,
@@ -170,8 +203,10 @@ impl TaskCounts {
 /// An attempt that failed or was lost.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct AttemptFailure {
     /// The attempt.
+    #[cfg_attr(feature = "openapi", schema(value_type = String))]
     pub attempt: AttemptId,
     /// What happened to it.
     pub diagnostic: String,
@@ -187,8 +222,10 @@ impl AttemptFailure {
 /// An attempt that is running.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct RunningAttempt {
     /// The attempt.
+    #[cfg_attr(feature = "openapi", schema(value_type = String))]
     pub attempt: AttemptId,
     /// The TaskTracker that runs it.
     pub tracker: String,
@@ -196,12 +233,15 @@ pub struct RunningAttempt {
     pub progress: f32,
     /// The text that its code last set as its status.
     pub status: String,
+    /// How long it has run, in milliseconds.
+    pub elapsed_ms: u64,
 }
 
 impl RunningAttempt {
     #[doc(hidden)]
-    pub fn new(attempt: AttemptId, tracker: String, progress: f32, status: String) -> Self {
-        Self { attempt, tracker, progress, status }
+    pub fn new(attempt: AttemptId, tracker: String, progress: &Progress) -> Self {
+        let (status, elapsed_ms) = (progress.status.clone(), progress.elapsed_ms);
+        Self { attempt, tracker, progress: progress.fraction, status, elapsed_ms }
     }
 }
 
@@ -209,6 +249,7 @@ impl RunningAttempt {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub enum WaitingFor {
     /// No JobTracker has reported on the job lately, and the client cannot reach NATS.
     Nats,
@@ -222,6 +263,10 @@ pub enum WaitingFor {
     Slot,
     /// The store is throttling or failing the job's tasks.
     Store,
+    /// The worker function has been invoked, and has not reported yet.
+    Function,
+    /// An earlier step of its pipeline has not finished.
+    Step,
 }
 
 impl fmt::Display for WaitingFor {
@@ -233,6 +278,8 @@ impl fmt::Display for WaitingFor {
             }
             Self::Worker => "waiting for a worker: start `mayflow worker` on this store",
             Self::Disk => "waiting for a worker with free disk space: free some, or lower its --min-free-mb",
+            Self::Function => "waiting for worker functions to start: if this lasts, run `mayflow doctor`",
+            Self::Step => "waiting for an earlier step",
             Self::Slot => "waiting for a free slot: other jobs are ahead",
             Self::Store => "waiting for the store, which is throttling or failing requests",
         })

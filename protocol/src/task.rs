@@ -2,7 +2,15 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{AttemptId, Error, ErrorKind, abridge, counters::Counters, fs::PendingUpload};
+use crate::{
+    AttemptId, Error, ErrorKind, abridge,
+    cost::Usage,
+    counters::Counters,
+    fs::PendingUpload,
+    is_default,
+    plan::{Plan, Portion},
+    telemetry::TraceParent,
+};
 
 /// The longest diagnostic that an outcome carries.
 pub const MAX_DIAGNOSTIC_BYTES: usize = 4096;
@@ -12,19 +20,73 @@ pub const MAX_DIAGNOSTIC_BYTES: usize = 4096;
 pub struct Launch {
     /// The attempt.
     pub attempt: AttemptId,
-    /// Which frozen set of map outputs a reduce reads. Every lost map output starts a new round.
+    /// Which frozen set of map outputs it reads. Every lost output starts a new round.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub round: u32,
+    /// What a map reads, unless that is the whole split with its own number.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub portion: Option<Portion>,
+    /// The job's span.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub trace: TraceParent,
 }
 
-/// How far a running attempt is.
+impl Launch {
+    /// An attempt of the first round, on a whole split.
+    pub fn new(attempt: AttemptId) -> Self {
+        Self { attempt, round: 0, portion: None, trace: TraceParent::default() }
+    }
+
+    /// What it reads, if it is a map.
+    pub fn portion(&self) -> Portion {
+        self.portion.unwrap_or(Portion::whole(self.attempt.task.index))
+    }
+}
+
+/// How far an attempt is.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Progress {
     /// The share of its work that is done, from 0 to 1.
     pub fraction: f32,
     /// Changes whenever the task reads, writes or reports. Being alive does not change it.
     pub ticks: u64,
     /// The text that the task's code last set.
+    #[serde(skip_serializing_if = "is_default")]
     pub status: String,
+    /// How many of its split's records a map has been given; 0 if the split must not be cut.
+    #[serde(skip_serializing_if = "is_default")]
+    pub records: u64,
+    /// Each stage that it has entered, and how many milliseconds after its start.
+    #[serde(skip_serializing_if = "is_default")]
+    pub stages: Vec<(Stage, u64)>,
+    /// How long it has run.
+    pub elapsed_ms: u64,
+    /// What it has used.
+    pub usage: Usage,
+}
+
+/// What an attempt is doing. Before the first, its worker is fetching and starting the program.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[allow(missing_docs)]
+pub enum Stage {
+    Plan,
+    Map,
+    Sort,
+    Shuffle,
+    Reduce,
+    Write,
+}
+
+impl Stage {
+    /// Each stage's name, start and end, in an attempt that ran for `elapsed_ms`.
+    pub fn spans(stages: &[(Self, u64)], elapsed_ms: u64) -> Vec<(&'static str, u64, u64)> {
+        let name = |stage: Self| ["plan", "map", "sort", "shuffle", "reduce", "write"][stage as usize];
+        let starts = [("start", 0)].into_iter().chain(stages.iter().map(|(stage, start)| (name(*stage), *start)));
+        let ends = stages.iter().map(|(_, start)| *start).chain([elapsed_ms]);
+        starts.zip(ends).map(|((name, start), end)| (name, start, end.max(start))).collect()
+    }
 }
 
 /// How an attempt ended.
@@ -32,12 +94,7 @@ pub struct Progress {
 #[serde(rename_all = "snake_case")]
 pub enum Outcome {
     /// Its output is in the store.
-    Succeeded {
-        /// What it counted.
-        counters: Counters,
-        /// The size of its shuffle object; 0 if it has none.
-        shuffle_bytes: u64,
-    },
+    Succeeded(Box<Success>),
     /// It failed, and counts toward the task's limit of failures.
     Failed(String),
     /// It failed in a way that another attempt would repeat.
@@ -48,8 +105,41 @@ pub enum Outcome {
     Released(String),
     /// The store would not serve it. It counts toward no limit, and the task waits before the next.
     Throttled(String),
-    /// A reduce found the output of this map attempt missing or damaged.
+    /// It found the output of this attempt missing or damaged.
     FetchFailed(AttemptId, String),
+    /// Its function reached the time limit.
+    OutOfTime {
+        /// Whether it had nearly all of the function's time.
+        fresh: bool,
+        /// See [`Progress::records`].
+        records: u64,
+    },
+}
+
+/// What a successful attempt leaves.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Success {
+    /// What it counted.
+    pub counters: Counters,
+    /// The size of its shuffle object; 0 if it has none.
+    #[serde(skip_serializing_if = "is_default")]
+    pub shuffle_bytes: u64,
+    /// That object's name in the incremental cache, if it is there.
+    #[serde(skip_serializing_if = "is_default")]
+    pub cached: Option<String>,
+    /// Whether it has a manifest of files for the output.
+    #[serde(skip_serializing_if = "is_default")]
+    pub has_files: bool,
+    /// The record from which a map hands back the rest of its split.
+    #[serde(skip_serializing_if = "is_default")]
+    pub stopped_at: Option<u64>,
+    /// What a setup task planned.
+    #[serde(skip_serializing_if = "is_default")]
+    pub plan: Option<Plan>,
+    /// A reduce's keys with the most values, and how many.
+    #[serde(skip_serializing_if = "is_default")]
+    pub hot_keys: Vec<(String, u64)>,
 }
 
 impl Outcome {
@@ -62,18 +152,29 @@ impl Outcome {
             _ => Self::Failed(diagnostic),
         }
     }
+
+    /// One word for it.
+    pub fn label(&self) -> &'static str {
+        match self {
+            Self::Succeeded(_) => "succeeded",
+            Self::Failed(_) | Self::Fatal(_) => "failed",
+            Self::Killed(_) => "killed",
+            Self::Released(_) | Self::FetchFailed(..) => "released",
+            Self::Throttled(_) => "throttled",
+            Self::OutOfTime { .. } => "out_of_time",
+        }
+    }
+
+    /// Why it did not succeed.
+    pub fn diagnostic(&self) -> Option<&str> {
+        match self {
+            Self::Succeeded(_) => None,
+            Self::Failed(text) | Self::Fatal(text) | Self::Killed(text) | Self::Released(text) => Some(text),
+            Self::Throttled(text) | Self::FetchFailed(_, text) => Some(text),
+            Self::OutOfTime { .. } => Some("its function reached the time limit"),
+        }
+    }
 }
 
 /// The uploads that an attempt left incomplete, for the JobTracker to commit.
 pub type Manifest = Vec<PendingUpload>;
-
-/// The shuffle object of a map's winning attempt.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct MapOutput {
-    /// The map's index.
-    pub map: u32,
-    /// The attempt's number.
-    pub attempt: u32,
-    /// The object's size.
-    pub bytes: u64,
-}

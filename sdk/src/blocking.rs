@@ -6,7 +6,10 @@ use futures::{Stream, StreamExt};
 use mayflow_protocol::Result;
 use tokio::runtime::Runtime;
 
-use crate::{AttemptId, AttemptLog, ClientOptions, Counters, Error, Job, JobId, JobStatus, Priority, ProgramHash};
+use crate::{
+    AttemptId, AttemptLog, ClientOptions, Counters, Error, Job, JobId, JobPlan, JobStatus, Pipeline, Priority,
+    ProgramHash,
+};
 
 /// The blocking form of [`crate::JobClient`].
 #[derive(Clone, Debug)]
@@ -19,6 +22,13 @@ pub struct JobClient {
 #[derive(Clone, Debug)]
 pub struct RunningJob {
     inner: crate::RunningJob,
+    runtime: Arc<Runtime>,
+}
+
+/// The blocking form of [`crate::RunningPipeline`].
+#[derive(Clone, Debug)]
+pub struct RunningPipeline {
+    inner: crate::RunningPipeline,
     runtime: Arc<Runtime>,
 }
 
@@ -56,7 +66,21 @@ impl JobClient {
         Ok(RunningJob { inner: self.runtime.block_on(self.inner.job(id))?, runtime: self.runtime.clone() })
     }
 
+    /// See [`crate::JobClient::submit_pipeline`].
+    pub fn submit_pipeline(&self, pipeline: Pipeline) -> Result<RunningPipeline> {
+        Ok(RunningPipeline {
+            inner: self.runtime.block_on(self.inner.submit_pipeline(pipeline))?,
+            runtime: self.runtime.clone(),
+        })
+    }
+
+    /// See [`crate::JobClient::pipeline`].
+    pub fn pipeline(&self, id: &str) -> Result<RunningPipeline> {
+        Ok(RunningPipeline { inner: self.runtime.block_on(self.inner.pipeline(id))?, runtime: self.runtime.clone() })
+    }
+
     forward! { JobClient:
+        fn plan(job: Job) -> JobPlan;
         fn jobs(finished: usize) -> Vec<JobStatus>;
         fn publish(program: impl AsRef<Path>) -> ProgramHash;
     }
@@ -90,6 +114,23 @@ impl RunningJob {
 
     fn iterate<S: Stream + Unpin>(&self, mut stream: S) -> impl Iterator<Item = S::Item> {
         std::iter::from_fn(move || self.runtime.block_on(stream.next()))
+    }
+}
+
+impl RunningPipeline {
+    /// See [`crate::RunningPipeline::id`].
+    pub fn id(&self) -> &str {
+        self.inner.id()
+    }
+
+    /// See [`crate::RunningPipeline::steps`].
+    pub fn steps(&self) -> impl Iterator<Item = (&str, RunningJob)> {
+        self.inner.steps().map(|(name, inner)| (name, RunningJob { inner, runtime: self.runtime.clone() }))
+    }
+
+    forward! { RunningPipeline:
+        fn wait() -> Vec<JobStatus>;
+        fn kill() -> ();
     }
 }
 

@@ -2,15 +2,17 @@
 
 use std::path::{Path, PathBuf};
 
+use mayflow_engine::{streaming, task::MakeCode};
 use mayflow_protocol::{
     Error, Result,
     fs::Location,
     settings::{self, Settings},
-    spec::ProgramHash,
+    spec::{Input, ProgramHash},
     status::Priority,
+    telemetry::TraceParent,
 };
 
-use crate::{MapReduce, Registry};
+use crate::{MapReduce, ReadAs, Registry, Streaming};
 
 /// The executable in which workers find a job's code.
 #[derive(Clone, Debug)]
@@ -37,7 +39,11 @@ pub struct Job {
     /// Has the job type, if this process has its code.
     pub(crate) code: Registry,
     pub(crate) program: Option<Program>,
-    pub(crate) inputs: Vec<Location>,
+    pub(crate) inputs: Vec<Input>,
+    /// The formats of the inputs that have their own.
+    pub(crate) formats: Vec<Settings>,
+    pub(crate) side_files: Vec<Shipped>,
+    pub(crate) trace: Option<TraceParent>,
     pub(crate) output: Option<Location>,
     pub(crate) settings: Settings,
     pub(crate) key: Option<String>,
@@ -45,11 +51,32 @@ pub struct Job {
     pub(crate) fault: Option<Error>,
 }
 
+/// A side file, as the user named it.
+#[derive(Clone, Debug)]
+pub(crate) struct Shipped {
+    pub(crate) source: Location,
+    pub(crate) name: String,
+    pub(crate) is_archive: bool,
+}
+
 impl Job {
     /// A job that runs `code`, whose fields are its parameters.
     pub fn new<J: MapReduce>(code: J) -> Self {
-        let job = Self { code: Registry::new().register::<J>(), ..Self::named(J::NAME) };
-        job.attempt(|job| {
+        Self::named(J::NAME).found_in(Registry::new().register::<J>()).with_fields(code)
+    }
+
+    /// A Hadoop Streaming job. It needs no program: ship its scripts with [`file`](Self::file).
+    pub fn streaming(commands: Streaming) -> Self {
+        Self::named(streaming::JOB_TYPE).program(Program::BuiltIn).with_fields(commands)
+    }
+
+    #[doc(hidden)]
+    pub fn found_in(self, code: Registry) -> Self {
+        Self { code, ..self }
+    }
+
+    fn with_fields(self, code: impl serde::Serialize) -> Self {
+        self.attempt(|job| {
             match serde_json::to_value(code)
                 .map_err(|error| Error::invalid(format!("cannot store the job's parameters: {error}")))?
             {
@@ -62,7 +89,7 @@ impl Job {
 
     /// A job whose code is only in its [program](Self::program), under this [name](MapReduce::NAME).
     ///
-    /// Without the code, the client plans the input as lines, and cannot sample for a total order.
+    /// A setup task plans it, since planning needs the code.
     pub fn named(job_type: impl Into<String>) -> Self {
         Self {
             job_type: job_type.into(),
@@ -71,6 +98,9 @@ impl Job {
             code: Registry::new(),
             program: None,
             inputs: Vec::new(),
+            formats: Vec::new(),
+            side_files: Vec::new(),
+            trace: None,
             output: None,
             settings: Settings::default(),
             key: None,
@@ -102,7 +132,57 @@ impl Job {
 
     /// Adds an input: a file, a folder or a glob, as a path or an `s3://` URL.
     pub fn input(self, input: impl AsRef<Path>) -> Self {
-        self.attempt(|job| locate(input.as_ref()).map(|input| job.inputs.push(input)))
+        self.attempt(|job| locate(input.as_ref()).map(|location| job.inputs.push(Input { location, format: 0 })))
+    }
+
+    /// Adds an input that has a format of its own.
+    pub fn input_as(self, input: impl AsRef<Path>, format: ReadAs) -> Self {
+        self.attempt(|job| {
+            let (location, format) = (locate(input.as_ref())?, format.into_settings()?);
+            let known = job.formats.iter().position(|known| *known == format).unwrap_or_else(|| {
+                job.formats.push(format);
+                job.formats.len() - 1
+            });
+            job.inputs.push(Input { location, format: known as u32 + 1 });
+            Ok(())
+        })
+    }
+
+    /// Gives each task a copy of a file or a local folder, under its own name or, after `path#name`, under `name`.
+    ///
+    /// A command finds it in its working folder, and other code with [`Context::side_file`](crate::Context::side_file).
+    pub fn file(self, path: impl AsRef<Path>) -> Self {
+        self.ship(path.as_ref(), false)
+    }
+
+    /// The same for a `.zip`, `.jar`, `.tar`, `.tar.gz` or `.tgz`, which is unpacked into a folder of that name.
+    pub fn archive(self, path: impl AsRef<Path>) -> Self {
+        self.ship(path.as_ref(), true)
+    }
+
+    fn ship(self, path: &Path, is_archive: bool) -> Self {
+        self.attempt(|job| {
+            let renamed = path.to_str().and_then(|path| path.rsplit_once('#'));
+            let source = locate(renamed.map_or(path, |(path, _)| Path::new(path)))?;
+            let name = renamed.map_or(source.name(), |(_, name)| name).to_owned();
+            if name.split('/').any(|part| ["", ".", ".."].contains(&part)) || name.contains('\0') {
+                return Err(Error::invalid(format!(
+                    "a side file cannot be named {name:?}. Give a plain name after the #"
+                )));
+            }
+            let is_within = |inner: &str, outer: &str| Path::new(inner).starts_with(outer);
+            match job.side_files.iter().find(|other| is_within(&other.name, &name) || is_within(&name, &other.name)) {
+                Some(other) if (&other.source, &other.name) == (&source, &name) => {}
+                Some(other) => {
+                    return Err(Error::invalid(format!(
+                        "{source} and {} would both be {name}. Rename one with #name",
+                        other.source
+                    )));
+                }
+                None => job.side_files.push(Shipped { source, name, is_archive }),
+            }
+            Ok(())
+        })
     }
 
     /// Sets the folder for the parts, which must not exist.
@@ -135,6 +215,16 @@ impl Job {
     pub fn idempotency_key(mut self, key: impl Into<String>) -> Self {
         self.key = Some(key.into());
         self
+    }
+
+    /// Puts the job's trace under this W3C `traceparent`. By default it is under the caller's active OpenTelemetry span.
+    pub fn traceparent(self, header: &str) -> Self {
+        self.attempt(|job| header.parse().map(|trace| job.trace = Some(trace)))
+    }
+
+    /// What makes the job's code, if this process has it.
+    pub(crate) fn local_code(&self) -> Option<MakeCode> {
+        self.code.0.find(&self.job_type).ok()
     }
 
     pub(crate) fn parameters(&self) -> serde_json::Value {

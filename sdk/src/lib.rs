@@ -17,33 +17,37 @@ pub mod command;
 #[cfg_attr(not(feature = "embedded"), path = "embedded/absent.rs")]
 mod embedded;
 mod job;
+mod pipeline;
 mod registry;
 pub mod testing;
 
-pub use client::{AttemptLog, ClientOptions, JobClient, RunningJob};
+pub use client::{AttemptLog, ClientOptions, JobClient, JobPlan, RunningJob, RunningPipeline};
 #[cfg(feature = "command")]
 pub use command::main;
 pub use job::{Job, Program};
 pub use mayflow_engine::{
     Result,
-    api::{
-        AsKey, Combined, Combiner, Context, Emitter, Json, Key, KeyField, MapReduce, Partitioner, Text, Value, Values,
-    },
-    input::Record,
-    output::Output,
+    api::{Combined, Combiner, Emitter, MapReduce, Partitioner, Values},
+    attempt::Context,
+    input::{ReadAs, Record},
+    output::{Output, Target, WriteAs},
+    streaming::Streaming,
+    types::{AsKey, Json, Key, KeyField, Text, Value},
 };
 pub use mayflow_protocol::{
     AttemptId, Error, ErrorKind, JobId,
+    cost::Receipt,
     counters::Counters,
     spec::ProgramHash,
     status::{AttemptFailure, JobState, JobStatus, Priority, RunningAttempt, TaskCounts, WaitingFor},
 };
+pub use pipeline::Pipeline;
 pub use registry::Registry;
 
-/// Input and output formats, and the traits for writing your own.
+/// The traits for writing your own formats. [`ReadAs`] and [`WriteAs`] have the built-in ones.
 pub mod formats {
     pub use mayflow_engine::{
-        input::{InputFile, InputFormat, RecordReader, TextInputFormat},
-        output::{OutputFile, OutputFormat, RecordWriter, TextOutputFormat},
+        input::{InputFile, InputFormat, RawRecord, RecordReader},
+        output::{OutputFile, OutputFormat, RecordWriter},
     };
 }

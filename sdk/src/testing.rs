@@ -34,6 +34,7 @@ use crate::{Counters, Job, MapReduce};
 pub struct TestJob {
     job: Job,
     inputs: Vec<(String, Vec<u8>)>,
+    side_files: Vec<(String, Vec<u8>)>,
 }
 
 /// What a [`TestJob`] produced.
@@ -49,12 +50,18 @@ pub struct TestRun {
 impl TestJob {
     /// A test of `code`, whose fields are its parameters.
     pub fn new<J: MapReduce>(code: J) -> Self {
-        Self { job: Job::new(code), inputs: Vec::new() }
+        Self { job: Job::new(code), inputs: Vec::new(), side_files: Vec::new() }
     }
 
     /// Adds a file, which gets a map of its own. [`Record::file`](crate::Record::file) gives `/input/` and the name.
     pub fn input(mut self, name: &str, content: impl Into<Vec<u8>>) -> Self {
         self.inputs.push((format!("/input/{name}"), content.into()));
+        self
+    }
+
+    /// Adds a file for [`Context::side_file`](crate::Context::side_file).
+    pub fn side_file(mut self, name: &str, content: impl Into<Vec<u8>>) -> Self {
+        self.side_files.push((name.to_owned(), content.into()));
         self
     }
 
@@ -70,14 +77,14 @@ impl TestJob {
 
     /// Runs each task once. The first failure is the error.
     pub fn run(self) -> Result<TestRun> {
-        let Self { job, inputs } = self;
+        let Self { job, inputs, side_files } = self;
         if let Some(fault) = job.fault {
             return Err(fault);
         }
         let inputs =
             inputs.into_iter().map(|(name, content)| Ok((Location::parse(&name)?, content))).collect::<Result<_>>()?;
         let (parts, counters) =
-            run_in_memory(|| job.code.0.code(&job.job_type, &job.parameters()), inputs, &job.settings)?;
+            run_in_memory(|| job.code.0.find(&job.job_type)?(&job.parameters()), inputs, &side_files, &job.settings)?;
         Ok(TestRun { parts: parts.into_iter().collect(), counters })
     }
 }

@@ -8,8 +8,8 @@ use std::{
 use futures::TryStreamExt;
 use mayflow::{
     ClientOptions, Combiner, Context, Emitter, ErrorKind, Job, JobClient, JobState, Json, MapReduce, Output,
-    Partitioner, Record, Result, Values, blocking,
-    formats::{InputFile, InputFormat, OutputFile, OutputFormat, RecordReader, RecordWriter},
+    Partitioner, ReadAs, Record, Result, Values, WriteAs, blocking,
+    formats::{InputFile, InputFormat, OutputFile, OutputFormat, RawRecord, RecordReader, RecordWriter},
     testing::TestJob,
 };
 use mayflow_tests::{
@@ -188,12 +188,12 @@ impl MapReduce for Readings {
         out.emit((f64::from(pair.bytes()[0].cast_signed()) / 2.0, Reverse(pair.bytes()[1])), &())
     }
 
-    fn input_format(&self) -> Box<dyn InputFormat> {
-        Box::new(Pairs)
+    fn input_format(&self) -> ReadAs {
+        ReadAs::custom(Pairs)
     }
 
-    fn output_format(&self) -> Box<dyn OutputFormat> {
-        Box::new(Pairs)
+    fn output_format(&self) -> WriteAs {
+        WriteAs::custom(Pairs)
     }
 }
 
@@ -206,14 +206,14 @@ impl InputFormat for Pairs {
 }
 
 impl RecordReader for PairReader {
-    fn next_record(&mut self) -> Result<Option<(u64, &[u8])>> {
+    fn next_record(&mut self) -> Result<Option<RawRecord<'_>>> {
         let Self(file, offset, pair) = self;
         if *offset >= file.range().end {
             return Ok(None);
         }
         file.read_exact(pair)?;
         *offset += 2;
-        Ok(Some((*offset - 2, pair)))
+        Ok(Some(RawRecord::new(*offset - 2, pair)))
     }
 }
 

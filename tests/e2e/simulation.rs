@@ -14,6 +14,12 @@ fn simulate(seeds: std::ops::Range<u64>) {
         "jobs killed",
         "jobs taken over",
         "jobs that rebuilt a map",
+        "jobs stopped by their budget",
+        "hand-backs",
+        "index and merge attempts",
+        "invokes lost",
+        "maps reused",
+        "pipelines",
     ] {
         assert!(tally.get(what) > Some(&10), "too few {what}: {tally:?}");
     }

@@ -12,8 +12,9 @@ use bytes::Bytes;
 use futures::StreamExt;
 use mayflow_protocol::{
     Error, ErrorKind, Result,
-    child::{ARGUMENT, ChildReport, Greeting, MAX_LINE_BYTES},
+    child::{ARGUMENT, ChildReport, Greeting, MAX_LINE_BYTES, private_variables},
     envelope, settings,
+    tail::Tail,
     task::Outcome,
 };
 use rustix::process::{Pid, Signal, kill_process_group};
@@ -26,7 +27,7 @@ use tokio::{
 };
 use tokio_util::codec::{FramedRead, LinesCodec};
 
-use crate::{Attempt, log_tail::LogTail};
+use crate::{Attempt, LogSaver, log_tail::LogTail};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(20);
 /// How long a child that closed its channel gets to exit by itself, and so to tell why.
@@ -45,15 +46,21 @@ pub(crate) struct Child {
 
 impl Child {
     /// Starts `program` with `folder` as its working and temporary folder.
-    pub(crate) async fn spawn(program: &Path, folder: TempDir, greeting: Greeting) -> io::Result<Self> {
+    pub(crate) async fn spawn(
+        program: &Path,
+        folder: TempDir,
+        greeting: Greeting,
+        variables: &[(&str, String)],
+    ) -> io::Result<Self> {
         let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
         ours.set_nonblocking(true)?;
         let mut command = Command::new(program);
         command.arg(ARGUMENT).current_dir(folder.path()).env("TMPDIR", folder.path()).process_group(0);
         command.stdin(OwnedFd::from(theirs)).stdout(Stdio::piped()).stderr(Stdio::piped());
-        for (name, _) in std::env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with("MAYFLOW_NATS")) {
+        for name in private_variables() {
             command.env_remove(name);
         }
+        command.envs(variables.iter().cloned());
         let mut process = spawn_when_not_busy(&mut command).await?;
         let (Some(stdout), Some(stderr)) = (process.stdout.take(), process.stderr.take()) else {
             return Err(io::Error::other("it has no pipes"));
@@ -70,14 +77,20 @@ impl Child {
     }
 
     /// Runs one attempt. After an error the child is of no further use.
-    pub(crate) async fn run(&mut self, attempt: &Attempt) -> Result<Outcome> {
+    pub(crate) async fn run(&mut self, attempt: &Attempt, logs: &mut LogSaver<'_>) -> Result<Outcome> {
         if let Some(greeting) = self.greeting.take() {
             self.handshake(&greeting).await?;
         }
-        self.send(envelope::encode(&attempt.launch)?).await?;
+        self.send(envelope::encode(&attempt.order())?).await?;
         loop {
             match self.receive().await? {
-                ChildReport::Progress(progress) => attempt.report(progress),
+                ChildReport::Progress(progress, requests) => {
+                    attempt.report(progress);
+                    attempt.meter.add_childs(&requests);
+                    if logs.is_due() {
+                        logs.save([&self.stdout.tail, &self.stderr.tail]).await;
+                    }
+                }
                 ChildReport::Done(outcome) => return Ok(outcome),
                 ChildReport::Ready => {}
             }
@@ -85,10 +98,10 @@ impl Child {
     }
 
     /// The attempt's standard output and standard error.
-    pub(crate) fn take_logs(&mut self) -> [Bytes; 2] {
+    pub(crate) fn take_logs(&mut self) -> [Tail; 2] {
         self.stdout.catch_up();
         self.stderr.catch_up();
-        [self.stdout.take(), self.stderr.take()]
+        [&mut self.stdout.tail, &mut self.stderr.tail].map(std::mem::take)
     }
 
     async fn handshake(&mut self, greeting: &Greeting) -> Result<()> {
@@ -146,10 +159,7 @@ impl Child {
             Err(_) => "closed its channel to the worker".to_owned(),
         };
         self.stderr.catch_up();
-        Error::other(match self.stderr.last_lines() {
-            lines if lines.is_empty() => format!("the task's process {fate}"),
-            lines => format!("the task's process {fate}. Its standard error ended:\n{lines}"),
-        })
+        Error::other(self.stderr.tail.explain(&format!("the task's process {fate}")))
     }
 }
 

@@ -8,25 +8,18 @@ use std::{
 };
 
 use async_trait::async_trait;
-use bytes::Bytes;
-use mayflow_protocol::{
-    AttemptId, Error, JobId, Result,
-    child::Greeting,
-    store::{LOG_STREAMS, Store},
-    task::Outcome,
-};
+use mayflow_protocol::{Error, JobId, Result, child::Greeting, lock, store::Store, task::Outcome};
 use tokio::sync::OnceCell;
 
 use crate::{
-    Attempt, Scratch, TaskRunner,
+    Attempt, LogSaver, Scratch, TaskRunner,
     child::Child,
-    lock,
     programs::{Executable, Programs},
     scratch::private_folder,
 };
 
 /// How children are run.
-#[derive(Clone, Debug)]
+#[derive(Clone, Default)]
 pub struct ChildOptions {
     /// The executable for jobs that name none.
     pub host_program: PathBuf,
@@ -36,6 +29,10 @@ pub struct ChildOptions {
     pub slots: u32,
     /// No task is taken while the scratch disk has less than this free.
     pub min_free_bytes: u64,
+    /// The memory of each slot, if that is known.
+    pub memory_mb: Option<u32>,
+    /// Variables to set for children.
+    pub variables: Vec<(&'static str, String)>,
 }
 
 /// The [`TaskRunner`] of real workers.
@@ -64,12 +61,12 @@ impl ChildRunner {
     }
 
     /// Runs the attempt in `slot`'s child, starting one if there is none.
-    async fn run_in(&self, slot: &mut Option<Child>, attempt: &Attempt) -> Result<Outcome> {
+    async fn run_in(&self, slot: &mut Option<Child>, attempt: &Attempt, logs: &mut LogSaver<'_>) -> Result<Outcome> {
         let child = match slot {
             Some(child) => child,
             None => slot.insert(self.spawn(attempt.launch.attempt.job()).await?),
         };
-        child.run(attempt).await
+        child.run(attempt, logs).await
     }
 
     async fn spawn(&self, job: JobId) -> Result<Child> {
@@ -79,8 +76,14 @@ impl ChildRunner {
         let spawn = async {
             let folder = private_folder(self.scratch.path(), &format!("{job}-"))?;
             let (store, s3_endpoint) = (self.store.layout.root().clone(), self.options.s3_endpoint.clone());
-            let greeting = Greeting { job, store, s3_endpoint, scratch: folder.path().to_owned() };
-            Child::spawn(program, folder, greeting).await
+            let greeting = Greeting {
+                job,
+                store,
+                s3_endpoint,
+                scratch: folder.path().to_owned(),
+                memory_mb: self.options.memory_mb,
+            };
+            Child::spawn(program, folder, greeting, &self.options.variables).await
         };
         spawn.await.map_err(|error: io::Error| match error.kind() {
             io::ErrorKind::NotFound if program.exists() => Error::invalid(
@@ -114,30 +117,22 @@ impl ChildRunner {
             pool.idle.push_front((job, child));
         }
     }
-
-    async fn save_logs(&self, attempt: AttemptId, logs: [Bytes; 2]) {
-        for (stream, log) in LOG_STREAMS.into_iter().zip(logs).filter(|(_, log)| !log.is_empty()) {
-            if let Err(error) = self.store.fs.put(&self.store.layout.attempt_log(attempt, stream), log).await {
-                tracing::warn!(%attempt, "lost a task's log: {error}");
-            }
-        }
-    }
 }
 
 #[async_trait]
 impl TaskRunner for ChildRunner {
     async fn run(&self, attempt: &Attempt) -> Outcome {
         let id = attempt.launch.attempt;
-        let mut child = self.take_child(id.job());
+        let (mut child, mut saver) = (self.take_child(id.job()), LogSaver::new(&self.store, id));
         let outcome = tokio::select! {
             biased;
             outcome = attempt.killed() => outcome,
-            result = self.run_in(&mut child, attempt) => result.unwrap_or_else(|error| Outcome::from_error(&error)),
+            result = self.run_in(&mut child, attempt, &mut saver) => result.unwrap_or_else(|error| Outcome::from_error(&error)),
         };
         let logs = child.as_mut().map(Child::take_logs).unwrap_or_default();
         // A failure may have left the process in a bad state.
-        self.return_child(id.job(), child.filter(|_| matches!(outcome, Outcome::Succeeded { .. })));
-        self.save_logs(id, logs).await;
+        self.return_child(id.job(), child.filter(|_| matches!(outcome, Outcome::Succeeded(_))));
+        saver.save(logs.each_ref()).await;
         outcome
     }
 

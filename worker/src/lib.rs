@@ -4,18 +4,18 @@
 
 mod child;
 mod child_runner;
+mod lifetime;
 mod log_tail;
+mod logs;
 mod programs;
 mod runner;
 mod scratch;
 mod tracker;
 
 pub use child_runner::{ChildOptions, ChildRunner};
+pub use lifetime::{Lifetime, slots_for};
+pub use logs::LogSaver;
+pub use programs::{Executable, download as download_program};
 pub use runner::{Attempt, TaskRunner};
 pub use scratch::Scratch;
 pub use tracker::{Config, TaskTracker};
-
-/// Locks `mutex`. Nothing that this crate guards can be left half-changed by a panic.
-fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
-}

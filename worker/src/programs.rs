@@ -14,19 +14,18 @@ use std::{
 use mayflow_protocol::{
     Error, ErrorKind, Result,
     fs::{FileSystem, Location},
+    lock,
     platform::Platform,
     spec::ProgramHash,
 };
 use tempfile::TempPath;
 use tokio::sync::OnceCell;
 
-use crate::lock;
-
 /// How long a program that no job uses is kept, in case the same job comes again.
 const KEEP_UNUSED: Duration = Duration::from_secs(600);
 
 /// An executable on local disk, which is deleted when the last handle goes.
-pub(crate) type Executable = Arc<TempPath>;
+pub type Executable = Arc<TempPath>;
 
 #[derive(Default)]
 pub(crate) struct Programs(Mutex<HashMap<ProgramHash, Entry>>);
@@ -63,7 +62,8 @@ impl Programs {
     }
 }
 
-async fn download(fs: &dyn FileSystem, from: &Location, hash: ProgramHash, folder: &Path) -> Result<Executable> {
+/// Fetches a program into `folder`, and checks that it is whole and runs on this machine.
+pub async fn download(fs: &dyn FileSystem, from: &Location, hash: ProgramHash, folder: &Path) -> Result<Executable> {
     let content = fs.get(from).await.map_err(|error| match error.kind() {
         ErrorKind::NotFound => {
             Error::invalid(format!("the job's program {from} is not in the store. Publish it again"))

@@ -4,12 +4,15 @@ use std::sync::Mutex;
 
 use async_trait::async_trait;
 use mayflow_protocol::{
-    JobId,
-    task::{Launch, Outcome, Progress},
+    JobId, TrackerId,
+    child::Order,
+    clock::{Clock, millis},
+    cost::Meter,
+    lock,
+    task::{Launch, Outcome, Progress, Stage},
 };
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
-
-use crate::lock;
 
 /// Runs attempts: in child processes, on threads, or in a simulation.
 #[async_trait]
@@ -31,13 +34,25 @@ pub trait TaskRunner: Send + Sync {
 pub struct Attempt {
     /// What to run.
     pub launch: Launch,
+    /// Counts its requests.
+    pub meter: Meter,
     pub(crate) kill: CancellationToken,
+    pub(crate) started: Instant,
+    hand_back: Option<Instant>,
+    memory_mb: u32,
     progress: Mutex<Progress>,
 }
 
 impl Attempt {
-    pub(crate) fn new(launch: Launch) -> Self {
-        Self { launch, kill: CancellationToken::new(), progress: Mutex::default() }
+    pub(crate) fn new(launch: Launch, hand_back: Option<Instant>, memory_mb: u32) -> Self {
+        let (meter, kill, progress) = Default::default();
+        Self { launch, meter, kill, started: Instant::now(), hand_back, memory_mb, progress }
+    }
+
+    /// What the engine must know to run it now.
+    pub fn order(&self) -> Order {
+        let hand_back_ms = self.hand_back.map(|at| millis(at.saturating_duration_since(self.started)));
+        Order { launch: self.launch, elapsed_ms: millis(self.started.elapsed()), hand_back_ms }
     }
 
     /// Resolves when the attempt must stop, with the outcome to report.
@@ -52,6 +67,23 @@ impl Attempt {
     }
 
     pub(crate) fn progress(&self) -> Progress {
-        lock(&self.progress).clone()
+        let elapsed_ms = millis(self.started.elapsed());
+        let mut usage = self.meter.usage();
+        usage.mb_ms = elapsed_ms * u64::from(self.memory_mb);
+        Progress { elapsed_ms, usage, ..lock(&self.progress).clone() }
+    }
+
+    /// Logs its end, and records its span with one below for each stage.
+    pub(crate) fn trace(&self, tracker: &TrackerId, outcome: &Outcome, last: &Progress) {
+        let (attempt, trace) = (self.launch.attempt, self.launch.trace);
+        let (job, diagnostic) = (attempt.job(), outcome.diagnostic());
+        tracing::info!(%job, %attempt, trace_id = trace.trace_id(), outcome = outcome.label(), diagnostic, "attempt ended");
+        let start_ms = Clock::system().now_ms().saturating_sub(last.elapsed_ms);
+        let span = trace.start("attempt", start_ms).with("mayflow.job", job).with("mayflow.attempt", attempt);
+        let span = span.with("mayflow.tracker", tracker).with("mayflow.outcome", outcome.label());
+        for (stage, from_ms, to_ms) in Stage::spans(&last.stages, last.elapsed_ms) {
+            span.id().start(stage, start_ms + from_ms).end(start_ms + to_ms, None);
+        }
+        span.end(start_ms + last.elapsed_ms, diagnostic);
     }
 }

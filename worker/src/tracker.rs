@@ -10,13 +10,18 @@ use futures::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered}
 use mayflow_protocol::{
     AttemptId, JobId, Result, TrackerId,
     bus::{Bus, Topic},
-    message::{HEARTBEAT_INTERVAL_MS, Health, Heartbeat, Message, TaskTrackerAction},
-    task::{Launch, Outcome},
+    cluster::VERSION,
+    cost::MB_PER_CORE,
+    message::{Function, HEARTBEAT_INTERVAL_MS, Health, Heartbeat, Message, TaskTrackerAction},
+    task::{Launch, Outcome, Progress},
 };
-use tokio::time::{Instant, sleep_until};
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep_until},
+};
 use tokio_util::sync::CancellationToken;
 
-use crate::{Attempt, TaskRunner};
+use crate::{Attempt, Lifetime, TaskRunner};
 
 const HEARTBEAT_INTERVAL: Duration = Duration::from_millis(HEARTBEAT_INTERVAL_MS);
 /// Keeps a heartbeat under NATS's limit of 1 MiB, however many counters its results have.
@@ -25,6 +30,11 @@ const RESULTS_PER_HEARTBEAT: usize = 16;
 const ENDED_JOBS_KEPT: usize = 1024;
 /// How long a leaving tracker waits for its last results to be acknowledged.
 const LAST_ACK_WAIT: Duration = Duration::from_secs(3);
+
+/// A function leaves after this long with no task, which outlasts the gap between two phases.
+const IDLE_LIMIT: Duration = Duration::from_secs(3);
+/// It also leaves after this long with no JobTracker, which outlasts a missed handover.
+const ORPHAN_LIMIT: Duration = Duration::from_secs(120);
 
 /// How a TaskTracker behaves.
 #[derive(Clone, Debug)]
@@ -35,6 +45,23 @@ pub struct Config {
     pub slots: u32,
     /// How long running attempts may take to finish once it drains.
     pub drain_timeout: Duration,
+    /// The memory that each slot is billed for.
+    pub slot_mb: u32,
+    /// Its time limit, if it is a function.
+    pub lifetime: Option<Lifetime>,
+}
+
+impl Config {
+    /// A tracker with no time limit, which gives its attempts no time when it drains.
+    pub fn new(id: TrackerId, slots: u32) -> Self {
+        Self { id, slots, drain_timeout: Duration::ZERO, slot_mb: MB_PER_CORE, lifetime: None }
+    }
+}
+
+/// An attempt's end, and when it is next sent.
+struct Unacknowledged {
+    result: (Launch, Outcome, Progress),
+    due: Instant,
 }
 
 /// A TaskTracker. It spawns no task: dropping its future kills its attempts.
@@ -47,13 +74,16 @@ pub struct TaskTracker {
     sequence: u64,
     health: Health,
     running: BTreeMap<AttemptId, Arc<Attempt>>,
-    finishing: FuturesUnordered<BoxFuture<'static, (Launch, Outcome)>>,
-    /// Unacknowledged results, and when each is next sent.
-    results: BTreeMap<AttemptId, (Launch, Outcome, Instant)>,
+    finishing: FuturesUnordered<BoxFuture<'static, (Arc<Attempt>, Outcome)>>,
+    results: BTreeMap<AttemptId, Unacknowledged>,
     /// Every attempt that it launched or was told to kill: none runs twice.
     seen: BTreeMap<JobId, BTreeSet<AttemptId>>,
     ended_jobs: VecDeque<JobId>,
     next_heartbeat: Instant,
+    /// When it last had an attempt, and when it last heard a JobTracker.
+    worked: Instant,
+    heard: Instant,
+    latest: watch::Sender<Option<Heartbeat>>,
 }
 
 impl TaskTracker {
@@ -72,26 +102,43 @@ impl TaskTracker {
             seen: BTreeMap::new(),
             ended_jobs: VecDeque::new(),
             next_heartbeat: Instant::now(),
+            worked: Instant::now(),
+            heard: Instant::now(),
+            latest: watch::Sender::default(),
         }
     }
 
-    /// Takes tasks until `drain` is cancelled, then finishes or hands back what it has, and leaves.
+    /// Its latest heartbeat, for a status page.
+    pub fn watch(&self) -> watch::Receiver<Option<Heartbeat>> {
+        self.latest.subscribe()
+    }
+
+    /// Takes tasks until `drain` is cancelled or its function has reason to end, then finishes or hands back what it has.
     pub async fn run(mut self, drain: &CancellationToken) -> Result<()> {
         let mut messages = self.bus.listen(&[Topic::Tracker(&self.config.id), Topic::Leader]).await?;
-        let mut kill_at = None;
-        let mut leave_at = None;
-        let mut next_check = Instant::now();
+        let (mut kill_at, mut leave_at, mut next_check) = (None, None, Instant::now());
         loop {
             let now = Instant::now();
             if now >= next_check {
                 next_check = now + HEARTBEAT_INTERVAL;
                 self.check_room();
             }
+            if kill_at.is_none() {
+                kill_at =
+                    if drain.is_cancelled() { Some(now + self.config.drain_timeout) } else { self.function_ends(now) };
+                if kill_at.is_some() {
+                    (self.health, self.next_heartbeat) = (Health::Draining, now);
+                }
+            }
             if kill_at.is_some_and(|kill_at| now >= kill_at) {
                 self.running.values().for_each(|attempt| attempt.kill.cancel());
             }
             if kill_at.is_some() && self.running.is_empty() {
-                let leave_at = *leave_at.get_or_insert(now + LAST_ACK_WAIT);
+                // A function has until its deadline to outwait a JobTracker's handover.
+                let last_chance =
+                    self.config.lifetime.filter(|_| now < self.heard + ORPHAN_LIMIT).map(|life| life.leave);
+                let leave_at =
+                    *leave_at.get_or_insert(last_chance.unwrap_or(now + LAST_ACK_WAIT).min(now + ORPHAN_LIMIT));
                 if self.results.is_empty() || now >= leave_at {
                     break;
                 }
@@ -99,15 +146,17 @@ impl TaskTracker {
             if now >= self.next_heartbeat {
                 self.send_heartbeat();
             }
+            let wake = [kill_at, leave_at]
+                .into_iter()
+                .flatten()
+                .filter(|at| *at > now)
+                .fold(self.next_heartbeat, Instant::min);
             tokio::select! {
                 biased;
-                () = drain.cancelled(), if kill_at.is_none() => {
-                    (self.health, self.next_heartbeat) = (Health::Draining, now);
-                    kill_at = Some(Instant::now() + self.config.drain_timeout);
-                }
-                Some((launch, outcome)) = self.finishing.next() => self.on_finished(launch, outcome),
+                () = drain.cancelled(), if kill_at.is_none() => {}
+                Some((attempt, outcome)) = self.finishing.next() => self.on_finished(&attempt, outcome),
                 Some(message) = messages.next() => self.on_message(message),
-                () = sleep_until(self.next_heartbeat) => {}
+                () = sleep_until(wake) => {}
             }
         }
         self.health = Health::Gone;
@@ -115,6 +164,13 @@ impl TaskTracker {
         self.seen.keys().for_each(|job| self.runner.end_job(*job));
         self.bus.flush().await;
         Ok(())
+    }
+
+    /// If this is a function that should take no more tasks, when to kill those that it has.
+    fn function_ends(&self, now: Instant) -> Option<Instant> {
+        let life = self.config.lifetime?;
+        let idle = self.running.is_empty() && self.results.is_empty() && now >= self.worked + IDLE_LIMIT;
+        if idle || now >= self.heard + ORPHAN_LIMIT { Some(now) } else { (now >= life.wind_down).then_some(life.stop) }
     }
 
     fn check_room(&mut self) {
@@ -140,10 +196,11 @@ impl TaskTracker {
 
     /// A new leader, or one that has just loaded a job, knows nothing yet: tell it everything now.
     fn follow(&mut self, leader: (u64, u64)) {
+        let now = Instant::now();
+        self.heard = now;
         if leader > self.leader {
-            let now = Instant::now();
             (self.leader, self.next_heartbeat) = (leader, now);
-            self.results.values_mut().for_each(|(.., due)| *due = now);
+            self.results.values_mut().for_each(|result| result.due = now);
         }
     }
 
@@ -168,13 +225,19 @@ impl TaskTracker {
         if !self.see(launch.attempt) {
             return;
         }
+        let hand_back = self.config.lifetime.map(|life| life.wind_down);
+        let attempt = Arc::new(Attempt::new(launch, hand_back, self.config.slot_mb));
         if self.health != Health::Ready || self.running.len() >= self.config.slots as usize {
-            return self.on_finished(launch, Outcome::Released("its worker had no room for it".into()));
+            return self.on_finished(&attempt, Outcome::Released("its worker had no room for it".into()));
         }
         tracing::debug!(attempt = %launch.attempt, "launching");
-        let (runner, attempt) = (self.runner.clone(), Arc::new(Attempt::new(launch)));
         self.running.insert(launch.attempt, attempt.clone());
-        self.finishing.push(async move { (launch, runner.run(&attempt).await) }.boxed());
+        let runner = self.runner.clone();
+        let run = async move {
+            let outcome = attempt.meter.measure(runner.run(&attempt)).await;
+            (attempt, outcome)
+        };
+        self.finishing.push(run.boxed());
     }
 
     fn kill_job(&mut self, job: JobId) {
@@ -199,40 +262,49 @@ impl TaskTracker {
         }
     }
 
-    fn on_finished(&mut self, launch: Launch, outcome: Outcome) {
-        let (attempt, now) = (launch.attempt, Instant::now());
-        match &outcome {
-            Outcome::Succeeded { .. } | Outcome::Released(_) => tracing::debug!(%attempt, ?outcome, "ended"),
-            _ => tracing::info!(%attempt, ?outcome, "ended"),
+    fn on_finished(&mut self, ended: &Attempt, mut outcome: Outcome) {
+        let (attempt, last, now) = (ended.launch.attempt, ended.progress(), Instant::now());
+        let was_running = self.running.remove(&attempt).is_some();
+        if let (Some(life), Outcome::Released(_)) = (self.config.lifetime, &outcome)
+            && was_running
+            && now >= life.stop
+        {
+            // The launch may follow by a moment the heartbeat that called the function fresh.
+            let fresh = ended.started <= life.fresh_until + 2 * HEARTBEAT_INTERVAL;
+            outcome = Outcome::OutOfTime { fresh, records: last.records };
         }
-        self.running.remove(&attempt);
+        ended.trace(&self.config.id, &outcome, &last);
         if !self.ended_jobs.contains(&attempt.job()) {
-            self.results.insert(attempt, (launch, outcome, now));
+            self.results.insert(attempt, Unacknowledged { result: (ended.launch, outcome, last), due: now });
         }
         self.forget_if_ended(attempt.job());
-        self.next_heartbeat = now;
+        (self.next_heartbeat, self.worked) = (now, now);
     }
 
     fn send_heartbeat(&mut self) {
         let now = Instant::now();
         let mut results = Vec::new();
-        for (launch, outcome, due) in
-            self.results.values_mut().filter(|(.., due)| *due <= now).take(RESULTS_PER_HEARTBEAT)
-        {
-            *due = now + HEARTBEAT_INTERVAL;
-            results.push((*launch, outcome.clone()));
+        for ended in self.results.values_mut().filter(|ended| ended.due <= now).take(RESULTS_PER_HEARTBEAT) {
+            ended.due = now + HEARTBEAT_INTERVAL;
+            results.push(ended.result.clone());
         }
         self.next_heartbeat = if results.len() == RESULTS_PER_HEARTBEAT { now } else { now + HEARTBEAT_INTERVAL };
         self.sequence += 1;
-        self.bus.send(&Message::Heartbeat(Heartbeat {
+        let heartbeat = Heartbeat {
             tracker: self.config.id.clone(),
             sequence: self.sequence,
             epoch: self.leader.0,
             slots: self.config.slots,
+            version: VERSION.to_owned(),
+            function: self.config.lifetime.map(|life| Function { token: life.token, fresh: now <= life.fresh_until }),
             health: self.health,
             jobs: self.seen.keys().copied().collect(),
             running: self.running.values().map(|attempt| (attempt.launch, attempt.progress())).collect(),
             results,
-        }));
+        };
+        if !self.latest.is_closed() {
+            self.latest.send_replace(Some(heartbeat.clone()));
+        }
+        self.bus.send(&Message::Heartbeat(heartbeat));
     }
 }

@@ -9,11 +9,16 @@ use std::process::ExitCode;
 use clap::Subcommand;
 use grep::Grep;
 use mayflow::{
-    Error, Job, Program, Registry,
+    Error, Job, MapReduce, Program, Registry,
     command::{self, ClusterArgs, RunArgs},
 };
 use sort::Sort;
 use wordcount::WordCount;
+
+pub(crate) const EXAMPLES: &str = "Examples:
+  mayflow run wordcount books/ counts/
+  mayflow run sort --reducers 8 's3://logs/2026-*/' s3://results/sorted
+  mayflow run grep -e 'status=5..' --dry-run logs/ errors/";
 
 #[derive(Subcommand)]
 pub(crate) enum BuiltIn {
@@ -35,13 +40,28 @@ pub(crate) fn registry() -> Registry {
     Registry::new().register::<WordCount>().register::<Sort>().register::<Grep>()
 }
 
+/// The built-in job of this name, with no parameters yet.
+pub(crate) fn named(name: &str) -> Result<Job, Error> {
+    let names = [WordCount::NAME, Sort::NAME, Grep::NAME];
+    if !names.contains(&name) {
+        return Err(Error::invalid(format!(
+            "{name:?} is not a built-in job. Choose one of {names:?}, or give the program that has it"
+        )));
+    }
+    Ok(built_in(Job::named(name).found_in(registry())))
+}
+
+fn built_in(job: Job) -> Job {
+    job.program(Program::BuiltIn).set("mayflow.reduces.auto", true)
+}
+
 impl BuiltIn {
     pub(crate) async fn run(self, cluster: &ClusterArgs) -> Result<ExitCode, Error> {
         let (job, args) = match self {
             Self::Wordcount(args) => (Job::new(WordCount {}), args),
             Self::Sort(args) => (Job::new(Sort {}), args),
-            Self::Grep { pattern, args } => (Job::new(Grep::new(pattern, |name| args.setting(name))?), args),
+            Self::Grep { pattern, args } => (Job::new(Grep::new(pattern, |name| args.job.setting(name))?), args),
         };
-        command::run(job.program(Program::BuiltIn).set("mayflow.reduces.auto", true), args, cluster).await
+        command::run(built_in(job), args, cluster).await
     }
 }

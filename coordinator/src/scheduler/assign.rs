@@ -1,9 +1,9 @@
 //! Giving tasks to free slots: by priority, then submit time.
 
-use mayflow_protocol::{TaskId, TaskKind, TrackerId, log::Decision, settings, task::Launch};
+use mayflow_protocol::{TaskId, TrackerId, log::Decision, settings, task::Launch};
 
 use super::{
-    Scheduler, Step,
+    Effect, Scheduler, Step,
     job::{JobInProgress, Running},
     trackers::Trackers,
 };
@@ -32,33 +32,46 @@ impl Scheduler {
 impl JobInProgress {
     fn next_assignment(&self, trackers: &Trackers, now_ms: u64) -> Option<(TaskId, TrackerId)> {
         let kind = self.open_phase(now_ms)?;
-        let mut pending = self.pending_in(kind).peekable();
-        if pending.peek().is_none() && self.stragglers.is_empty() {
+        if self.waiting(now_ms) == 0 {
             return None;
         }
         let avoided = self.avoided(trackers);
         let free = || trackers.with_free_slot().filter(|tracker| !avoided.contains(tracker));
         free().next()?;
-        let first_try = pending.find_map(|(&task, &since_ms)| {
+        let able = |task| {
+            let needs = self.ledger.task(task).needs;
+            free().filter(move |tracker| trackers.time_of(tracker) >= needs)
+        };
+        let first_try = self.pending(kind).iter().find_map(|(&task, &since_ms)| {
             let failed_on = &self.ledger.task(task).failed_on;
             let nowhere_else =
                 || trackers.ready().iter().all(|tracker| failed_on.contains(tracker) || avoided.contains(&tracker));
-            let elsewhere = free().find(|tracker| !failed_on.contains(tracker));
-            let anywhere = || free().next().filter(|_| now_ms >= since_ms + RETRY_ELSEWHERE_MS || nowhere_else());
+            let elsewhere = able(task).find(|tracker| !failed_on.contains(tracker));
+            let anywhere = || able(task).next().filter(|_| now_ms >= since_ms + RETRY_ELSEWHERE_MS || nowhere_else());
             Some((task, elsewhere.or_else(anywhere)?))
         });
         let backup = || {
             self.stragglers.iter().find_map(|&task| {
                 let elsewhere =
-                    free().find(|tracker| self.attempts_of(task).all(|(_, running)| running.tracker != **tracker));
+                    able(task).find(|tracker| self.attempts_of(task).all(|(_, running)| running.tracker != **tracker));
                 Some((task, elsewhere?))
             })
         };
         first_try.or_else(backup).map(|(task, tracker)| (task, tracker.clone()))
     }
 
-    pub(super) fn pending_in(&self, kind: TaskKind) -> impl Iterator<Item = (&TaskId, &u64)> {
-        self.pending.range(self.task(kind, 0)..=self.task(kind, u32::MAX))
+    /// How many attempts the job would start now if there were slots.
+    pub(super) fn waiting(&self, now_ms: u64) -> usize {
+        let Some(kind) = self.open_phase(now_ms) else { return 0 };
+        let waiting = self.pending(kind).len() + self.stragglers.len();
+        match self.spec.settings.number(if kind.reads_shuffle() {
+            &settings::REDUCE_LIMIT
+        } else {
+            &settings::MAP_LIMIT
+        }) {
+            0 => waiting,
+            limit => waiting.min((limit as usize).saturating_sub(self.running.len())),
+        }
     }
 
     /// The trackers that keep failing this job. If most do, the fault is the job's, and none is avoided.
@@ -91,8 +104,12 @@ impl JobInProgress {
                 step,
             );
         }
-        let launch = Launch { attempt: task.attempt(number), round: self.ledger.round };
+        if let Some(since_ms) = self.pending(task.kind).get(&task) {
+            step.effects.push(Effect::Waited(step.now_ms.saturating_sub(self.opens_ms.max(*since_ms))));
+        }
+        let (round, portion) = (self.ledger.round, self.ledger.task(task).portion);
+        let launch = Launch { attempt: task.attempt(number), round, portion, trace: self.spec.trace };
         step.trackers.launch(&tracker, launch);
-        self.start(launch.attempt, Running::new(tracker, launch.round, step.now_ms));
+        self.start(Running::new(tracker, launch, step.now_ms));
     }
 }

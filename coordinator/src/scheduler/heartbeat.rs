@@ -19,9 +19,12 @@ impl Scheduler {
         if !self.trackers.hear(&heartbeat, self.now_ms) {
             return;
         }
-        let Heartbeat { tracker, health, jobs, running, results, .. } = heartbeat;
-        for (launch, outcome) in results {
-            self.with_job(launch.attempt.job(), |job, step| job.on_result(&tracker, launch, outcome, step));
+        let Heartbeat { tracker, health, jobs, running, results, function, slots, .. } = heartbeat;
+        if let (Some(autoscaler), Some(function)) = (&mut self.autoscaler, function) {
+            autoscaler.on_reported(function.token, slots);
+        }
+        for (launch, outcome, last) in results {
+            self.with_job(launch.attempt.job(), |job, step| job.on_result(&tracker, launch, outcome, last, step));
         }
         for (launch, progress) in running {
             if self.jobs.contains_key(&launch.attempt.job()) {
@@ -55,21 +58,29 @@ impl Scheduler {
 }
 
 impl JobInProgress {
-    fn on_result(&mut self, tracker: &TrackerId, launch: Launch, outcome: Outcome, step: &mut Step<'_>) {
-        if self.ledger.has(launch.attempt.task) && self.wants(launch) {
-            self.end(launch.attempt, tracker.clone(), outcome, step);
+    fn on_result(
+        &mut self,
+        tracker: &TrackerId,
+        launch: Launch,
+        outcome: Outcome,
+        last: Progress,
+        step: &mut Step<'_>,
+    ) {
+        if self.wants(launch) {
+            self.end(launch, tracker.clone(), outcome, last, step);
         }
         self.journal.acknowledge(tracker, launch.attempt, step);
     }
 
     fn on_progress(&mut self, tracker: &TrackerId, launch: Launch, progress: Progress, step: &mut Step<'_>) {
         let attempt = launch.attempt;
-        if !self.ledger.has(attempt.task) || !self.wants(launch) {
+        if !self.wants(launch) {
             return step.trackers.kill(tracker, attempt, step.now_ms);
         }
         if !self.running.contains_key(&attempt) {
             // An earlier JobTracker launched it.
-            self.start(attempt, Running::new(tracker.clone(), launch.round, step.now_ms));
+            let started_ms = step.now_ms.saturating_sub(progress.elapsed_ms);
+            self.start(Running { started_ms, ..Running::new(tracker.clone(), launch, step.now_ms) });
             step.trackers.occupy(tracker, attempt);
         }
         if let Some(running) = self.running.get_mut(&attempt) {

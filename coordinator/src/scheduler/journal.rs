@@ -2,6 +2,7 @@
 
 use mayflow_protocol::{
     AttemptId, JobId, TrackerId,
+    cost::Usage,
     log::{Event, Record},
     message::TaskTrackerAction,
 };
@@ -12,6 +13,9 @@ use crate::Config;
 /// At most four appends a second, unless something waits for one.
 const APPEND_INTERVAL_MS: u64 = 250;
 
+/// Reading a record takes about as long as replaying this many events.
+pub(crate) const RECORD_WEIGHT: u64 = 16;
+
 /// Batches events, with one append in flight.
 pub(super) struct Journal {
     job: JobId,
@@ -19,6 +23,10 @@ pub(super) struct Journal {
     write_id: u64,
     snapshot_interval: u64,
     sequence: u64,
+    /// How much a takeover would replay, in events.
+    since_snapshot: u64,
+    /// The JobTracker's own requests. They go with the next append, and never cause one.
+    spent: Usage,
     events: Vec<Event>,
     /// Results to acknowledge once `events` are in the log.
     acks: Vec<(TrackerId, AttemptId)>,
@@ -32,13 +40,15 @@ struct InFlight {
 }
 
 impl Journal {
-    pub(super) fn new(job: JobId, sequence: u64, epoch: u64, config: &Config) -> Self {
+    pub(super) fn new(job: JobId, sequence: u64, since_snapshot: u64, epoch: u64, config: &Config) -> Self {
         Self {
             job,
             epoch,
             write_id: config.replica,
             snapshot_interval: config.snapshot_interval,
             sequence,
+            since_snapshot,
+            spent: Usage::default(),
             events: Vec::new(),
             acks: Vec::new(),
             in_flight: None,
@@ -48,6 +58,14 @@ impl Journal {
 
     pub(super) fn push(&mut self, event: Event) {
         self.events.push(event);
+    }
+
+    pub(super) fn spend(&mut self, usage: Usage) {
+        self.spent += usage;
+    }
+
+    pub(super) fn spent(&self) -> Usage {
+        self.spent
     }
 
     /// Whether every event is in the log.
@@ -65,13 +83,23 @@ impl Journal {
     }
 
     /// Starts an append, if one is due. Returns whether it did; `ledger` is then exactly what the log will hold.
-    pub(super) fn flush(&mut self, urgent: bool, ledger: &Ledger, step: &mut Step<'_>) -> bool {
+    pub(super) fn flush(&mut self, urgent: bool, ledger: &mut Ledger, step: &mut Step<'_>) -> bool {
         let due = urgent || step.now_ms >= self.last_append_ms + APPEND_INTERVAL_MS;
         if self.events.is_empty() || self.in_flight.is_some() || !due {
             return false;
         }
         self.last_append_ms = step.now_ms;
-        let snapshot = (self.sequence + 1).is_multiple_of(self.snapshot_interval).then(|| Box::new(ledger.clone()));
+        if self.spent != Usage::default() {
+            let spent = Event::Spent(std::mem::take(&mut self.spent));
+            ledger.apply(&spent);
+            self.events.push(spent);
+        }
+        // A snapshot's cost grows with the job, so its interval does too.
+        self.since_snapshot += RECORD_WEIGHT + self.events.len() as u64;
+        let snapshot = (self.since_snapshot >= self.snapshot_interval.max(ledger.tasks() / 4)).then(|| {
+            self.since_snapshot = 0;
+            Box::new(ledger.clone())
+        });
         self.in_flight = Some(InFlight { acks: std::mem::take(&mut self.acks), snapshot });
         let events = std::mem::take(&mut self.events);
         let record = Record { epoch: self.epoch, write_id: self.write_id, time_ms: step.now_ms, events };

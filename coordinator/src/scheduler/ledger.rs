@@ -4,121 +4,81 @@ use std::collections::{BTreeMap, VecDeque};
 
 use mayflow_protocol::{
     AttemptId, Error, Result, TaskId, TaskKind, TrackerId,
+    cost::Usage,
     counters::{self, Counters},
-    log::{Decision, Event},
+    log::{Decision, Ended, Event},
+    plan::Plan,
+    shuffle::{MapOutput, ShuffleInputs},
     spec::JobSpec,
     status::AttemptFailure,
-    task::Outcome,
+    task::{Outcome, Success},
 };
 use serde::{Deserialize, Serialize};
 
+use super::phase::{Phase, TaskInProgress, Time, Winner};
+
 /// How many failures a summary shows.
 const RECENT_FAILURES: usize = 10;
+/// A map that outlives a fresh function is cut into this many.
+const PIECES: u64 = 8;
 
 /// The durable state of a job.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Ledger {
-    pub(super) adoptions: u32,
-    /// How many map outputs have been lost.
+    pub(crate) adoptions: u32,
+    /// How many shuffle objects have been lost.
     pub(super) round: u32,
     pub(super) decision: Option<Decision>,
-    maps: Phase,
-    reduces: Phase,
+    pub(super) plan: Option<Plan>,
+    /// In the order of the kinds. A kind that the job does not need has no tasks.
+    phases: [Phase; TaskKind::ALL.len()],
     /// Group, name and total over the winners. Each winner keeps only values, in this order.
     counters: Vec<(String, String, i64)>,
+    pub(super) usage: Usage,
     pub(super) tracker_failures: BTreeMap<TrackerId, u32>,
     pub(super) recent_failures: VecDeque<AttemptFailure>,
 }
 
-/// A job's maps, or its reduces.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(super) struct Phase {
-    pub(super) tasks: Vec<TaskInProgress>,
-    pub(super) won: u32,
-    pub(super) given_up: u32,
-    /// The running time of the winners.
-    pub(super) won_ms: u64,
-    pub(super) ended: u64,
-    failed: u64,
-    killed: u64,
-    total_ms: u64,
-}
-
-/// The attempts of one task that have ended.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub(super) struct TaskInProgress {
-    #[serde(skip_serializing_if = "is_default")]
-    pub(super) winner: Option<Winner>,
-    #[serde(skip_serializing_if = "is_default")]
-    pub(super) given_up: bool,
-    /// Their numbers. A result for one of these is a repeat, or comes too late.
-    #[serde(skip_serializing_if = "is_default")]
-    pub(super) ended: Vec<u32>,
-    #[serde(skip_serializing_if = "is_default")]
-    pub(super) failures: u32,
-    #[serde(skip_serializing_if = "is_default")]
-    pub(super) kills: u32,
-    #[serde(skip_serializing_if = "is_default")]
-    pub(super) throttles: u32,
-    #[serde(skip_serializing_if = "is_default")]
-    pub(super) failed_on: Vec<TrackerId>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(super) struct Winner {
-    pub(super) number: u32,
-    pub(super) shuffle_bytes: u64,
-    duration_ms: u64,
-    counters: Vec<i64>,
-}
-
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
-    *value == T::default()
-}
-
-impl Phase {
-    fn new(tasks: u32) -> Self {
-        Self { tasks: vec![TaskInProgress::default(); tasks as usize], ..Self::default() }
-    }
-
-    pub(super) fn is_complete(&self) -> bool {
-        (self.won + self.given_up) as usize == self.tasks.len()
-    }
-
-    /// Each task's index and winner.
-    pub(super) fn winners(&self) -> impl Iterator<Item = (u32, &Winner)> {
-        (0..).zip(&self.tasks).filter_map(|(index, task)| Some((index, task.winner.as_ref()?)))
-    }
-}
-
-impl TaskInProgress {
-    pub(super) fn is_settled(&self) -> bool {
-        self.winner.is_some() || self.given_up
-    }
-}
-
 impl Ledger {
     pub(crate) fn new(spec: &JobSpec) -> Self {
-        Self { maps: Phase::new(spec.maps), reduces: Phase::new(spec.reduces), ..Self::default() }
+        let mut ledger = Self::default();
+        match &spec.plan {
+            Some(plan) => ledger.adopt_plan(plan),
+            None => *ledger.phase_mut(TaskKind::Setup) = Phase::new(1),
+        }
+        ledger
+    }
+
+    fn adopt_plan(&mut self, plan: &Plan) {
+        *self.phase_mut(TaskKind::Map) = Phase::new(plan.maps);
+        *self.phase_mut(TaskKind::Reduce) = Phase::new(plan.reduces);
+        self.plan = Some(plan.clone());
     }
 
     pub(super) fn phase(&self, kind: TaskKind) -> &Phase {
-        match kind {
-            TaskKind::Map => &self.maps,
-            TaskKind::Reduce => &self.reduces,
-        }
+        &self.phases[kind as usize]
     }
 
     fn phase_mut(&mut self, kind: TaskKind) -> &mut Phase {
-        match kind {
-            TaskKind::Map => &mut self.maps,
-            TaskKind::Reduce => &mut self.reduces,
-        }
+        &mut self.phases[kind as usize]
+    }
+
+    /// The first kind of task that is not all done.
+    pub(super) fn current_phase(&self) -> Option<TaskKind> {
+        TaskKind::ALL.into_iter().find(|kind| !self.phase(*kind).is_complete())
+    }
+
+    /// The index or merge phase, if there is one.
+    pub(super) fn middle_phase(&self) -> Option<TaskKind> {
+        [TaskKind::Index, TaskKind::Merge].into_iter().find(|kind| self.phase(*kind).len() > 0)
+    }
+
+    pub(super) fn tasks(&self) -> u64 {
+        self.phases.iter().map(|phase| u64::from(phase.len())).sum()
     }
 
     pub(super) fn has(&self, task: TaskId) -> bool {
-        (task.index as usize) < self.phase(task.kind).tasks.len()
+        task.index < self.phase(task.kind).len()
     }
 
     /// `task` must be one that the job [has](Self::has).
@@ -128,98 +88,105 @@ impl Ledger {
 
     /// Refuses an event, read from the store, that cannot belong to this job.
     pub(crate) fn check(&self, event: &Event) -> Result<()> {
-        match event {
-            Event::AttemptEnded { attempt, .. } | Event::GaveUp(attempt) | Event::MapOutputLost { attempt, .. }
-                if !self.has(attempt.task) =>
-            {
-                Err(Error::corrupt(format!("the log names {attempt}, but the job has no such task")))
-            }
-            _ => Ok(()),
-        }
+        let attempt = match event {
+            Event::AttemptEnded(ended) => &ended.launch.attempt,
+            Event::GaveUp(attempt) | Event::MapOutputLost { attempt, .. } => attempt,
+            _ => return Ok(()),
+        };
+        let missing = || Error::corrupt(format!("the log names {attempt}, but the job has no such task"));
+        self.has(attempt.task).then_some(()).ok_or_else(missing)
     }
 
     pub(crate) fn apply(&mut self, event: &Event) {
         match event {
             Event::Adopted => self.adoptions += 1,
+            Event::Spent(usage) => self.usage += *usage,
             _ if self.decision.is_some() => {}
             Event::Decided(decision) => self.decision = Some(decision.clone()),
-            Event::AttemptEnded { attempt, tracker, duration_ms, outcome } => {
-                self.end_attempt(*attempt, tracker, *duration_ms, outcome);
-            }
+            Event::AttemptEnded(ended) => self.end_attempt(ended),
+            Event::PhaseAdded(kind, tasks) => *self.phase_mut(*kind) = Phase::new(*tasks),
             Event::GaveUp(attempt) => {
                 let phase = self.phase_mut(attempt.task.kind);
                 phase.tasks[attempt.task.index as usize].given_up = true;
                 phase.given_up += 1;
             }
-            Event::MapOutputLost { attempt, diagnostic } => self.lose_map_output(*attempt, diagnostic),
+            Event::MapOutputLost { attempt, diagnostic } => self.lose_output(*attempt, diagnostic),
         }
     }
 
-    fn end_attempt(&mut self, attempt: AttemptId, tracker: &TrackerId, duration_ms: u64, outcome: &Outcome) {
+    fn end_attempt(&mut self, ended: &Ended) {
+        let Ended { launch, tracker, duration_ms, outcome, usage, .. } = ended;
+        let (attempt, index) = (launch.attempt, launch.attempt.task.index);
+        self.usage += *usage;
         let phase = self.phase_mut(attempt.task.kind);
-        let task = &mut phase.tasks[attempt.task.index as usize];
+        let task = &mut phase.tasks[index as usize];
         task.ended.push(attempt.number);
         phase.ended += 1;
         phase.total_ms += duration_ms;
-        let diagnostic = match outcome {
-            Outcome::Succeeded { counters, shuffle_bytes } if !task.is_settled() => {
-                let counters = self.add_counters(counters);
-                let winner = Winner { number: attempt.number, shuffle_bytes: *shuffle_bytes, duration_ms, counters };
-                return self.crown(attempt.task, winner);
-            }
-            Outcome::Succeeded { .. } | Outcome::Released(_) | Outcome::FetchFailed(..) => {
+        match outcome {
+            Outcome::Succeeded(success) if !task.is_settled() => return self.win(attempt, success, *duration_ms),
+            Outcome::Succeeded(_) | Outcome::Released(_) | Outcome::FetchFailed(..) => {
                 phase.killed += 1;
                 return;
             }
-            Outcome::Failed(diagnostic) | Outcome::Fatal(diagnostic) => {
+            Outcome::Failed(_) | Outcome::Fatal(_) => {
                 task.failures += 1;
                 task.failed_on.push(tracker.clone());
                 phase.failed += 1;
                 *self.tracker_failures.entry(tracker.clone()).or_default() += 1;
-                diagnostic
             }
-            Outcome::Killed(diagnostic) => {
+            Outcome::Killed(_) => {
                 task.kills += 1;
                 task.failed_on.push(tracker.clone());
                 phase.killed += 1;
-                diagnostic
             }
-            Outcome::Throttled(diagnostic) => {
+            Outcome::Throttled(_) => {
                 task.throttles += 1;
                 phase.killed += 1;
-                diagnostic
             }
-        };
-        self.note_failure(attempt, diagnostic);
+            Outcome::OutOfTime { fresh, records } => {
+                phase.killed += 1;
+                let first = phase.portion(index).first;
+                let given = records.saturating_sub(first);
+                let is_cut = *fresh && phase.cut(index, (1..PIECES).map(|piece| first + given * piece / PIECES));
+                let needs = &mut phase.tasks[index as usize].needs;
+                *needs = if *fresh && !is_cut { Time::Unlimited } else { Time::Fresh.max(*needs) };
+            }
+        }
+        self.note_failure(attempt, outcome.diagnostic().unwrap_or_default());
     }
 
-    /// Mappers may be nondeterministic, so no reduce that could have read the old output may stand.
-    fn lose_map_output(&mut self, attempt: AttemptId, diagnostic: &str) {
+    fn win(&mut self, attempt: AttemptId, success: &Success, duration_ms: u64) {
+        let Success { counters, shuffle_bytes, cached, has_files, stopped_at, plan, .. } = success;
+        let (counters, cached) = (self.add_counters(counters), cached.clone());
+        let (shuffle_bytes, has_files) = (*shuffle_bytes, *has_files);
+        let phase = self.phase_mut(attempt.task.kind);
+        let winner = Winner { number: attempt.number, shuffle_bytes, cached, has_files, duration_ms, counters };
+        phase.crown(attempt.task.index, winner);
+        phase.cut(attempt.task.index, *stopped_at);
+        if let Some(plan) = plan {
+            self.adopt_plan(plan);
+        }
+    }
+
+    /// Mappers may be nondeterministic, so nothing that could have read the old output may stand.
+    fn lose_output(&mut self, attempt: AttemptId, diagnostic: &str) {
         self.round += 1;
-        self.depose(attempt.task);
-        self.maps.tasks[attempt.task.index as usize].failures += 1;
-        self.maps.failed += 1;
-        for index in 0..self.reduces.tasks.len() as u32 {
-            if self.depose(TaskId { kind: TaskKind::Reduce, index, ..attempt.task }) {
-                self.reduces.killed += 1;
+        self.depose(attempt.task.kind, attempt.task.index);
+        let phase = self.phase_mut(attempt.task.kind);
+        phase.tasks[attempt.task.index as usize].failures += 1;
+        phase.failed += 1;
+        for kind in TaskKind::ALL.into_iter().filter(|kind| kind.reads_shuffle()) {
+            for index in 0..self.phase(kind).len() {
+                self.phase_mut(kind).killed += u64::from(self.depose(kind, index));
             }
         }
         self.note_failure(attempt, diagnostic);
     }
 
-    fn crown(&mut self, task: TaskId, winner: Winner) {
-        let phase = self.phase_mut(task.kind);
-        phase.won += 1;
-        phase.won_ms += winner.duration_ms;
-        phase.tasks[task.index as usize].winner = Some(winner);
-    }
-
     /// Takes back a task's win. Returns whether it had one.
-    fn depose(&mut self, task: TaskId) -> bool {
-        let phase = self.phase_mut(task.kind);
-        let Some(winner) = phase.tasks[task.index as usize].winner.take() else { return false };
-        phase.won -= 1;
-        phase.won_ms -= winner.duration_ms;
+    fn depose(&mut self, kind: TaskKind, index: u32) -> bool {
+        let Some(winner) = self.phase_mut(kind).depose(index) else { return false };
         for ((.., total), value) in self.counters.iter_mut().zip(winner.counters) {
             *total = total.wrapping_sub(value);
         }
@@ -229,8 +196,7 @@ impl Ledger {
     fn add_counters(&mut self, counters: &Counters) -> Vec<i64> {
         let mut values = Vec::with_capacity(self.counters.len());
         for (group, name, value) in counters.iter() {
-            let known = self.counters.iter().position(|known| known.1 == name && known.0 == group);
-            let at = known.unwrap_or_else(|| {
+            let at = self.find_counter(group, name).unwrap_or_else(|| {
                 self.counters.push((group.to_owned(), name.to_owned(), 0));
                 self.counters.len() - 1
             });
@@ -241,6 +207,10 @@ impl Ledger {
         values
     }
 
+    fn find_counter(&self, group: &str, name: &str) -> Option<usize> {
+        self.counters.iter().position(|known| known.1 == name && known.0 == group)
+    }
+
     fn note_failure(&mut self, attempt: AttemptId, diagnostic: &str) {
         if self.recent_failures.len() == RECENT_FAILURES {
             self.recent_failures.pop_front();
@@ -248,8 +218,36 @@ impl Ledger {
         self.recent_failures.push_back(AttemptFailure::new(attempt, diagnostic.to_owned()));
     }
 
+    /// The objects that the winners of `kind` wrote, in the order of the input.
+    pub(super) fn outputs(&self, kind: TaskKind) -> Vec<MapOutput> {
+        let phase = self.phase(kind);
+        let output = |(task, winner): (u32, &Winner)| MapOutput {
+            task,
+            attempt: winner.number,
+            bytes: winner.shuffle_bytes,
+            cached: winner.cached.clone(),
+        };
+        let mut outputs: Vec<_> = phase.winners().map(output).collect();
+        // An index is known by its place, so an empty one must keep it.
+        outputs.retain(|output| output.bytes > 0 || kind == TaskKind::Index);
+        outputs.sort_by_key(|output| phase.portion(output.task));
+        outputs
+    }
+
+    /// What the tasks of `reader` read.
+    pub(super) fn shuffle_inputs(&self, reader: TaskKind) -> ShuffleInputs {
+        let middle = self.middle_phase().filter(|middle| *middle < reader);
+        let producer = middle.filter(|middle| *middle == TaskKind::Merge).unwrap_or(TaskKind::Map);
+        let indexes = if middle == Some(TaskKind::Index) { self.outputs(TaskKind::Index) } else { Vec::new() };
+        ShuffleInputs { producer, outputs: self.outputs(producer), indexes, readers: self.phase(reader).len() }
+    }
+
     pub(super) fn user_counters(&self) -> usize {
         self.counters.iter().filter(|(group, ..)| !counters::is_standard(group)).count()
+    }
+
+    pub(super) fn bad_records(&self) -> u64 {
+        self.find_counter(counters::FRAMEWORK, counters::BAD_RECORDS).map_or(0, |at| self.counters[at].2 as u64)
     }
 
     /// The winners' totals, and the JobTracker's own counters.
@@ -258,10 +256,13 @@ impl Ledger {
         for (group, name, total) in &self.counters {
             all.add(group, name, *total);
         }
-        for (phase, suffix) in [(&self.maps, "MAPS"), (&self.reduces, "REDUCES")] {
+        for (kind, suffix) in TaskKind::ALL.into_iter().zip(["SETUPS", "MAPS", "INDEXES", "MERGES", "REDUCES"]) {
+            let phase = self.phase(kind);
             let values = [phase.ended, phase.failed, phase.killed, phase.total_ms];
             for (prefix, value) in ["TOTAL_LAUNCHED", "NUM_FAILED", "NUM_KILLED", "MILLIS"].into_iter().zip(values) {
-                all.add(counters::JOB, &format!("{prefix}_{suffix}"), value as i64);
+                if phase.len() > 0 || matches!(kind, TaskKind::Map | TaskKind::Reduce) {
+                    all.add(counters::JOB, &format!("{prefix}_{suffix}"), value as i64);
+                }
             }
         }
         all

@@ -4,10 +4,13 @@
 //! so the same inputs always give the same effects.
 
 mod assign;
+mod autoscaler;
 mod heartbeat;
 mod job;
 mod journal;
 mod ledger;
+mod outcomes;
+mod phase;
 mod summary;
 #[cfg(test)]
 mod tests;
@@ -19,16 +22,21 @@ use std::{
     collections::{BTreeMap, BTreeSet},
 };
 
-use job::JobInProgress;
+use autoscaler::Autoscaler;
+use job::{JobInProgress, PhaseRound};
+pub(crate) use journal::RECORD_WEIGHT;
 pub(crate) use ledger::Ledger;
 use mayflow_protocol::{
     JobId, TrackerId,
     clock::millis,
+    cluster::{ClusterStatus, VERSION},
+    cost::Usage,
     log::Record,
-    message::{Heartbeat, TaskTrackerAction},
-    status::{JobStatus, Priority},
+    message::{Heartbeat, InvokeToken, TaskTrackerAction},
+    plan::Plan,
+    shuffle::ShuffleInputs,
+    status::{JobState, JobStatus, Priority},
     store::{Listing, Request},
-    task::MapOutput,
 };
 use trackers::Trackers;
 
@@ -48,10 +56,14 @@ pub(crate) enum Input {
     Appended(JobId),
     /// Someone else wrote the record that we meant to.
     Outrun(JobId),
-    Frozen {
+    Frozen(JobId, PhaseRound),
+    /// The final state of a job that `job` waits for, if it has one.
+    Checked {
         job: JobId,
-        round: u32,
+        earlier: JobId,
+        state: Option<JobState>,
     },
+    InvokeFailed(InvokeToken, String),
     Reported(JobId),
     Closed(JobId),
     /// This epoch, or a higher one, must not be assumed ours.
@@ -73,12 +85,21 @@ pub(crate) enum Effect {
         sequence: u64,
         ledger: Box<Ledger>,
     },
-    /// Store the list that reduces read. Answered by `Frozen`.
+    /// Store what a phase reads. Answered by `Frozen`.
     Freeze {
         job: JobId,
-        round: u32,
-        outputs: Vec<MapOutput>,
+        input: PhaseRound,
+        content: Frozen,
     },
+    /// Answered by `Checked`.
+    Check {
+        job: JobId,
+        earlier: JobId,
+    },
+    /// Start a worker function. Answered by its heartbeat, by `InvokeFailed`, or not at all.
+    Invoke(InvokeToken),
+    /// A task waited this many milliseconds for its slot.
+    Waited(u64),
     /// Store a summary for clients. Answered by `Reported`.
     Report(Box<JobStatus>),
     /// Answered by `Closed`.
@@ -91,6 +112,12 @@ pub(crate) struct Append {
     pub(crate) job: JobId,
     pub(crate) sequence: u64,
     pub(crate) record: Record,
+}
+
+#[derive(Debug)]
+pub(crate) enum Frozen {
+    Plan(Plan),
+    Shuffle(ShuffleInputs),
 }
 
 /// What a job needs from the scheduler during one step.
@@ -108,6 +135,7 @@ pub(crate) struct Scheduler {
     epoch: u64,
     config: Config,
     trackers: Trackers,
+    autoscaler: Option<Autoscaler>,
     jobs: BTreeMap<JobId, JobInProgress>,
     order: BTreeSet<Rank>,
     /// Jobs that the driver is loading or closing.
@@ -126,7 +154,8 @@ impl Scheduler {
         Self {
             epoch,
             config: config.clone(),
-            trackers: Trackers::new(millis(config.tracker_expiry)),
+            trackers: Trackers::new(millis(config.tracker_expiry), config.autoscaling.is_some()),
+            autoscaler: config.autoscaling.map(|autoscaling| Autoscaler::new(epoch, autoscaling)),
             jobs: BTreeMap::new(),
             order: BTreeSet::new(),
             in_transit: BTreeSet::new(),
@@ -148,7 +177,13 @@ impl Scheduler {
             Input::Loaded(job, replayed) => self.on_loaded(job, *replayed),
             Input::Appended(job) => self.with_job(job, JobInProgress::on_appended),
             Input::Outrun(job) => self.on_outrun(job),
-            Input::Frozen { job, round } => self.with_job(job, |job, _| job.on_frozen(round)),
+            Input::Frozen(job, input) => self.with_job(job, |job, step| job.on_frozen(input, step)),
+            Input::Checked { job, earlier, state } => {
+                self.with_job(job, |job, step| job.on_checked(earlier, state, step))
+            }
+            Input::InvokeFailed(token, fault) => {
+                self.autoscaler.iter_mut().for_each(|autoscaler| autoscaler.on_failed(token, &fault, now_ms))
+            }
             Input::Reported(job) => self.with_job(job, |job, _| job.reporter.on_reported()),
             Input::Closed(job) => self.on_closed(job),
             Input::Deposed(epoch) => self.effects.push(Effect::StepDown(epoch)),
@@ -156,6 +191,29 @@ impl Scheduler {
         self.assign_tasks();
         self.effects.extend(self.trackers.take_mail().map(|(tracker, actions)| Effect::Send(tracker, actions)));
         std::mem::take(&mut self.effects)
+    }
+
+    /// Adds the driver's requests to a job's receipt. Those for no one job go to the first in line.
+    pub(crate) fn charge(&mut self, job: Option<JobId>, usage: Usage) {
+        if let Some(job) = job.or(self.order.first().map(|(.., job)| *job)).and_then(|job| self.jobs.get_mut(&job)) {
+            job.journal.spend(usage);
+        }
+    }
+
+    /// The cluster now, but for the leader's name and the time.
+    pub(crate) fn cluster(&self) -> ClusterStatus {
+        let trackers = self.trackers.statuses();
+        ClusterStatus {
+            epoch: self.epoch,
+            version: VERSION.to_owned(),
+            autoscales: self.autoscaler.is_some(),
+            autoscaler_fault: self.autoscaler.as_ref().and_then(|autoscaler| autoscaler.fault.clone()),
+            backlog: self.jobs.values().map(|job| (job.waiting(self.now_ms) + job.running.len()) as u64).sum(),
+            slots: trackers.iter().map(|tracker| u64::from(tracker.slots)).sum(),
+            busy_slots: trackers.iter().map(|tracker| u64::from(tracker.busy_slots)).sum(),
+            trackers,
+            ..ClusterStatus::default()
+        }
     }
 
     pub(crate) fn roll_call(&self) -> u64 {
@@ -201,6 +259,19 @@ impl Scheduler {
         }
         self.listing = listing;
         self.scan_started_ms = Some(started_ms);
+        self.check_earlier_steps();
+    }
+
+    /// Looks up the fate of each awaited job that is not being scheduled here.
+    fn check_earlier_steps(&mut self) {
+        let awaited =
+            self.jobs.values().flat_map(|job| job.after.iter().map(|(earlier, asked)| (job.id, *earlier, *asked)));
+        let is_gone = |job: JobId| !self.jobs.contains_key(&job) && !self.in_transit.contains(&job);
+        let due: Vec<_> = awaited.filter(|(_, earlier, asked)| !asked && is_gone(*earlier)).collect();
+        for (job, earlier, _) in due {
+            self.jobs.get_mut(&job).and_then(|job| job.after.insert(earlier, true));
+            self.effects.push(Effect::Check { job, earlier });
+        }
     }
 
     fn obey(&mut self, job: JobId, requests: &[Request]) {
@@ -237,5 +308,6 @@ impl Scheduler {
     fn on_closed(&mut self, job: JobId) {
         self.in_transit.remove(&job);
         self.trackers.kill_job(job);
+        self.check_earlier_steps();
     }
 }

@@ -49,7 +49,8 @@ impl JobInProgress {
             && step.now_ms < last.updated_ms + REFRESH_INTERVAL_MS
         {
             let mut unchanged = last.clone();
-            unchanged.updated_ms = status.updated_ms;
+            // Writing a summary changes the receipt, which must not cause the next.
+            (unchanged.updated_ms, unchanged.receipt) = (status.updated_ms, status.receipt.clone());
             if unchanged == status {
                 return;
             }
@@ -64,8 +65,7 @@ impl JobInProgress {
 
     pub(super) fn summary(&self, step: &Step<'_>) -> JobStatus {
         let mut status = JobStatus::submitted(self.id, &self.spec);
-        let started = !self.running.is_empty()
-            || [TaskKind::Map, TaskKind::Reduce].iter().any(|kind| self.ledger.phase(*kind).ended > 0);
+        let started = !self.running.is_empty() || TaskKind::ALL.iter().any(|kind| self.ledger.phase(*kind).ended > 0);
         (status.state, status.diagnostic) = match self.ledger.decision.clone() {
             Some(Decision::Committing) => (JobState::Succeeded, None),
             Some(Decision::Failed(reason)) => (JobState::Failed, Some(reason)),
@@ -75,15 +75,19 @@ impl JobInProgress {
         };
         status.priority = self.priority;
         status.updated_ms = step.now_ms;
-        status.maps = self.counts(TaskKind::Map);
-        status.reduces = self.counts(TaskKind::Reduce);
+        if self.ledger.plan.is_some() {
+            (status.maps, status.reduces) = (self.counts(TaskKind::Map), self.counts(TaskKind::Reduce));
+            status.merges = self.ledger.middle_phase().map(|kind| self.counts(kind)).unwrap_or_default();
+        }
+        status.receipt = self.usage().receipt(&self.spec.settings);
         status.counters = self.ledger.counters();
         status.failures = self.ledger.recent_failures.iter().cloned().collect();
         for (attempt, running) in self.running.iter().take(RUNNING_SHOWN) {
-            let (tracker, progress) = (running.tracker.to_string(), &running.progress);
-            status.running.push(RunningAttempt::new(*attempt, tracker, progress.fraction, progress.status.clone()));
+            status.running.push(RunningAttempt::new(*attempt, running.tracker.to_string(), &running.progress));
         }
-        if self.running.is_empty() && self.open_phase(step.now_ms).is_some() {
+        if self.ledger.decision.is_none() && !self.after.is_empty() {
+            status.waiting_for = Some(WaitingFor::Step);
+        } else if self.running.is_empty() && self.open_phase(step.now_ms).is_some() {
             status.waiting_for =
                 Some(if self.delayed.is_empty() { step.trackers.shortage() } else { WaitingFor::Store });
         }
@@ -100,6 +104,6 @@ impl JobInProgress {
             }
         }
         let phase = self.ledger.phase(kind);
-        TaskCounts::new(phase.tasks.len() as u32, phase.won + phase.given_up, running, partial)
+        TaskCounts::new(phase.len(), phase.won + phase.given_up, running, partial)
     }
 }

@@ -1,19 +1,18 @@
 //! Scheduling policy, as scripts. Safety under faults is the simulator's to test.
 
-use std::sync::Arc;
-
 use mayflow_protocol::{
     AttemptId,
-    counters::Counters,
+    cost::Usage,
     fs::Location,
-    message::Health,
-    settings::Settings,
-    spec::{JobSpec, ProgramRef},
+    message::{Function, Health, InvokeToken},
+    plan::Plan,
+    spec::JobSpec,
     store::Queue,
-    task::{Launch, Outcome, Progress},
+    task::{Launch, Outcome, Progress, Success},
 };
 
 use super::*;
+use crate::Autoscaling;
 
 /// A scheduler with one map-only job, whose appends land at once.
 struct Script {
@@ -22,6 +21,10 @@ struct Script {
     /// Launches that have not been looked at, as `tracker:map_attempt`.
     launched: Vec<String>,
     appends: u32,
+    invokes: Vec<InvokeToken>,
+    /// What the next heartbeats say of their trackers, and of what their results used.
+    function: Option<Function>,
+    usage: Usage,
     closed: Option<JobStatus>,
 }
 
@@ -30,40 +33,27 @@ fn job() -> JobId {
 }
 
 fn launch(name: &str) -> Launch {
-    Launch { attempt: format!("attempt_197001010000_0001_m_{name}").parse().unwrap(), round: 0 }
+    Launch::new(format!("attempt_197001010000_0001_m_{name}").parse().unwrap())
 }
 
 fn succeeded() -> Outcome {
-    Outcome::Succeeded { counters: Counters::default(), shuffle_bytes: 0 }
+    Outcome::Succeeded(Box::default())
 }
 
 impl Script {
     fn new(maps: u32, given: &[(&str, &str)]) -> Self {
-        let mut settings = Settings::default();
-        given.iter().for_each(|(name, value)| settings.set(name, value).unwrap());
-        let (name, submitted_ms, write_id, key, job_type, parameters, reduces, split_pages) = Default::default();
-        let (queue, program, output) = (Queue::Cluster, ProgramRef::Host, Location::parse("/out").unwrap());
-        let spec = JobSpec {
-            name,
-            submitted_ms,
-            write_id,
-            key,
-            queue,
-            program,
-            job_type,
-            parameters,
-            settings,
-            output,
-            maps,
-            reduces,
-            split_pages,
-        };
-        let scheduler = Scheduler::new(1, &Config::new(queue), 0);
-        let mut script = Self { scheduler, now_ms: 1000, launched: Vec::new(), appends: 0, closed: None };
-        script.feed(Input::Loaded(
-            job(),
-            Box::new(Replayed { ledger: Ledger::new(&spec), spec: Arc::new(spec), sequence: 0, epoch: 0 }),
-        ));
+        Self::autoscaled(maps, given, None)
+    }
+
+    fn autoscaled(maps: u32, given: &[(&str, &str)], max_workers: Option<u32>) -> Self {
+        let mut spec = JobSpec::new("job", Location::parse("/out").unwrap());
+        given.iter().for_each(|(name, value)| spec.settings.set(name, value).unwrap());
+        spec.plan = Some(Plan { id: 0, maps, reduces: 0, pages: vec![0] });
+        let autoscaling = max_workers.map(|max_workers| Autoscaling { max_workers, slots_per_worker: 1 });
+        let scheduler = Scheduler::new(1, &Config { autoscaling, ..Config::new(Queue::Cluster) }, 0);
+        let (launched, appends, invokes, function, usage, closed) = Default::default();
+        let mut script = Self { scheduler, now_ms: 1000, launched, appends, invokes, function, usage, closed };
+        script.feed(Input::Loaded(job(), Box::new(Replayed::new(spec))));
         script
     }
 
@@ -74,6 +64,7 @@ impl Script {
                     self.appends += 1;
                     self.feed(Input::Appended(job()));
                 }
+                Effect::Invoke(token) => self.invokes.push(token),
                 Effect::Close(closing) => self.closed = Some(closing.status),
                 Effect::Send(tracker, actions) => {
                     for action in actions {
@@ -97,13 +88,18 @@ impl Script {
             sequence: self.now_ms,
             epoch: 1,
             slots: 1,
+            version: String::new(),
+            function: self.function,
             health: Health::Ready,
             jobs: vec![job()],
             running: running
                 .map(|name| (launch(name), Progress { ticks: self.now_ms, ..Progress::default() }))
                 .into_iter()
                 .collect(),
-            results: result.map(|(name, outcome)| (launch(name), outcome)).into_iter().collect(),
+            results: result
+                .map(|(name, outcome)| (launch(name), outcome, Progress { usage: self.usage, ..Progress::default() }))
+                .into_iter()
+                .collect(),
         }));
         std::mem::take(&mut self.launched)
     }
@@ -230,4 +226,66 @@ fn results_are_batched_into_four_appends_a_second() {
     assert_eq!(script.appends, 1 + 4);
     script.end("a", "1000_0", succeeded());
     assert!(script.closed.is_some(), "the end of a phase waits for no batch");
+}
+
+#[test]
+fn the_autoscaler_goes_to_the_backlog_in_one_step_under_both_caps() {
+    for (maps, job_limit, expected) in [(7, "0", 7), (500, "0", 50), (500, "3", 3)] {
+        let mut script = Script::autoscaled(maps, &[("mapreduce.job.running.map.limit", job_limit)], Some(50));
+        script.wait(2000);
+        assert_eq!(script.invokes.len(), expected);
+        script.wait(5000);
+        assert_eq!(script.invokes.len(), expected, "pending invokes count as capacity");
+    }
+}
+
+#[test]
+fn invokes_that_never_report_cause_backoff_and_no_failure() {
+    let mut script = Script::autoscaled(500, &[], Some(50));
+    (0..6000).for_each(|_| script.wait(100));
+    assert!((51..80).contains(&script.invokes.len()), "{} invokes in ten minutes", script.invokes.len());
+    assert!(script.closed.is_none());
+}
+
+#[test]
+fn what_a_map_hands_back_becomes_a_new_task() {
+    let mut script = Script::new(1, &[]);
+    script.idle("a");
+    let stopped = Outcome::Succeeded(Box::new(Success { stopped_at: Some(40), ..Success::default() }));
+    let mut launched = script.end("a", "0_0", stopped);
+    script.wait(500);
+    launched.extend(script.idle("a"));
+    assert_eq!(launched, ["a:1_0"]);
+    script.end("a", "1_0", succeeded());
+    assert_eq!(script.closed.unwrap().maps.done, 2);
+}
+
+#[test]
+fn a_task_that_outlives_a_fresh_function_goes_to_a_process_or_fails_with_advice() {
+    for has_process in [true, false] {
+        let mut script = Script::autoscaled(1, &[], Some(1));
+        script.function = Some(Function { token: (1, 0), fresh: true });
+        script.idle("function");
+        assert_eq!(script.end("function", "0_0", Outcome::OutOfTime { fresh: true, records: 1 }), NOTHING);
+        if has_process {
+            script.function = None;
+            assert_eq!(script.idle("process"), ["process:0_1"]);
+        } else {
+            (0..60).for_each(|_| script.wait(1000));
+            assert!(script.diagnostic().contains("time limit"), "{:?}", script.closed);
+        }
+    }
+}
+
+#[test]
+fn a_job_is_stopped_once_it_passes_its_budget() {
+    let mut script = Script::new(9, &[("mayflow.budget.usd", "2.5"), ("mayflow.price.gb.second", "1")]);
+    script.usage.mb_ms = 1024 * 1000;
+    script.idle("a");
+    for map in 0..3 {
+        assert!(script.closed.is_none());
+        script.end("a", &format!("{map}_0"), succeeded());
+        script.wait(300);
+    }
+    assert!(script.diagnostic().contains("mayflow.budget.usd"), "{:?}", script.closed);
 }

@@ -2,9 +2,10 @@
 
 use mayflow_protocol::{
     AttemptId, TaskKind,
+    log::Decision,
     message::{HEARTBEAT_INTERVAL_MS, TaskTrackerAction},
     settings,
-    task::{Launch, Outcome},
+    task::Outcome,
 };
 
 use super::{
@@ -30,6 +31,7 @@ impl Scheduler {
             self.with_job(id, JobInProgress::on_tick);
         }
         self.strangers.retain(|_, first_named_ms| self.now_ms < *first_named_ms + STRANGER_MEMORY_MS);
+        self.autoscale();
     }
 }
 
@@ -37,25 +39,41 @@ impl JobInProgress {
     fn on_tick(&mut self, step: &mut Step<'_>) {
         let now_ms = step.now_ms;
         let timeout_ms = self.spec.settings.number(&settings::TASK_TIMEOUT);
-        let expired = |(attempt, running): (&AttemptId, &mut Running)| {
-            Some((*attempt, running.check(*attempt, timeout_ms, step)?))
-        };
+        let expired =
+            |(attempt, running): (&AttemptId, &mut Running)| Some((*attempt, running.check(timeout_ms, step)?));
         for (attempt, outcome) in self.running.iter_mut().filter_map(expired).collect::<Vec<_>>() {
             self.stop(attempt, outcome, step);
         }
         for (task, _) in self.delayed.extract_if(.., |_, due_ms| *due_ms <= now_ms).collect::<Vec<_>>() {
             self.requeue(task, now_ms);
         }
+        self.check_budget(step);
+        self.check_too_long(step);
         self.stragglers.clear();
-        if let Some(kind) = self.open_phase(now_ms).filter(|kind| self.pending_in(*kind).next().is_none()) {
+        if let Some(kind) = self.open_phase(now_ms).filter(|kind| self.pending(*kind).is_empty()) {
             self.find_stragglers(kind, now_ms);
+        }
+    }
+
+    /// Fails the job if a task needs a container, and every tracker has had time to report that it is none.
+    fn check_too_long(&mut self, step: &mut Step<'_>) {
+        if let Some(task) = self.too_long.first()
+            && step.now_ms >= self.opens_ms + 2 * HEARTBEAT_INTERVAL_MS
+            && !step.trackers.has_container()
+        {
+            let advice = if task.kind == TaskKind::Reduce { "use more reducers" } else { "use smaller splits" };
+            let reason = format!(
+                "{task} cannot be cut, and does not finish within the worker function's time limit. \
+                 Raise the function's timeout or memory, {advice}, or start a container worker, which has no limit"
+            );
+            self.decide(Decision::Failed(reason), step);
         }
     }
 
     /// As in Hadoop 2: back up the attempts that should end later than a fresh one would.
     fn find_stragglers(&mut self, kind: TaskKind, now_ms: u64) {
         let phase = self.ledger.phase(kind);
-        let setting = if kind == TaskKind::Map { &settings::MAP_SPECULATIVE } else { &settings::REDUCE_SPECULATIVE };
+        let setting = if kind.reads_shuffle() { &settings::REDUCE_SPECULATIVE } else { &settings::MAP_SPECULATIVE };
         if !self.spec.settings.flag(setting) || (phase.won as usize) < phase.tasks.len().div_ceil(20).max(1) {
             return;
         }
@@ -82,7 +100,7 @@ impl Running {
     /// Repeats a launch that seems lost. Returns an outcome if the attempt must be given up.
     ///
     /// Times are measured up to the tracker's last heartbeat: its silence is for its own expiry to judge.
-    fn check(&mut self, attempt: AttemptId, timeout_ms: u64, step: &mut Step<'_>) -> Option<Outcome> {
+    fn check(&mut self, timeout_ms: u64, step: &mut Step<'_>) -> Option<Outcome> {
         let heard_ms = step.trackers.heard_ms(&self.tracker);
         if heard_ms > self.heard_ms.unwrap_or(self.started_ms) + step.trackers.expiry_ms() {
             let fate = if self.heard_ms.is_some() { "stopped reporting it" } else { "never started it" };
@@ -98,7 +116,7 @@ impl Running {
         }
         if self.heard_ms.is_none() && heard_ms > self.sent_ms + HEARTBEAT_INTERVAL_MS / 2 {
             self.sent_ms = step.now_ms;
-            step.trackers.send(&self.tracker, TaskTrackerAction::LaunchTask(Launch { attempt, round: self.round }));
+            step.trackers.send(&self.tracker, TaskTrackerAction::LaunchTask(self.launch));
         }
         None
     }

@@ -4,10 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use mayflow_protocol::{
     AttemptId, JobId, TrackerId,
+    cluster::TrackerStatus,
     message::{HEARTBEAT_INTERVAL_MS, Health, Heartbeat, TaskTrackerAction},
     status::WaitingFor,
     task::Launch,
 };
+
+use super::phase::Time;
 
 /// A tracker that misses this many heartbeats gets no new work, well before it expires.
 const SUSPECT_AFTER_MS: u64 = 3 * HEARTBEAT_INTERVAL_MS;
@@ -18,6 +21,8 @@ struct Tracker {
     slots: u32,
     health: Health,
     suspect: bool,
+    time: Time,
+    version: String,
     jobs: BTreeSet<JobId>,
     /// Attempts that it runs, or has been told to.
     wanted: BTreeSet<AttemptId>,
@@ -29,10 +34,15 @@ impl Tracker {
     fn is_ready(&self) -> bool {
         self.health == Health::Ready && !self.suspect
     }
+
+    fn busy(&self) -> usize {
+        self.wanted.len() + self.stopping.len()
+    }
 }
 
 pub(super) struct Trackers {
     expiry_ms: u64,
+    autoscaled: bool,
     all: BTreeMap<TrackerId, Tracker>,
     /// Those that take new tasks.
     ready: BTreeSet<TrackerId>,
@@ -42,8 +52,15 @@ pub(super) struct Trackers {
 }
 
 impl Trackers {
-    pub(super) fn new(expiry_ms: u64) -> Self {
-        Self { expiry_ms, all: BTreeMap::new(), ready: BTreeSet::new(), free: BTreeSet::new(), mail: BTreeMap::new() }
+    pub(super) fn new(expiry_ms: u64, autoscaled: bool) -> Self {
+        Self {
+            expiry_ms,
+            autoscaled,
+            all: BTreeMap::new(),
+            ready: BTreeSet::new(),
+            free: BTreeSet::new(),
+            mail: BTreeMap::new(),
+        }
     }
 
     /// Takes in what a heartbeat says of the tracker itself. Returns false if it is a repeat, or late.
@@ -60,6 +77,8 @@ impl Trackers {
                     slots: 0,
                     health: Health::Gone,
                     suspect: false,
+                    time: Time::Some,
+                    version: heartbeat.version.clone(),
                     jobs,
                     wanted,
                     stopping,
@@ -70,11 +89,16 @@ impl Trackers {
         self.change(id, |tracker| {
             (tracker.sequence, tracker.heard_ms, tracker.suspect) = (heartbeat.sequence, now_ms, false);
             (tracker.slots, tracker.health) = (heartbeat.slots, heartbeat.health);
+            tracker.time = match heartbeat.function {
+                None => Time::Unlimited,
+                Some(function) if function.fresh => Time::Fresh,
+                Some(_) => Time::Some,
+            };
             tracker.jobs = heartbeat.jobs.iter().copied().collect();
             // An attempt that is not mentioned may be one whose launch is still on its way.
             tracker.stopping.retain(|attempt, since_ms| {
                 let runs = heartbeat.running.iter().any(|(launch, _)| launch.attempt == *attempt);
-                let ended = heartbeat.results.iter().any(|(launch, _)| launch.attempt == *attempt);
+                let ended = heartbeat.results.iter().any(|(launch, ..)| launch.attempt == *attempt);
                 runs || (!ended && now_ms < *since_ms + HEARTBEAT_INTERVAL_MS)
             });
         });
@@ -115,12 +139,48 @@ impl Trackers {
         self.free.iter().map(|(_, id)| id)
     }
 
+    pub(super) fn time_of(&self, id: &TrackerId) -> Time {
+        self.all.get(id).map_or(Time::Some, |tracker| tracker.time)
+    }
+
+    fn present(&self) -> impl Iterator<Item = (&TrackerId, &Tracker)> {
+        self.all.iter().filter(|(_, tracker)| tracker.health != Health::Gone)
+    }
+
+    pub(super) fn has_container(&self) -> bool {
+        self.present().any(|(_, tracker)| tracker.time == Time::Unlimited)
+    }
+
+    /// How many functions are running, as far as is known.
+    pub(super) fn functions(&self) -> usize {
+        self.present().filter(|(_, tracker)| tracker.time < Time::Unlimited).count()
+    }
+
+    pub(super) fn free_slots(&self) -> usize {
+        self.free.iter().filter_map(|(busy, id)| Some(self.all.get(id)?.slots as usize - busy)).sum()
+    }
+
+    pub(super) fn statuses(&self) -> Vec<TrackerStatus> {
+        let status = |(id, tracker): (&TrackerId, &Tracker)| TrackerStatus {
+            id: id.to_string(),
+            version: tracker.version.clone(),
+            is_function: tracker.time < Time::Unlimited,
+            health: tracker.health,
+            silent: tracker.suspect,
+            slots: tracker.slots,
+            busy_slots: tracker.busy() as u32,
+        };
+        self.present().map(status).collect()
+    }
+
     /// Why a task that could run is not running.
     pub(super) fn shortage(&self) -> WaitingFor {
         if !self.ready.is_empty() {
             WaitingFor::Slot
         } else if self.all.values().any(|tracker| tracker.health == Health::LowDisk && !tracker.suspect) {
             WaitingFor::Disk
+        } else if self.autoscaled {
+            WaitingFor::Function
         } else {
             WaitingFor::Worker
         }
@@ -180,12 +240,11 @@ impl Trackers {
     /// Every change goes through here, to keep `ready` and `free` true.
     fn change<T>(&mut self, id: &TrackerId, change: impl FnOnce(&mut Tracker) -> T) {
         let Some(tracker) = self.all.get_mut(id) else { return };
-        let busy = |tracker: &Tracker| tracker.wanted.len() + tracker.stopping.len();
         let was_ready = tracker.is_ready();
-        self.free.remove(&(busy(tracker), id.clone()));
+        self.free.remove(&(tracker.busy(), id.clone()));
         change(tracker);
-        if tracker.is_ready() && busy(tracker) < tracker.slots as usize {
-            self.free.insert((busy(tracker), id.clone()));
+        if tracker.is_ready() && tracker.busy() < tracker.slots as usize {
+            self.free.insert((tracker.busy(), id.clone()));
         }
         match (was_ready, tracker.is_ready()) {
             (false, true) => self.ready.insert(id.clone()),

@@ -2,10 +2,11 @@
 
 use std::{borrow::Borrow, marker::PhantomData};
 
-use super::{MapReduce, Value, Values, for_each_group};
+use super::{MapReduce, Values, values::for_each_group};
 use crate::{
     Result,
     shuffle::{Combine, Emit, FoldTable, HashFold},
+    types::Value,
 };
 
 /// A way to replace several values of a key with fewer.

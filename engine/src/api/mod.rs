@@ -1,31 +1,24 @@
 //! What a job's author implements and calls.
 
 mod combiner;
-mod context;
 mod emitter;
-mod key;
 mod partitioner;
-mod text;
-mod value;
+mod typed;
 mod values;
 
 pub use combiner::{Combined, Combiner};
-pub use context::Context;
 pub use emitter::Emitter;
-pub(crate) use emitter::Sink;
-pub use key::{AsKey, Key, KeyField};
 pub use partitioner::Partitioner;
 use serde::{Serialize, de::DeserializeOwned};
-pub use text::{Json, Text};
-pub use value::Value;
-pub(crate) use value::ValueText;
+pub(crate) use typed::Typed;
 pub use values::Values;
-pub(crate) use values::for_each_group;
 
 use crate::{
     Result,
-    input::{InputFormat, Record, TextInputFormat},
-    output::{Output, OutputFormat, TextOutputFormat},
+    attempt::Context,
+    input::{ReadAs, Record},
+    output::{Output, WriteAs},
+    types::{Key, Value, ValueText},
 };
 
 /// A job's code. The type's fields are the job's parameters: each attempt gets a fresh copy of them.
@@ -81,13 +74,13 @@ pub trait MapReduce: Serialize + DeserializeOwned + 'static {
         Partitioner::hash()
     }
 
-    /// Turns files into records. By default, lines.
-    fn input_format(&self) -> Box<dyn InputFormat> {
-        Box::new(TextInputFormat::default())
+    /// How files become records, unless the job's settings or an input say otherwise. By default, as lines.
+    fn input_format(&self) -> ReadAs {
+        ReadAs::text()
     }
 
-    /// Turns records into files. By default, lines of key, tab, value.
-    fn output_format(&self) -> Box<dyn OutputFormat> {
-        Box::new(TextOutputFormat::default())
+    /// How records become files, unless the job's settings say otherwise. By default, as lines of key, tab, value.
+    fn output_format(&self) -> WriteAs {
+        WriteAs::text()
     }
 }

@@ -2,12 +2,14 @@
 
 use std::marker::PhantomData;
 
-use mayflow_protocol::{Error, spec::Cuts};
+use mayflow_protocol::Error;
 
-use super::{Key, MapReduce};
+use super::MapReduce;
 use crate::{
     Result,
-    shuffle::{Partition, text_hash},
+    attempt::Site,
+    shuffle::{Partition, Ranges, text_hash},
+    types::Key,
 };
 
 type Custom = Box<dyn FnMut(&[u8], u32) -> Result<u32>>;
@@ -32,7 +34,7 @@ impl<J: MapReduce> Partitioner<J> {
 
     /// By ranges, so that the parts in order of their names are sorted as a whole.
     ///
-    /// To choose the ranges, the client runs the job's map on a sample of the input before it submits.
+    /// To choose the ranges, the job's map first runs on a sample of the input.
     pub fn total_order() -> Self {
         Self { rule: Rule::TotalOrder, job: PhantomData }
     }
@@ -49,16 +51,13 @@ impl<J: MapReduce> Partitioner<J> {
     }
 
     /// The rule for encoded keys.
-    pub(crate) fn bind(
-        self,
-        reduces: u32,
-        cuts: impl FnOnce() -> mayflow_protocol::Result<Cuts>,
-    ) -> mayflow_protocol::Result<Partition> {
-        Ok(match self.rule {
+    pub(crate) fn bind(self, site: &Site) -> Partition {
+        let reduces = site.reduces;
+        match self.rule {
             Rule::Hash | Rule::TotalOrder if reduces == 1 => Box::new(|_| Ok(0)),
             Rule::Hash => Box::new(move |key| Ok(text_hash(1, group_of::<J>(key)?) % reduces)),
             Rule::TotalOrder => {
-                let ranges = crate::shuffle::Ranges::new(cuts()?);
+                let ranges = Ranges::new(site.cuts.to_vec());
                 Box::new(move |key| Ok(ranges.find(group_of::<J>(key)?)))
             }
             Rule::Custom(mut partition) => Box::new(move |key| match partition(key, reduces)? {
@@ -68,7 +67,7 @@ impl<J: MapReduce> Partitioner<J> {
                     reduces - 1
                 ))),
             }),
-        })
+        }
     }
 }
 

@@ -2,11 +2,12 @@
 
 use mayflow_protocol::BoxError;
 
-use super::{Key, MapReduce, Value};
+use super::MapReduce;
 use crate::{
     Result,
-    shuffle::SortedRecords,
-    task::{catch_panic, quote},
+    attempt::{catch_panic, quote},
+    shuffle::{Groups, SortedRecords},
+    types::{Key, Text, Value},
 };
 
 /// The values of one key. They are read as they are asked for, so there may be more than fit in memory.
@@ -23,6 +24,8 @@ pub struct Values<'a, J: MapReduce> {
 struct State<J: MapReduce> {
     /// Whether the current record has been handed out.
     taken: bool,
+    /// How many of the group's have.
+    count: u64,
     error: Option<BoxError>,
     key: <J::Key as Key>::Slot,
     value: Option<<J::Value as Value>::Owned>,
@@ -56,6 +59,7 @@ impl<J: MapReduce> Values<'_, J> {
         }
         let (key, _) = self.records.current()?;
         self.state.taken = if self.by_prefix { key.starts_with(self.group) } else { key == self.group };
+        self.state.count += u64::from(self.state.taken);
         self.state.taken.then_some(())
     }
 }
@@ -76,15 +80,15 @@ fn keep_error<T>(result: Result<T>, error: &mut Option<BoxError>) -> Option<T> {
     result.map_err(|cause| *error = Some(cause)).ok()
 }
 
-/// Calls `visit` with each group's first key, encoded and decoded, and its values. Returns how many groups there were.
+/// Calls `visit` with each group's first key, encoded and decoded, and its values.
 pub(crate) fn for_each_group<J: MapReduce>(
     records: &mut dyn SortedRecords,
     group_fields: Option<usize>,
     verb: &str,
     mut visit: impl FnMut(&[u8], &J::Key, Values<'_, J>) -> Result<()>,
-) -> mayflow_protocol::Result<u64> {
-    let mut state = State::<J> { taken: false, error: None, key: Default::default(), value: None };
-    let (mut first_key, mut slot, mut groups) = (Vec::new(), Default::default(), 0);
+) -> mayflow_protocol::Result<Groups> {
+    let mut state = State::<J> { taken: false, count: 0, error: None, key: Default::default(), value: None };
+    let (mut first_key, mut slot, mut groups) = (Vec::new(), Default::default(), Groups::default());
     while let Some((key, _)) = records.current() {
         first_key.clear();
         first_key.extend_from_slice(key);
@@ -100,12 +104,14 @@ pub(crate) fn for_each_group<J: MapReduce>(
         if let Some(error) = state.error.take() {
             return Err(error.into());
         }
-        if let Err(error) = visited {
+        let text = || {
             let mut text = Vec::new();
-            super::Text::write_text(key, &mut text)?;
-            return Err(error.context(format_args!("cannot {verb} the key {}", quote(&text))));
+            key.write_text(&mut text).map(|_| text)
+        };
+        if let Err(error) = visited {
+            return Err(error.context(format_args!("cannot {verb} the key {}", quote(&text()?))));
         }
-        groups += 1;
+        groups.add(std::mem::take(&mut state.count), text)?;
     }
     Ok(groups)
 }

@@ -1,14 +1,21 @@
 //! A job's input: finding files, cutting them into splits, and reading records.
 
+mod columns;
+mod file;
 mod files;
 mod format;
-mod lines;
+mod formats;
+mod read_as;
+mod record;
 mod split_reader;
 mod splits;
 
+pub use file::InputFile;
+pub(crate) use file::Origin;
 pub use files::find_files;
-pub use format::{InputFile, InputFormat, Record, RecordReader};
-pub use lines::TextInputFormat;
+pub use format::{InputFormat, RawRecord, RecordReader};
+pub(crate) use formats::{Formats, separator};
+pub use read_as::ReadAs;
+pub use record::Record;
 pub(crate) use split_reader::SplitReader;
-pub(crate) use splits::sample_ranges;
-pub use splits::{plan_reduces, plan_splits};
+pub(crate) use splits::{Splitter, plan_reduces, sample_ranges, total_bytes};

@@ -5,101 +5,108 @@ use std::{collections::VecDeque, sync::Arc};
 use mayflow_protocol::{
     Error, Result,
     counters::{FILE_INPUT, FRAMEWORK},
-    fs::Location,
-    settings::{self, Settings},
-    spec::{FileRange, Split},
+    plan::{FileRange, Portion, Split},
+    settings,
+    task::Stage,
 };
 
-use super::{InputFile, InputFormat, Record, format::Source};
+use super::{Formats, InputFile, Origin, Record, total_bytes};
 use crate::{
-    api::Context,
-    io::{Io, RangeReader, ReadAhead},
-    task::{Monitor, catch_panic, quote},
+    attempt::{Context, Monitor},
+    io::Io,
 };
 
 const CHUNK_BYTES: u64 = 4 << 20;
 const CHUNKS_AHEAD: usize = 4;
-/// The first request takes in this much past the range, which usually finishes its last record.
-const OVERREAD_BYTES: u64 = 4 << 10;
 /// Files are opened ahead, up to this many and until they would fetch one reader's worth.
 const FILES_AHEAD: usize = 32;
 const SAMPLE_CHUNK_BYTES: u64 = 64 << 10;
 
 /// The unread part of a split.
 pub(crate) struct SplitReader {
-    unopened: Option<Unopened>,
+    formats: Formats,
+    unopened: VecDeque<(FileRange, Origin)>,
     opened: VecDeque<InputFile>,
     total_bytes: u64,
     records_per_range: u64,
-    records: u64,
-}
-
-struct Unopened {
-    io: Io,
-    ranges: std::vec::IntoIter<FileRange>,
-    max_record_bytes: usize,
-    chunk_bytes: u64,
-    chunks: usize,
+    monitor: Arc<Monitor>,
+    portion: Portion,
+    may_hand_back: bool,
+    /// The number in the split of the next record.
+    next: u64,
+    has_handed_back: bool,
 }
 
 impl SplitReader {
-    pub(crate) fn new(io: &Io, split: Split, settings: &Settings) -> Self {
-        let total_bytes = split.iter().map(|range| range.end - range.start).sum();
-        let max_record_bytes = settings.number(&settings::RECORD_MAX) as usize;
-        let unopened = Unopened {
-            io: io.clone(),
-            ranges: split.into_iter(),
-            max_record_bytes,
-            chunk_bytes: CHUNK_BYTES,
-            chunks: CHUNKS_AHEAD,
-        };
-        Self { unopened: Some(unopened), opened: VecDeque::new(), total_bytes, records_per_range: u64::MAX, records: 0 }
+    pub(crate) fn new(io: &Io, split: Split, formats: Formats, context: &Context) -> Self {
+        let origin = Origin::Stored(io.clone(), CHUNK_BYTES, CHUNKS_AHEAD);
+        Self::of(split.into_iter().map(|range| (range, origin.clone())).collect(), formats, context)
     }
 
     /// Reads only the first few records of each range.
-    pub(crate) fn sampling(mut self, records_per_range: u64) -> Self {
-        if let Some(unopened) = &mut self.unopened {
-            (unopened.chunk_bytes, unopened.chunks) = (SAMPLE_CHUNK_BYTES, 1);
+    pub(crate) fn sampling(
+        io: &Io,
+        ranges: Split,
+        records_per_range: u64,
+        formats: Formats,
+        context: &Context,
+    ) -> Self {
+        let origin = Origin::Stored(io.clone(), SAMPLE_CHUNK_BYTES, 1);
+        let ranges = ranges.into_iter().map(|range| (range, origin.clone())).collect();
+        Self { records_per_range, may_hand_back: false, ..Self::of(ranges, formats, context) }
+    }
+
+    pub(crate) fn of(unopened: VecDeque<(FileRange, Origin)>, formats: Formats, context: &Context) -> Self {
+        Self {
+            formats,
+            total_bytes: total_bytes(unopened.iter().map(|(range, _)| range)),
+            unopened,
+            opened: VecDeque::new(),
+            records_per_range: u64::MAX,
+            monitor: context.monitor.clone(),
+            portion: context.launch.portion(),
+            may_hand_back: context.settings.flag(&settings::HAND_BACK),
+            next: 0,
+            has_handed_back: false,
         }
-        Self { records_per_range, ..self }
     }
 
-    /// Reads files that are in memory.
-    pub(crate) fn of_memory(files: Vec<(Location, Vec<u8>)>, settings: &Settings) -> Self {
-        let open = |(location, content): (Location, Vec<u8>)| {
-            let size = content.len() as u64;
-            let range = FileRange { location, etag: String::new(), size, start: 0, end: size };
-            InputFile::new(
-                range,
-                settings.number(&settings::RECORD_MAX) as usize,
-                Source::Memory(std::io::Cursor::new(content)),
-            )
-        };
-        let opened: VecDeque<_> = files.into_iter().map(open).collect();
-        let total_bytes = opened.iter().map(InputFile::size).sum();
-        Self { unopened: None, opened, total_bytes, records_per_range: u64::MAX, records: 0 }
+    /// The range that is read first.
+    pub(crate) fn first_range(&self) -> Option<&FileRange> {
+        self.unopened.front().map(|(range, _)| range)
     }
 
-    /// Calls `map` for each record. An error or a panic names the record.
-    pub(crate) fn for_each(
-        &mut self,
-        format: &dyn InputFormat,
-        monitor: &Arc<Monitor>,
-        mut map: impl FnMut(Record<'_>) -> crate::Result<()>,
-    ) -> Result<()> {
+    /// Whether Streaming sends that range's keys by default.
+    pub(crate) fn is_keyed(&self) -> Result<bool> {
+        self.first_range().map_or(Ok(false), |range| Ok(self.formats.of(range)?.is_keyed))
+    }
+
+    /// Calls `map` for each record of the attempt's portion, or until its time is up.
+    #[inline]
+    pub(crate) fn for_each(&mut self, mut map: impl FnMut(Record<'_>) -> Result<()>) -> Result<()> {
+        let (monitor, Portion { first, end, .. }, mut done_bytes) = (self.monitor.clone(), self.portion, 0);
+        let end = end.unwrap_or(u64::MAX);
+        monitor.enter(Stage::Map);
         monitor.set_total(self.total_bytes);
-        let mut done_bytes = 0;
-        while let Some(input) = self.next_file() {
-            let (file, range) = (input.name().to_owned(), input.range());
-            let unreadable = |error| name_file(Error::from(error), &file);
-            let mut reader = format.open(input).map_err(unreadable)?;
+        while let Some(input) = self.next_file()? {
+            let (range, read_bytes) = (input.range.clone(), input.progress.clone());
+            let (file, format) = (range.location.as_str(), self.formats.of(&range)?);
+            let unreadable = |error| name_file(Error::from(error), file);
+            let mut reader = format.reader.open(input).map_err(unreadable)?;
             for _ in 0..self.records_per_range {
-                let Some((offset, bytes)) = reader.next_record().map_err(unreadable)? else { break };
-                self.records += 1;
-                monitor.advance_to(done_bytes + offset.clamp(range.start, range.end) - range.start);
-                catch_panic(|| map(Record { bytes, file: &file, offset })).map_err(|error| {
-                    error.context(format_args!("cannot map the record at offset {offset} of {file}, {}", quote(bytes)))
-                })?;
+                let Some(raw) = reader.next_record().map_err(unreadable)? else { break };
+                // Each attempt maps at least one record, so that the job always moves on.
+                self.has_handed_back = monitor.is_late() && self.may_hand_back && (first + 1..end).contains(&self.next);
+                if self.has_handed_back || self.next == end {
+                    return Ok(());
+                }
+                let position = if format.is_sequential { raw.offset.saturating_sub(range.start) } else { u64::MAX };
+                monitor.advance_to(done_bytes + position.min(read_bytes.get()));
+                self.next += 1;
+                if self.next > first {
+                    monitor.reach(if self.may_hand_back { self.next } else { 0 });
+                    map(Record { raw, file })?;
+                }
             }
             done_bytes += range.end - range.start;
         }
@@ -107,35 +114,32 @@ impl SplitReader {
         Ok(())
     }
 
+    /// Reports what was read, and where it stopped if that was early.
     pub(crate) fn count(&self, context: &mut Context) {
-        context.count_standard(FRAMEWORK, "MAP_INPUT_RECORDS", self.records);
-        context.count_standard(FILE_INPUT, "BYTES_READ", self.total_bytes);
+        context.count_standard(FRAMEWORK, "MAP_INPUT_RECORDS", self.next.saturating_sub(self.portion.first));
+        context.count_standard(FILE_INPUT, "BYTES_READ", if self.portion.first == 0 { self.total_bytes } else { 0 });
+        context.products.success.stopped_at = self.has_handed_back.then_some(self.next);
     }
 
-    fn next_file(&mut self) -> Option<InputFile> {
-        if let Some(unopened) = &mut self.unopened {
-            let window = unopened.chunk_bytes * unopened.chunks as u64;
-            let fetching = |opened: &VecDeque<InputFile>| {
-                opened.iter().map(|file| (file.range().count() as u64).min(window)).sum::<u64>()
-            };
-            while self.opened.len() < FILES_AHEAD && fetching(&self.opened) < CHUNK_BYTES * CHUNKS_AHEAD as u64 {
-                let Some(range) = unopened.ranges.next() else { break };
-                self.opened.push_back(unopened.open(range));
+    fn next_file(&mut self) -> Result<Option<InputFile>> {
+        let fetching = |(range, origin): (&FileRange, &Origin)| match origin {
+            Origin::Stored(_, chunk_bytes, chunks) => (range.end - range.start).min(chunk_bytes * *chunks as u64),
+            Origin::Memory(_) => 0,
+        };
+        let mut ahead: u64 = self.opened.iter().map(|file| fetching((&file.range, &file.origin))).sum();
+        while self.opened.len() < FILES_AHEAD && ahead < CHUNK_BYTES * CHUNKS_AHEAD as u64 {
+            let Some((range, origin)) = self.unopened.pop_front() else { break };
+            ahead += fetching((&range, &origin));
+            let mut file = self.formats.open(range, origin)?;
+            if self.formats.of(&file.range)?.is_sequential {
+                file.prefetch();
             }
+            self.opened.push_back(file);
         }
-        self.opened.pop_front()
+        Ok(self.opened.pop_front())
     }
 }
 
-impl Unopened {
-    fn open(&self, range: FileRange) -> InputFile {
-        let ahead = ReadAhead { chunk_bytes: self.chunk_bytes, chunks: self.chunks, until: range.end + OVERREAD_BYTES };
-        let reader =
-            RangeReader::new(&self.io, range.location.clone(), Some(&range.etag), range.start..range.size, ahead);
-        InputFile::new(range, self.max_record_bytes, Source::Stored(reader))
-    }
-}
-
-fn name_file(error: Error, file: &str) -> Error {
+pub(super) fn name_file(error: Error, file: &str) -> Error {
     if error.to_string().contains(file) { error } else { error.context(format_args!("cannot read {file}")) }
 }

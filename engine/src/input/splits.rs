@@ -2,68 +2,112 @@
 
 use mayflow_protocol::{
     Error, Result,
-    fs::FileStatus,
+    plan::{FileRange, MAX_MAPS, Split},
     settings::{self, Settings},
-    spec::{FileRange, MAX_MAPS, Split},
 };
+
+use super::{Formats, Origin, split_reader::name_file};
 
 const DEFAULT_MAPS: u64 = 8;
 const DEFAULT_MIN_SPLIT_BYTES: u64 = 1 << 20;
+/// Hadoop aims for two maps, and a small job's output can show it. For a large one, speed matters more.
+const SMALL_STREAMING_BYTES: u64 = 16 << 20;
 /// On S3 each file costs a request, however small it is.
 const MAX_FILES_PER_SPLIT: usize = 1000;
 
-/// One split for each map. `slots` is how many maps can run at once, if that is known.
-pub fn plan_splits(
-    files: &[FileStatus],
-    settings: &Settings,
-    slots: u64,
-    is_splittable: impl Fn(&str) -> bool,
-) -> Result<Vec<Split>> {
-    let size = split_bytes(total_bytes(files), settings, slots);
-    // As in Hadoop, the last split of a file may be a tenth larger rather than leave a sliver.
-    let fits = |bytes: u64| bytes <= size.saturating_add(size / 10);
-    let pack = settings.flag(&settings::PACK);
-    let (mut splits, mut last_bytes) = (Vec::<Split>::new(), 0);
-    for file in files {
-        let (splittable, mut start) = (is_splittable(file.location.as_str()), 0);
-        loop {
-            let end = if splittable && !fits(file.size - start) { start + size } else { file.size };
-            match splits.last_mut() {
-                Some(last) if pack && start == 0 && fits(last_bytes + end) && last.len() < MAX_FILES_PER_SPLIT => {
-                    last.push(range(file, start, end));
-                    last_bytes += end;
-                }
-                _ => {
-                    splits.push(vec![range(file, start, end)]);
-                    last_bytes = end - start;
-                }
-            }
-            if splits.len() > MAX_MAPS {
-                return Err(Error::invalid(format!(
-                    "the job would have more than {MAX_MAPS} maps. Raise {}, or turn on {}",
-                    settings::SPLIT_MAX.name,
-                    settings::PACK.name
-                )));
-            }
-            start = end;
-            if start == file.size {
-                break;
-            }
-        }
-    }
-    Ok(splits)
+/// Cuts a job's files into one split for each map.
+pub(crate) struct Splitter<'a> {
+    pub(crate) formats: &'a Formats,
+    pub(crate) settings: &'a Settings,
+    /// Where to read files whose lines must be counted.
+    pub(crate) origin: Origin,
+    /// How many maps can run at once, if that is known.
+    pub(crate) slots: u64,
+    pub(crate) is_streaming: bool,
 }
 
-fn split_bytes(total: u64, settings: &Settings, slots: u64) -> u64 {
-    let goal = match settings.optional_number(&settings::MAPS) {
-        Some(maps) => total / maps,
-        None => total.div_ceil(DEFAULT_MAPS.max(slots)).max(DEFAULT_MIN_SPLIT_BYTES),
-    };
-    goal.min(settings.number(&settings::SPLIT_MAX)).max(settings.number(&settings::SPLIT_MIN)).max(1)
+impl Splitter<'_> {
+    /// The size of a split, for an input of `total` bytes.
+    pub(crate) fn split_bytes(&self, total: u64) -> u64 {
+        let goal = match self.settings.optional_number(&settings::MAPS) {
+            Some(maps) => total / maps.max(1),
+            None if self.is_streaming && total < SMALL_STREAMING_BYTES => total / 2,
+            None => total.div_ceil(DEFAULT_MAPS.max(self.slots)).max(DEFAULT_MIN_SPLIT_BYTES),
+        };
+        goal.min(self.settings.number(&settings::SPLIT_MAX)).max(self.settings.number(&settings::SPLIT_MIN)).max(1)
+    }
+
+    /// Cuts whole files into splits of about `size` bytes.
+    pub(crate) fn cut(&self, files: &[FileRange], size: u64) -> Result<Vec<Split>> {
+        // As in Hadoop, the last split of a file may be a tenth larger rather than leave a sliver.
+        let fits = |bytes: u64| bytes <= size.saturating_add(size / 10);
+        // Scripts read the name of their one input file.
+        let pack = self.settings.flag(&settings::PACK) && !self.is_streaming;
+        let (mut splits, mut last_bytes) = (Vec::<Split>::new(), None);
+        for file in files {
+            if let Some(lines) = self.formats.of(file)?.lines_per_map {
+                self.cut_at_lines(file, lines, &mut splits)
+                    .map_err(|error| name_file(error, file.location.as_str()))?;
+                last_bytes = None;
+                continue;
+            }
+            let (splittable, mut start) = (self.formats.is_splittable(file)?, 0);
+            loop {
+                let end = if splittable && !fits(file.size - start) { start + size } else { file.size };
+                match splits.last_mut().zip(last_bytes) {
+                    Some((last, bytes))
+                        if pack && start == 0 && fits(bytes + end) && last.len() < MAX_FILES_PER_SPLIT =>
+                    {
+                        last.push(range(file, start, end));
+                        last_bytes = Some(bytes + end);
+                    }
+                    _ => {
+                        add(&mut splits, range(file, start, end))?;
+                        last_bytes = Some(end - start);
+                    }
+                }
+                start = end;
+                if start == file.size {
+                    break;
+                }
+            }
+        }
+        Ok(splits)
+    }
+
+    fn cut_at_lines(&self, file: &FileRange, lines: u64, splits: &mut Vec<Split>) -> Result<()> {
+        let format = self.formats.of(file)?;
+        if format.codec(file)?.is_some() {
+            return Err(Error::invalid("a compressed file cannot be cut at lines. Decompress it, or read it as text"));
+        }
+        let mut reader = format.reader.open(self.formats.open(file.clone(), self.origin.clone())?)?;
+        let (mut start, mut count) = (0, 0);
+        while let Some(record) = reader.next_record()? {
+            if count == lines {
+                add(splits, range(file, start, record.offset))?;
+                (start, count) = (record.offset, 0);
+            }
+            count += 1;
+        }
+        if count > 0 { add(splits, range(file, start, file.size)) } else { Ok(()) }
+    }
+}
+
+fn add(splits: &mut Vec<Split>, range: FileRange) -> Result<()> {
+    if splits.len() == MAX_MAPS {
+        return Err(Error::invalid(format!(
+            "the job would have more than {MAX_MAPS} maps. Raise {} or {}, or turn on {}",
+            settings::SPLIT_MAX.name,
+            settings::LINES_PER_MAP.name,
+            settings::PACK.name
+        )));
+    }
+    splits.push(vec![range]);
+    Ok(())
 }
 
 /// How many reduces the job gets. It depends on the input alone, so that every cluster writes the same parts.
-pub fn plan_reduces(files: &[FileStatus], settings: &Settings) -> u32 {
+pub(crate) fn plan_reduces(files: &[FileRange], settings: &Settings) -> u32 {
     let total = total_bytes(files);
     let by_size = total.div_ceil(64 << 20).min(16).max(total.div_ceil(1 << 30)).clamp(1, 10_000);
     let default = if settings.flag(&settings::AUTO_REDUCES) { by_size } else { 1 };
@@ -71,11 +115,11 @@ pub fn plan_reduces(files: &[FileStatus], settings: &Settings) -> u32 {
 }
 
 /// About `count` ranges that start at even steps through the input, so that sorted input is sampled fairly too.
-pub(crate) fn sample_ranges(files: &[FileStatus], count: u64, is_splittable: impl Fn(&str) -> bool) -> Split {
+pub(crate) fn sample_ranges(files: &[FileRange], count: u64, formats: &Formats) -> Result<Split> {
     let step = total_bytes(files).div_ceil(count).max(1);
     let (mut ranges, mut next) = (Vec::new(), 0);
     for file in files {
-        if next < file.size && (file.size <= step || !is_splittable(file.location.as_str())) {
+        if next < file.size && (file.size <= step || !formats.is_splittable(file)?) {
             ranges.push(range(file, 0, file.size));
             next += (file.size - next).next_multiple_of(step);
         }
@@ -85,15 +129,15 @@ pub(crate) fn sample_ranges(files: &[FileStatus], count: u64, is_splittable: imp
         }
         next -= file.size;
     }
-    ranges
+    Ok(ranges)
 }
 
-fn total_bytes(files: &[FileStatus]) -> u64 {
-    files.iter().map(|file| file.size).sum()
+pub(crate) fn total_bytes<'a>(ranges: impl IntoIterator<Item = &'a FileRange>) -> u64 {
+    ranges.into_iter().map(|range| range.end - range.start).sum()
 }
 
-fn range(file: &FileStatus, start: u64, end: u64) -> FileRange {
-    FileRange { location: file.location.clone(), etag: file.etag.clone(), size: file.size, start, end }
+fn range(file: &FileRange, start: u64, end: u64) -> FileRange {
+    FileRange { start, end, ..file.clone() }
 }
 
 #[cfg(test)]
@@ -101,18 +145,27 @@ mod tests {
     use mayflow_protocol::fs::Location;
 
     use super::*;
+    use crate::input::ReadAs;
 
-    fn files(sizes: &[u64]) -> Vec<FileStatus> {
+    fn files(sizes: &[u64]) -> Vec<FileRange> {
+        let location = Location::parse("/f").unwrap();
         let file =
-            |size: &u64| FileStatus { location: Location::parse("/f").unwrap(), size: *size, etag: String::new() };
+            |&size| FileRange { location: location.clone(), size, etag: String::new(), start: 0, end: size, format: 0 };
         sizes.iter().map(file).collect()
+    }
+
+    fn plan(sizes: &[u64], settings: &Settings) -> Result<Vec<Split>> {
+        let formats = &Formats::new(ReadAs::text(), settings, &[])?;
+        let splitter =
+            Splitter { formats, settings, origin: Origin::Memory(Default::default()), slots: 0, is_streaming: false };
+        splitter.cut(&files(sizes), splitter.split_bytes(sizes.iter().sum()))
     }
 
     fn lengths(sizes: &[u64], pack: &str) -> Vec<Vec<u64>> {
         let mut settings = Settings::default();
         settings.set(settings::SPLIT_MAX.name, "100").unwrap();
         settings.set(settings::PACK.name, pack).unwrap();
-        let splits = plan_splits(&files(sizes), &settings, 0, |_| true).unwrap();
+        let splits = plan(sizes, &settings).unwrap();
         splits.iter().map(|split| split.iter().map(|range| range.end - range.start).collect()).collect()
     }
 
@@ -132,7 +185,7 @@ mod tests {
     fn too_many_maps_are_refused() {
         let mut settings = Settings::default();
         settings.set(settings::SPLIT_MAX.name, "1").unwrap();
-        let error = plan_splits(&files(&[1 << 40]), &settings, 0, |_| true).unwrap_err();
+        let error = plan(&[1 << 40], &settings).unwrap_err();
         assert!(error.to_string().contains("more than 1000000 maps"), "{error}");
     }
 

@@ -1,21 +1,24 @@
 //! Blocking streams over storage, for code that runs on a task's own thread.
 
+mod destination;
 mod reader;
 mod upload;
 
 use std::sync::Arc;
 
-use mayflow_protocol::{Error, Result, fs::Storage};
+pub(crate) use destination::{Destination, StoredJob};
+use mayflow_protocol::{Error, Result, cost::Meter, fs::Storage};
 pub(crate) use reader::{RangeReader, ReadAhead};
 use tokio::runtime::Handle;
 use tokio_util::task::AbortOnDropHandle;
-pub(crate) use upload::Upload;
+pub(crate) use upload::{Upload, Written};
 
 /// Storage, and a runtime on which requests go on while the task computes.
 #[derive(Clone)]
 pub(crate) struct Io {
     pub(crate) storage: Arc<Storage>,
     runtime: Handle,
+    meter: Meter,
 }
 
 /// A request under way. Dropping it cancels the request.
@@ -24,15 +27,20 @@ pub(crate) type InFlight<T> = AbortOnDropHandle<Result<T>>;
 impl Io {
     /// Must be called within a runtime.
     pub(crate) fn new(storage: Arc<Storage>) -> Self {
-        Self { storage, runtime: Handle::current() }
+        Self { storage, runtime: Handle::current(), meter: Meter::default() }
+    }
+
+    /// The same, with its requests counted by `meter`.
+    pub(crate) fn metered(&self, meter: &Meter) -> Self {
+        Self { meter: meter.clone(), ..self.clone() }
     }
 
     pub(crate) fn block_on<F: Future>(&self, future: F) -> F::Output {
-        self.runtime.block_on(future)
+        self.runtime.block_on(self.meter.measure(future))
     }
 
     fn start<T: Send + 'static>(&self, request: impl Future<Output = Result<T>> + Send + 'static) -> InFlight<T> {
-        AbortOnDropHandle::new(self.runtime.spawn(request))
+        AbortOnDropHandle::new(self.runtime.spawn(self.meter.measure(request)))
     }
 
     fn wait<T>(&self, request: InFlight<T>) -> Result<T> {

@@ -45,7 +45,7 @@ impl RangeReader {
     }
 
     /// Reads some bytes; none only at the end of the range.
-    pub(crate) fn read(&mut self, buffer: &mut [u8]) -> Result<usize> {
+    pub(crate) fn read_some(&mut self, buffer: &mut [u8]) -> Result<usize> {
         if self.file.as_path().is_some() {
             // The kernel reads ahead, and this way the bytes are copied once.
             let length = (self.rest.end - self.rest.start).min(buffer.len() as u64);

@@ -1,14 +1,18 @@
-//! Writes a file in order: to local disk, or to S3 as a multipart upload.
+//! Writes a file in order: to local disk, to S3 as a multipart upload, or to memory.
 
-use std::{collections::VecDeque, fs::File, io::Write, sync::Arc};
-
-use mayflow_protocol::{
-    Error, Result,
-    fs::{FileSystem, Location, PendingUpload, create_local},
+use std::{
+    collections::VecDeque,
+    fs::File,
+    io::{self, Write},
 };
 
-use super::InFlight;
-use crate::task::JobContext;
+use mayflow_protocol::{
+    Error, JobId, Result,
+    fs::{FileSystem, Location, PendingUpload, create_local},
+    store::Store,
+};
+
+use super::{InFlight, Io};
 
 const LOCAL_BUFFER_BYTES: usize = 256 << 10;
 const PART_BYTES: usize = 8 << 20;
@@ -18,8 +22,6 @@ const FIXED_SIZE_PARTS: usize = 5_000;
 
 /// A file being written. If it is dropped unfinished, a local file is deleted at once; the JobTracker aborts an upload.
 pub(crate) struct Upload {
-    job: Arc<JobContext>,
-    location: Location,
     buffer: Vec<u8>,
     /// How full the buffer gets.
     capacity: usize,
@@ -27,28 +29,81 @@ pub(crate) struct Upload {
     target: Target,
 }
 
+/// A file that is whole.
+pub(crate) enum Written {
+    /// It waits for the JobTracker to make it visible.
+    Pending(PendingUpload),
+    Memory(String, Vec<u8>),
+}
+
+impl Written {
+    pub(crate) fn size(&self) -> u64 {
+        match self {
+            Self::Pending(upload) => upload.size,
+            Self::Memory(_, content) => content.len() as u64,
+        }
+    }
+}
+
 enum Target {
     Local(LocalFile),
-    S3 { upload: Option<PendingUpload>, parts: VecDeque<InFlight<String>> },
+    S3(Box<Multipart>),
+    Memory(String),
 }
 
 struct LocalFile {
     file: File,
-    path: Location,
+    location: Location,
+    staged: Location,
     keep: bool,
 }
 
+struct Multipart {
+    io: Io,
+    location: Location,
+    notes: Notes,
+    /// The requests that begin it may overlap the filling of the first part.
+    beginning: Option<InFlight<PendingUpload>>,
+    upload: Option<PendingUpload>,
+    parts: VecDeque<InFlight<String>>,
+}
+
+/// Where uploads are noted, before they hold any bytes that could be billed for ever.
+#[derive(Clone)]
+pub(super) struct Notes {
+    pub(super) store: Store,
+    pub(super) job: JobId,
+}
+
 impl Upload {
-    /// Starts a file at `location`. If that is local, the bytes go to `staged`.
-    pub(crate) fn new(job: &Arc<JobContext>, location: Location, staged: Location) -> Result<Self> {
-        let (target, capacity) = match location.as_path() {
-            Some(_) => (
-                Target::Local(LocalFile { file: create_local(&staged)?, path: staged, keep: false }),
-                LOCAL_BUFFER_BYTES,
-            ),
-            None => (Target::S3 { upload: None, parts: VecDeque::new() }, PART_BYTES),
-        };
-        Ok(Self { job: job.clone(), location, buffer: Vec::new(), capacity, flushed: 0, target })
+    /// Starts a file whose bytes go to `staged`.
+    pub(super) fn local(location: Location, staged: Location) -> Result<Self> {
+        let file = LocalFile { file: create_local(&staged)?, location, staged, keep: false };
+        Ok(Self::new(Target::Local(file), LOCAL_BUFFER_BYTES))
+    }
+
+    pub(super) fn to_s3(io: &Io, location: Location, notes: Notes) -> Self {
+        let (beginning, upload, parts) = Default::default();
+        Self::new(
+            Target::S3(Box::new(Multipart { io: io.clone(), location, notes, beginning, upload, parts })),
+            PART_BYTES,
+        )
+    }
+
+    pub(super) fn in_memory(name: &str) -> Self {
+        Self::new(Target::Memory(name.to_owned()), usize::MAX)
+    }
+
+    fn new(target: Target, capacity: usize) -> Self {
+        Self { buffer: Vec::new(), capacity, flushed: 0, target }
+    }
+
+    /// Says that the file will be left pending, which on S3 needs a multipart upload whatever its size.
+    pub(super) fn begin_early(mut self) -> Self {
+        if let Target::S3(multipart) = &mut self.target {
+            multipart.beginning = Some(multipart.begin());
+        }
+        self
     }
 
     pub(crate) fn len(&self) -> u64 {
@@ -56,10 +111,10 @@ impl Upload {
     }
 
     #[inline]
-    pub(crate) fn write(&mut self, mut bytes: &[u8]) -> Result<()> {
+    pub(crate) fn append(&mut self, mut bytes: &[u8]) -> Result<()> {
         while let Some((head, tail)) = bytes.split_at_checked(self.capacity - self.buffer.len()) {
             self.buffer.extend_from_slice(head);
-            self.flush()?;
+            self.send_buffer()?;
             bytes = tail;
         }
         self.buffer.extend_from_slice(bytes);
@@ -67,89 +122,127 @@ impl Upload {
     }
 
     /// Writes the rest, and leaves the file for the JobTracker to make visible.
-    pub(crate) fn finish_pending(mut self, sync: bool) -> Result<PendingUpload> {
+    pub(crate) fn finish_pending(mut self, sync: bool) -> Result<Written> {
         // An upload needs a part, even an empty one.
         if !self.buffer.is_empty() || self.flushed == 0 {
-            self.flush()?;
+            self.send_buffer()?;
         }
-        let (id, parts) = match &mut self.target {
-            Target::Local(local) => {
+        let size = self.flushed;
+        match self.target {
+            Target::Local(mut local) => {
                 if sync {
-                    local.file.sync_data().map_err(|error| Error::io(format_args!("sync {}", local.path), &error))?;
+                    local.file.sync_data().map_err(|error| Error::io(format_args!("sync {}", local.staged), &error))?;
                 }
                 local.keep = true;
-                (local.path.to_string(), Vec::new())
+                let (location, id) = (local.location.clone(), local.staged.to_string());
+                Ok(Written::Pending(PendingUpload { location, id, parts: Vec::new(), size }))
             }
-            Target::S3 { upload, parts } => {
-                let (id, mut done) = upload.take().map(|upload| (upload.id, upload.parts)).unwrap_or_default();
-                for part in parts.drain(..) {
-                    done.push(self.job.io.wait(part)?);
+            Target::S3(mut multipart) => {
+                let mut upload = multipart.take_upload()?;
+                for part in multipart.parts.drain(..) {
+                    upload.parts.push(multipart.io.wait(part)?);
                 }
-                (id, done)
+                Ok(Written::Pending(PendingUpload { size, ..upload }))
             }
-        };
-        Ok(PendingUpload { location: self.location, id, parts, size: self.flushed })
-    }
-
-    /// Writes the rest and makes the file visible. A local one must have been staged in place.
-    pub(crate) fn finish(self) -> Result<()> {
-        let io = self.job.io.clone();
-        match self.target {
-            Target::Local(_) => self.finish_pending(false).map(drop),
-            Target::S3 { upload: None, .. } => io.block_on(io.storage.put(&self.location, self.buffer.into())),
-            Target::S3 { .. } => {
-                let upload = self.finish_pending(false)?;
-                io.block_on(io.storage.complete_once(&upload))
-            }
+            Target::Memory(name) => Ok(Written::Memory(name, self.buffer)),
         }
     }
 
-    fn flush(&mut self) -> Result<()> {
-        self.flushed += self.buffer.len() as u64;
-        let (job, io) = (&self.job, &self.job.io);
+    /// Writes the rest and makes the file visible; a local one must have been staged in place. One in memory is returned.
+    pub(crate) fn finish(self) -> Result<Option<Written>> {
+        let io = match &self.target {
+            Target::S3(multipart) if self.flushed == 0 => {
+                let Multipart { io, location, .. } = &**multipart;
+                return io.block_on(io.storage.put(location, self.buffer.into())).map(|()| None);
+            }
+            Target::S3(multipart) => Some(multipart.io.clone()),
+            _ => None,
+        };
+        match (self.finish_pending(false)?, io) {
+            (Written::Pending(upload), Some(io)) => io.block_on(io.storage.complete_once(&upload)).map(|()| None),
+            (Written::Pending(_), None) => Ok(None),
+            (in_memory, _) => Ok(Some(in_memory)),
+        }
+    }
+
+    fn send_buffer(&mut self) -> Result<()> {
+        let length = self.buffer.len();
         match &mut self.target {
-            Target::Local(local) => {
-                local
-                    .file
-                    .write_all(&self.buffer)
-                    .map_err(|error| Error::io(format_args!("write {}", local.path), &error))?;
+            Target::Local(LocalFile { file, staged, .. }) => {
+                file.write_all(&self.buffer).map_err(|error| Error::io(format_args!("write {staged}"), &error))?;
                 self.buffer.clear();
             }
-            Target::S3 { upload, parts } => {
-                let upload = match upload {
-                    Some(upload) => upload,
-                    None => upload.insert(io.block_on(begin(job, &self.location))?),
-                };
-                if parts.len() == PARTS_IN_FLIGHT {
-                    upload.parts.extend(parts.pop_front().map(|part| io.wait(part)).transpose()?);
-                }
-                let index = upload.parts.len() + parts.len();
-                let (storage, file, id) = (io.storage.clone(), self.location.clone(), upload.id.clone());
-                let next = Vec::with_capacity(self.buffer.len());
-                let content = std::mem::replace(&mut self.buffer, next).into();
-                parts.push_back(io.start(async move { storage.s3().put_part(&file, &id, index, content).await }));
-                self.capacity =
-                    PART_BYTES << (index + 1000).saturating_sub(FIXED_SIZE_PARTS).min(5000).div_euclid(1000);
+            Target::S3(multipart) => {
+                let next = Vec::with_capacity(if length == self.capacity { length } else { 0 });
+                let sent = multipart.send(std::mem::replace(&mut self.buffer, next))?;
+                self.capacity = PART_BYTES << ((sent + 999).saturating_sub(FIXED_SIZE_PARTS).min(5000) / 1000);
             }
+            Target::Memory(_) => return Ok(()),
         }
+        self.flushed += length as u64;
         Ok(())
     }
 }
 
-/// Starts a multipart upload and notes it, before it holds any bytes that could be billed for ever.
-async fn begin(job: &JobContext, location: &Location) -> Result<PendingUpload> {
-    let upload = job.io.storage.s3().begin_upload(location).await?;
-    job.store.write(&job.store.layout.upload_note(job.id, &upload.id), &upload).await?;
-    Ok(upload)
+impl Multipart {
+    fn begin(&self) -> InFlight<PendingUpload> {
+        let (storage, location, Notes { store, job }) =
+            (self.io.storage.clone(), self.location.clone(), self.notes.clone());
+        self.io.start(async move {
+            let upload = storage.s3().begin_upload(&location).await?;
+            store.write(&store.layout.upload_note(job, &upload.id), &upload).await.map(|()| upload)
+        })
+    }
+
+    fn take_upload(&mut self) -> Result<PendingUpload> {
+        match (self.upload.take(), self.beginning.take()) {
+            (Some(upload), _) => Ok(upload),
+            (None, beginning) => self.io.wait(beginning.unwrap_or_else(|| self.begin())),
+        }
+    }
+
+    /// Returns how many parts there are now.
+    fn send(&mut self, content: Vec<u8>) -> Result<usize> {
+        let mut upload = self.take_upload()?;
+        if self.parts.len() == PARTS_IN_FLIGHT {
+            upload.parts.extend(self.parts.pop_front().map(|part| self.io.wait(part)).transpose()?);
+        }
+        let index = upload.parts.len() + self.parts.len();
+        let (storage, file, id) = (self.io.storage.clone(), self.location.clone(), upload.id.clone());
+        self.parts
+            .push_back(self.io.start(async move { storage.s3().put_part(&file, &id, index, content.into()).await }));
+        self.upload = Some(upload);
+        Ok(index + 1)
+    }
+}
+
+impl Drop for Multipart {
+    fn drop(&mut self) {
+        // Cancelled half way, it could leave an upload that has no note.
+        if let Some(Err(error)) = self.beginning.take().map(|beginning| self.io.wait(beginning)) {
+            tracing::debug!(%error, "an upload that was not needed did not begin");
+        }
+    }
+}
+
+impl Write for Upload {
+    #[inline]
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        Ok(self.append(bytes).map(|()| bytes.len())?)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
 }
 
 impl Drop for LocalFile {
     fn drop(&mut self) {
         // At once, because a full disk may be why the attempt failed.
         if !self.keep
-            && let Err(error) = std::fs::remove_file(self.path.as_str())
+            && let Err(error) = std::fs::remove_file(self.staged.as_str())
         {
-            tracing::debug!(%error, "left {} for the JobTracker to delete", self.path);
+            tracing::debug!(%error, "left {} for the JobTracker to delete", self.staged);
         }
     }
 }

@@ -1,15 +1,22 @@
-//! A job's output: formats, and the part that an attempt writes.
+//! A job's output: formats, and the files that an attempt writes.
 
+mod file;
 mod format;
+mod formats;
 mod parts;
+mod quarantine;
+mod target;
+mod write_as;
 
-pub use format::{OutputFile, OutputFormat, RecordWriter, TextOutputFormat};
-pub(crate) use parts::Parts;
+pub use file::OutputFile;
+pub use format::{OutputFormat, RecordWriter};
+pub(crate) use formats::Format;
+pub(crate) use parts::{Naming, Parts};
+pub(crate) use quarantine::Quarantine;
+pub use target::Target;
+pub use write_as::WriteAs;
 
-use crate::{
-    Result,
-    api::{Context, Text},
-};
+use crate::{Result, attempt::Context, types::Text};
 
 /// Receives a reduce's records.
 pub struct Output {
@@ -22,10 +29,21 @@ impl Output {
     #[inline]
     pub fn write(&mut self, key: &(impl Text + ?Sized), value: &(impl Text + ?Sized)) -> Result<()> {
         self.context.monitor.tick();
-        self.parts.write(key, value).map_err(|error| self.context.fail(error))
+        self.parts.write(None, key, value).map_err(|error| self.context.fail(error))
     }
 
-    /// The attempt's counters, status and settings.
+    /// Writes a record to a named output or a folder.
+    pub fn write_to(
+        &mut self,
+        target: &Target,
+        key: &(impl Text + ?Sized),
+        value: &(impl Text + ?Sized),
+    ) -> Result<()> {
+        self.context.monitor.tick();
+        self.parts.write(Some(target), key, value).map_err(|error| self.context.fail(error))
+    }
+
+    /// The attempt's counters, status, settings and side files.
     pub fn context(&mut self) -> &mut Context {
         &mut self.context
     }

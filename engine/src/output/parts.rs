@@ -1,72 +1,201 @@
-//! The output of one attempt.
+//! The output files of one attempt.
+
+use std::{collections::HashMap, rc::Rc};
 
 use mayflow_protocol::{
-    TaskKind,
+    Error, TaskKind,
     counters::{FILE_OUTPUT, FRAMEWORK},
-    settings,
+    settings::{self, Settings},
+    task::Stage,
 };
 
-use super::{OutputFile, OutputFormat, RecordWriter, format::Target};
+use super::{Format, OutputFile, RecordWriter, Target, WriteAs, target::push_folder};
 use crate::{
     Result,
-    api::{Context, Text},
-    io::Upload,
-    task::{Place, Products},
+    attempt::{Context, Site},
+    io::Written,
+    types::Text,
 };
 
+/// Each open file holds buffers. Past this many, the one used longest ago is closed, and its folder may get another.
+const MAX_OPEN_FILES: usize = 32;
+const MAX_FILES: usize = 10_000;
+
+/// How parts are named.
+#[derive(Clone, Copy)]
+pub(crate) enum Naming {
+    /// `part-r-00000`, as in Hadoop's new API.
+    WithKind,
+    /// `part-00000`, as in its old one.
+    Streaming,
+}
+
+impl Naming {
+    /// The name of an attempt's part. What a map handed back sorts after what it kept.
+    pub(super) fn stem(self, context: &Context) -> String {
+        let (kind, portion) = (context.attempt().task.kind.letter(), context.launch.portion());
+        let rest = if portion.first > 0 { format!("_{:012}", portion.first) } else { String::new() };
+        match self {
+            Self::WithKind => format!("part-{kind}-{:05}{rest}", portion.split),
+            Self::Streaming => format!("part-{:05}{rest}", portion.split),
+        }
+    }
+}
+
 pub(crate) struct Parts {
-    name: String,
-    file: OutputFile,
-    writer: Box<dyn RecordWriter>,
+    site: Rc<Site>,
+    settings: Settings,
+    format: Format,
+    stem: String,
+    /// If set, each key names a folder.
+    folder_name: Option<String>,
+    /// The part at the top of the output.
+    main: Option<Part>,
+    /// Those in folders; the one used last is last.
+    open: Vec<(String, Part)>,
+    files_by_folder: HashMap<String, u32>,
+    written: Vec<Written>,
     text: Vec<u8>,
     records: u64,
 }
 
+struct Part {
+    file: OutputFile,
+    writer: Box<dyn RecordWriter>,
+}
+
 impl Parts {
-    /// Starts the attempt's part, which exists even if nothing is written to it.
-    pub(crate) fn new(place: &Place, context: &Context, format: &dyn OutputFormat) -> Result<Self> {
-        let attempt = context.attempt();
-        if format.extension().contains('/') {
-            return Err(mayflow_protocol::Error::invalid("an output format's extension cannot hold a slash").into());
+    /// Unless output is lazy, the part of a task of the last phase exists even if nothing is written to it.
+    pub(crate) fn new(context: &Context, format: WriteAs, naming: Naming) -> mayflow_protocol::Result<Self> {
+        let settings = context.settings.clone();
+        let (main, open, files_by_folder, written, text, records) = Default::default();
+        let mut parts = Self {
+            site: context.site.clone(),
+            format: Format::of_job(format, &settings)?,
+            stem: naming.stem(context),
+            folder_name: settings.text(&settings::OUTPUT_FOLDER).map(str::to_owned),
+            settings,
+            main,
+            open,
+            files_by_folder,
+            written,
+            text,
+            records,
+        };
+        let is_last = context.attempt().task.kind == TaskKind::Reduce || context.site.reduces == 0;
+        if is_last && !parts.settings.flag(&settings::OUTPUT_LAZY) && parts.folder_name.is_none() {
+            parts.main = Some(parts.begin("", None)?);
         }
-        let name = format!("part-{}-{:05}{}", attempt.task.kind.letter(), attempt.task.index, format.extension());
-        let mut file = OutputFile(match place {
-            Place::Job(job) => {
-                let staged = job.spec.staging_folder().join(attempt);
-                Target::Stored(Box::new(Upload::new(job, job.spec.output.join(&name), staged)?))
-            }
-            Place::Memory(_) => Target::Memory(Vec::new()),
-        });
-        let writer = format.begin(&mut file)?;
-        Ok(Self { name, file, writer, text: Vec::new(), records: 0 })
+        Ok(parts)
     }
 
     #[inline]
-    pub(crate) fn write(&mut self, key: &(impl Text + ?Sized), value: &(impl Text + ?Sized)) -> Result<()> {
-        self.records += 1;
-        self.text.clear();
-        let has_key = key.write_text(&mut self.text)?;
-        let key_length = self.text.len();
-        let has_value = value.write_text(&mut self.text)?;
-        let (key, value) = self.text.split_at(key_length);
-        self.writer.write(&mut self.file, has_key.then_some(key), has_value.then_some(value))
+    pub(crate) fn write(
+        &mut self,
+        target: Option<&Target>,
+        key: &(impl Text + ?Sized),
+        value: &(impl Text + ?Sized),
+    ) -> Result<()> {
+        let mut text = std::mem::take(&mut self.text);
+        text.clear();
+        let has_key = key.write_text(&mut text)?;
+        let key_length = text.len();
+        let has_value = value.write_text(&mut text)?;
+        let (key, value) = text.split_at(key_length);
+        self.write_bytes(target, has_key.then_some(key), has_value.then_some(value))?;
+        self.text = text;
+        Ok(())
     }
 
-    pub(crate) fn finish(mut self, mut context: Context) -> mayflow_protocol::Result<Products> {
+    #[inline]
+    pub(crate) fn write_bytes(
+        &mut self,
+        target: Option<&Target>,
+        key: Option<&[u8]>,
+        value: Option<&[u8]>,
+    ) -> Result<()> {
+        self.records += 1;
+        match (&mut self.main, target) {
+            (Some(main), None) => main.write(key, value),
+            _ => self.write_elsewhere(target, key, value),
+        }
+    }
+
+    fn write_elsewhere(&mut self, target: Option<&Target>, key: Option<&[u8]>, value: Option<&[u8]>) -> Result<()> {
+        match (target, &self.folder_name) {
+            (Some(target), _) => {
+                self.part_in(target.folder.as_ref().map_err(Clone::clone)?, target.format.as_ref())?.write(key, value)
+            }
+            (None, Some(name)) => {
+                let mut folder = String::new();
+                push_folder(&mut folder, name, key.unwrap_or_default())?;
+                self.part_in(&folder, None)?.write(None, value)
+            }
+            (None, None) => {
+                let part = self.begin("", None)?;
+                self.main.insert(part).write(key, value)
+            }
+        }
+    }
+
+    fn part_in(&mut self, folder: &str, format: Option<&WriteAs>) -> Result<&mut Part> {
+        match self.open.iter().rposition(|(open, _)| open == folder) {
+            Some(at) => self.open[at..].rotate_left(1),
+            None => {
+                if self.open.len() == MAX_OPEN_FILES {
+                    let (_, oldest) = self.open.remove(0);
+                    self.close(oldest)?;
+                }
+                let part = self.begin(folder, format)?;
+                self.open.push((folder.to_owned(), part));
+            }
+        }
+        let last = self.open.len() - 1;
+        Ok(&mut self.open[last].1)
+    }
+
+    fn begin(&mut self, folder: &str, format: Option<&WriteAs>) -> Result<Part> {
+        if self.written.len() + self.open.len() >= MAX_FILES {
+            let advice =
+                "Use fewer folders or more tasks, or write each folder's records together by making it the key";
+            return Err(Error::invalid(format!("a task may write {MAX_FILES} files. {advice}")).into());
+        }
+        let format = format
+            .map_or_else(|| Ok(self.format.clone()), |format| Format::of_target(format.clone(), &self.settings))?;
+        let earlier = self.files_by_folder.entry(folder.to_owned()).and_modify(|files| *files += 1).or_insert(0);
+        let number = if *earlier > 0 { format!("-{earlier:04}") } else { String::new() };
+        let upload = self.site.destination.create(&format!("{folder}{}{number}{}", self.stem, format.extension()))?;
+        let mut file = OutputFile::new(upload, format.codec)?;
+        Ok(Part { writer: format.writer.begin(&mut file)?, file })
+    }
+
+    fn close(&mut self, mut part: Part) -> Result<()> {
+        part.writer.finish(&mut part.file)?;
+        self.written.push(part.file.into_upload()?.finish_pending(self.settings.flag(&settings::FSYNC))?);
+        Ok(())
+    }
+
+    pub(crate) fn finish(mut self, context: &mut Context) -> mayflow_protocol::Result<()> {
         context.check()?;
-        self.writer.finish(&mut self.file)?;
+        let open: Vec<_> = self.main.take().into_iter().chain(self.open.drain(..).map(|(_, part)| part)).collect();
+        if !open.is_empty() {
+            context.monitor.enter(Stage::Write);
+        }
+        open.into_iter().try_for_each(|part| self.close(part))?;
         if context.attempt().task.kind == TaskKind::Reduce {
             context.count_standard(FRAMEWORK, "REDUCE_OUTPUT_RECORDS", self.records);
         }
-        let (uploads, files) = match self.file.0 {
-            Target::Stored(upload) => {
-                (vec![upload.finish_pending(context.settings().flag(&settings::FSYNC))?], Vec::new())
-            }
-            Target::Memory(content) => (Vec::new(), vec![(self.name, content)]),
-        };
-        let bytes =
-            uploads.iter().map(|upload| upload.size).chain(files.iter().map(|(_, content)| content.len() as u64));
-        context.count_standard(FILE_OUTPUT, "BYTES_WRITTEN", bytes.sum());
-        Ok(Products { uploads, files, ..Products::new(context)? })
+        if !self.written.is_empty() {
+            context.count_standard(FILE_OUTPUT, "BYTES_WRITTEN", self.written.iter().map(Written::size).sum());
+        }
+        context.products.files.append(&mut self.written);
+        Ok(())
+    }
+}
+
+impl Part {
+    #[inline]
+    fn write(&mut self, key: Option<&[u8]>, value: Option<&[u8]>) -> Result<()> {
+        self.writer.write(&mut self.file, key, value)
     }
 }

@@ -1,30 +1,38 @@
 //! The map side of the shuffle: collects records, spills when memory is full, and writes the map's one object.
 
-use std::{ops::Range, sync::Arc};
+use std::{ops::Range, rc::Rc, sync::Arc};
 
-use mayflow_protocol::{Error, Result, counters::FRAMEWORK, settings};
+use mayflow_protocol::{Error, Result, counters::FRAMEWORK, settings, task::Stage};
 
 use super::{
     Combine, Partition, SortedRecords, index,
     merge::{self, Passes},
     segment::{SegmentWriter, Write},
-    sort_buffer::{ArenaPool, SortBuffer},
+    sort_buffer::SortBuffer,
     spill::SpillFile,
 };
 use crate::{
-    api::Context,
-    io::Upload,
-    task::{Monitor, Place, Products},
+    arena::ArenaPool,
+    attempt::{Context, Monitor, Site},
 };
 
+/// When a job's combiner runs.
+pub(crate) enum Combining {
+    Never,
+    /// On each spill, and again when spills are merged.
+    Always(Combine),
+    /// A hash table stands in front and has half of the memory, so this runs only when spills are merged.
+    AfterFold(Combine),
+    /// Only on runs that fit in memory.
+    OnSpills(Combine),
+}
+
 pub(crate) struct Collector {
-    place: Place,
+    site: Rc<Site>,
     monitor: Arc<Monitor>,
     partition: Partition,
     buffer: SortBuffer,
     writer: RunWriter,
-    /// Whether a hash table has already combined what is in the buffer.
-    folded: bool,
     fold_budget: usize,
     max_record_bytes: usize,
     spill_file: Option<SpillFile>,
@@ -36,32 +44,24 @@ pub(crate) struct Collector {
 /// Writes a sorted run of every partition, through the combiner.
 struct RunWriter {
     reduces: u32,
-    combine: Option<Combine>,
+    combining: Combining,
     combine_input: u64,
     combine_output: u64,
     spilled: u64,
 }
 
 impl Collector {
-    /// If `folded`, a hash table stands in front, and has half of the memory.
-    pub(crate) fn new(
-        place: &Place,
-        context: &Context,
-        partition: Partition,
-        combine: Option<Combine>,
-        folded: bool,
-    ) -> Result<Self> {
-        let budget = merge::budget(context.settings()) as usize;
-        let fold_budget = if folded { budget / 2 } else { 0 };
+    pub(crate) fn new(context: &Context, partition: Partition, combining: Combining) -> Result<Self> {
+        let (site, budget) = (context.site.clone(), merge::budget(&context.settings) as usize);
+        let fold_budget = if matches!(combining, Combining::AfterFold(_)) { budget / 2 } else { 0 };
         Ok(Self {
-            place: place.clone(),
             monitor: context.monitor.clone(),
             partition,
-            buffer: SortBuffer::new(place.arenas(), budget - fold_budget)?,
-            writer: RunWriter { reduces: place.reduces(), combine, combine_input: 0, combine_output: 0, spilled: 0 },
-            folded,
+            buffer: SortBuffer::new(&site.arenas, budget - fold_budget)?,
+            writer: RunWriter { reduces: site.reduces, combining, combine_input: 0, combine_output: 0, spilled: 0 },
+            site,
             fold_budget,
-            max_record_bytes: context.settings().number(&settings::RECORD_MAX) as usize,
+            max_record_bytes: context.settings.number(&settings::RECORD_MAX) as usize,
             spill_file: None,
             spills: Vec::new(),
             output_bytes: 0,
@@ -131,36 +131,26 @@ impl Collector {
         self.monitor.check()?;
         let file = match &mut self.spill_file {
             Some(file) => file,
-            None => self.spill_file.insert(SpillFile::create(self.place.scratch())?),
+            None => self.spill_file.insert(SpillFile::create(self.site.scratch.clone())?),
         };
         let start = file.length;
-        let bounds = self.writer.write_buffer(&mut self.buffer, self.folded, &mut |bytes| file.write(bytes))?;
+        let bounds = self.writer.write_buffer(&mut self.buffer, &mut |bytes| file.write(bytes))?;
         self.spills.push(bounds.into_iter().map(|bound| start + bound).collect());
         Ok(())
     }
 
     /// Writes the shuffle object, unless the map emitted nothing.
-    pub(crate) fn finish(mut self, mut context: Context) -> Result<Products> {
-        let (mut shuffle_bytes, mut files) = (0, Vec::new());
-        match self.place.clone() {
-            _ if self.buffer.is_empty() && self.spills.is_empty() => {}
-            Place::Job(job) => {
-                let location = job.store.layout.shuffle_object(context.attempt());
-                let mut upload = Upload::new(&job, location.clone(), location)?;
-                self.write_object(&context, &mut |bytes| upload.write(bytes))?;
-                shuffle_bytes = upload.len();
-                upload.finish()?;
-            }
-            Place::Memory(_) => {
-                let mut object = Vec::new();
-                self.write_object(&context, &mut |bytes| {
-                    std::io::Write::write_all(&mut object, bytes).map_err(|error| Error::io("write", &error))
-                })?;
-                shuffle_bytes = object.len() as u64;
-                files.push((String::new(), object));
-            }
+    pub(crate) fn finish(mut self, context: &mut Context) -> Result<()> {
+        self.monitor.enter(Stage::Sort);
+        let mut shuffle_bytes = 0;
+        if !self.buffer.is_empty() || !self.spills.is_empty() {
+            let mut upload = self.site.destination.create_object()?;
+            self.write_object(context, &mut |bytes| upload.append(bytes))?;
+            shuffle_bytes = upload.len();
+            context.products.object = upload.finish()?;
         }
-        self.buffer.recycle(self.place.arenas());
+        context.products.success.shuffle_bytes = shuffle_bytes;
+        self.buffer.recycle(&self.site.arenas);
         for (name, value) in [
             ("MAP_OUTPUT_BYTES", self.output_bytes),
             ("MAP_OUTPUT_MATERIALIZED_BYTES", shuffle_bytes),
@@ -170,7 +160,7 @@ impl Collector {
         ] {
             context.count_standard(FRAMEWORK, name, value);
         }
-        Ok(Products { shuffle_bytes, files, ..Products::new(context)? })
+        Ok(())
     }
 
     fn write_object(&mut self, context: &Context, out: Write<'_>) -> Result<()> {
@@ -180,32 +170,24 @@ impl Collector {
             monitor.check().and_then(|()| out(bytes))
         };
         let bounds = if self.spills.is_empty() {
-            self.writer.write_buffer(&mut self.buffer, self.folded, out)?
+            self.writer.write_buffer(&mut self.buffer, out)?
         } else {
             self.spill()?;
             self.merge_spills(context, out)?
         };
-        (0..)
-            .zip(bounds.windows(2))
-            .try_for_each(|(reduce, bounds)| out(&index::entry(reduce, &(bounds[0]..bounds[1]))))
+        index::write(&bounds, out)
     }
 
     fn merge_spills(&mut self, context: &Context, out: Write<'_>) -> Result<Vec<u64>> {
         let Some(file) = self.spill_file.take() else { return Ok(Vec::new()) };
-        let scratch = self.place.scratch();
-        let mut passes = Passes {
-            width: merge::width(context.settings()),
-            scratch: &scratch,
-            monitor: &self.monitor,
-            spilled_records: 0,
-        };
+        let mut passes = Passes::new(context);
         let (mut writer, mut bounds) = (SegmentWriter::new(out), vec![0]);
         for reduce in 0..self.writer.reduces as usize {
             let segments = self.spills.iter().map(|bounds| bounds[reduce]..bounds[reduce + 1]);
             let segments: Vec<Range<u64>> = segments.filter(|segment| !segment.is_empty()).collect();
             let mut merger = passes
                 .merge(&segments, &mut |group| Ok(group.iter().map(|segment| file.read(segment.clone())).collect()))?;
-            if self.writer.combine(&mut merger, &mut writer)? {
+            if self.writer.combine(&mut merger, true, &mut writer)? {
                 self.writer.combine_input += merger.records;
             } else {
                 merger.write_to(&mut writer)?;
@@ -219,12 +201,12 @@ impl Collector {
 
 impl RunWriter {
     /// Sorts and empties `buffer`. Returns where each partition's segment starts, and where the last ends.
-    fn write_buffer(&mut self, buffer: &mut SortBuffer, combined: bool, out: Write<'_>) -> Result<Vec<u64>> {
+    fn write_buffer(&mut self, buffer: &mut SortBuffer, out: Write<'_>) -> Result<Vec<u64>> {
         let (mut sorted, mut writer, mut bounds) = (buffer.sort(), SegmentWriter::new(out), vec![0]);
         for reduce in 0..self.reduces {
             let mut run = sorted.take(reduce);
             let records = run.len() as u64;
-            if !combined && self.combine(&mut run, &mut writer)? {
+            if self.combine(&mut run, false, &mut writer)? {
                 self.combine_input += records;
             } else {
                 run.write_to(&mut writer)?;
@@ -235,9 +217,20 @@ impl RunWriter {
         Ok(bounds)
     }
 
-    /// Writes `records` through the combiner. Returns false, having read nothing, if there is none.
-    fn combine(&mut self, records: &mut dyn SortedRecords, writer: &mut SegmentWriter<'_>) -> Result<bool> {
-        let Some(combine) = &mut self.combine else { return Ok(false) };
+    /// Writes `records` through the combiner. Returns false, having read nothing, if that does not run here.
+    fn combine(
+        &mut self,
+        records: &mut dyn SortedRecords,
+        merging: bool,
+        writer: &mut SegmentWriter<'_>,
+    ) -> Result<bool> {
+        let combine = match (&mut self.combining, merging) {
+            _ if records.current().is_none() => return Ok(false),
+            (Combining::Always(combine), _)
+            | (Combining::AfterFold(combine), true)
+            | (Combining::OnSpills(combine), false) => combine,
+            _ => return Ok(false),
+        };
         let before = writer.records;
         combine(records, &mut |key, value| writer.append(key, value))?;
         self.combine_output += writer.records - before;

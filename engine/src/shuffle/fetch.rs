@@ -1,28 +1,20 @@
-//! The reduce side of the shuffle: fetches one segment of each map's object, and merges them.
+//! The reduce side of the shuffle: fetches one segment of each object, and merges them.
 
 use std::{ops::Range, sync::Arc};
 
-use bytes::Bytes;
-use futures::{StreamExt, TryStreamExt};
-use mayflow_protocol::{
-    AttemptId, Error, ErrorKind, Result, TaskId, TaskKind, counters::FRAMEWORK, fs::FileSystem,
-    store::PARALLEL_REQUESTS, task::MapOutput,
-};
+use mayflow_protocol::{Result, counters::FRAMEWORK, shuffle::share, task::Stage};
 
 use super::{
-    SortedRecords, index,
-    merge::{self, Merger, Passes},
-    segment::{SegmentReader, SegmentSource},
+    Groups, Object, Objects, SortedRecords,
+    index::ENTRY_BYTES,
+    merge::{Merger, Passes},
+    object::Opener,
+    segment::SegmentReader,
 };
-use crate::{
-    api::Context,
-    io::{RangeReader, ReadAhead},
-    task::{JobContext, Monitor, Place},
-};
+use crate::attempt::{Context, Monitor};
 
 /// An object this small is fetched whole, which saves the request for its index.
 const SMALL_OBJECT_BYTES: u64 = 64 << 10;
-const CHUNK_BYTES: Range<u64> = 64 << 10..4 << 20;
 /// How many records pass between measurements of progress.
 const PROGRESS_RECORDS: u64 = 4096;
 
@@ -33,55 +25,39 @@ pub(crate) struct ReduceInput {
     total_bytes: u64,
 }
 
+/// An object, and where this reduce's segment is if an index has told.
+type Source<'a> = (&'a Object, Option<Range<u64>>);
+
 impl ReduceInput {
     /// Does every merge pass but the last.
-    pub(crate) fn fetch(place: &Place, round: u32, context: &mut Context) -> Result<Self> {
-        place.arenas().release_one();
-        let (monitor, scratch, reduce) = (context.monitor.clone(), place.scratch(), context.partition());
-        let mut passes = Passes {
-            width: merge::width(context.settings()),
-            scratch: &scratch,
-            monitor: &monitor,
-            spilled_records: 0,
-        };
-        let mut shuffle_bytes = 0;
-        let mut measured = |readers: Vec<SegmentReader>| {
+    pub(crate) fn fetch(objects: &Objects, context: &mut Context) -> Result<Self> {
+        context.monitor.enter(Stage::Shuffle);
+        context.site.arenas.release_one();
+        let (opener, reduce) = (Opener::new(objects, context), context.partition());
+        let (mut passes, mut shuffle_bytes) = (Passes::new(context), 0);
+        let merger = passes.merge(&sources(objects, &opener, reduce)?, &mut |group| {
+            let readers = open(group, &opener, reduce)?;
             shuffle_bytes += readers.iter().map(|reader| reader.unread).sum::<u64>();
-            readers
-        };
-        let (maps, merger) = match place {
-            Place::Job(job) => {
-                let outputs = job.map_outputs(round)?;
-                (outputs.len(), passes.merge(&outputs, &mut |group| open(job, group, context).map(&mut measured))?)
-            }
-            Place::Memory(memory) => {
-                let open = |object: &Bytes| {
-                    let segment = segment_of(object, reduce, memory.reduces)?;
-                    Ok(SegmentReader::new(segment.clone(), segment.len() as u64))
-                };
-                (
-                    memory.objects.len(),
-                    passes.merge(&memory.objects, &mut |group| {
-                        group.iter().map(open).collect::<Result<_>>().map(&mut measured)
-                    })?,
-                )
-            }
-        };
-        context.count_standard(FRAMEWORK, "SHUFFLED_MAPS", maps as u64);
-        context.count_standard(FRAMEWORK, "REDUCE_SHUFFLE_BYTES", shuffle_bytes);
+            Ok(readers)
+        })?;
         context.count_standard(FRAMEWORK, "SPILLED_RECORDS", passes.spilled_records);
-        let total_bytes = merger.unread();
+        context.count_standard(FRAMEWORK, "SHUFFLED_MAPS", objects.outputs.len() as u64);
+        context.count_standard(FRAMEWORK, "REDUCE_SHUFFLE_BYTES", shuffle_bytes);
+        let (total_bytes, monitor) = (merger.unread(), context.monitor.clone());
         monitor.set_total(total_bytes);
+        monitor.enter(Stage::Reduce);
         Ok(Self { merger, monitor, total_bytes })
     }
 
-    pub(crate) fn count(&self, groups: u64, context: &mut Context) {
-        context.count_standard(FRAMEWORK, "REDUCE_INPUT_GROUPS", groups);
+    pub(crate) fn count(&self, groups: Groups, context: &mut Context) {
+        context.count_standard(FRAMEWORK, "REDUCE_INPUT_GROUPS", groups.count);
         context.count_standard(FRAMEWORK, "REDUCE_INPUT_RECORDS", self.merger.records);
+        context.products.success.hot_keys = groups.hot;
     }
 }
 
 impl SortedRecords for ReduceInput {
+    #[inline]
     fn current(&self) -> Option<(&[u8], &[u8])> {
         self.merger.current()
     }
@@ -94,88 +70,33 @@ impl SortedRecords for ReduceInput {
     }
 }
 
-/// Opens this reduce's segment in each of `outputs`, leaving out the empty ones.
-fn open(job: &JobContext, outputs: &[MapOutput], context: &Context) -> Result<Vec<SegmentReader>> {
-    let (reduce, reduces) = (context.partition(), job.spec.reduces);
-    // Each reader holds the chunk that it is reading and two more, beside its blocks.
-    let chunk_bytes =
-        (merge::budget(context.settings()) / 4 / outputs.len().max(1) as u64).clamp(CHUNK_BYTES.start, CHUNK_BYTES.end);
-    let open = async |output: MapOutput| {
-        let attempt = TaskId { job: job.id, kind: TaskKind::Map, index: output.map }.attempt(output.attempt);
-        let (object, storage) = (job.store.layout.shuffle_object(attempt), &job.io.storage);
-        let origin = Origin { attempt, monitor: context.monitor.clone() };
-        let locate = async {
-            if output.bytes <= SMALL_OBJECT_BYTES {
-                let segment = segment_of(&storage.get_range(&object, 0..output.bytes, None).await?, reduce, reduces)?;
-                return Ok((segment.len() as u64, Body::Fetched(segment)));
-            }
-            let segment = index::parse(
-                reduce,
-                &storage.get_range(&object, index::locate(output.bytes, reduce, reduces), None).await?,
-            )?;
-            let ahead = ReadAhead { chunk_bytes, chunks: 2, until: segment.end };
-            Ok((
-                segment.end - segment.start,
-                Body::Streamed(RangeReader::new(&job.io, object.clone(), None, segment, ahead)),
-            ))
+/// The objects that may have a segment for `reduce`.
+fn sources<'a>(objects: &'a Objects, opener: &Opener<'_>, reduce: u32) -> Result<Vec<Source<'a>>> {
+    let Objects { outputs, indexes, .. } = objects;
+    if indexes.is_empty() {
+        return Ok(outputs.iter().map(|object| (object, None)).collect());
+    }
+    let rows = opener.each(indexes.iter().enumerate(), async |(task, index)| {
+        let count = share(outputs.len(), task, indexes.len()).len();
+        let row_bytes = (count * ENTRY_BYTES) as u64;
+        let row = opener.get(index, u64::from(reduce) * row_bytes..u64::from(reduce + 1) * row_bytes).await?;
+        opener.parse(index, std::iter::repeat_n(reduce, count), &row)
+    })?;
+    let located = outputs.iter().zip(rows.into_iter().flatten()).filter(|(_, segment)| !segment.is_empty());
+    Ok(located.map(|(object, segment)| (object, Some(segment))).collect())
+}
+
+/// Opens this reduce's segment in each source, leaving out the empty ones.
+fn open(sources: &[Source<'_>], opener: &Opener<'_>, reduce: u32) -> Result<Vec<SegmentReader>> {
+    let chunk_bytes = opener.chunk_bytes(sources.len());
+    let readers = opener.each(sources, async |(object, known)| {
+        let (mut segments, whole) = match known {
+            Some(segment) => (vec![segment.clone()], None),
+            None => opener.segments(object, reduce..reduce + 1, SMALL_OBJECT_BYTES).await?,
         };
-        let (length, body) = locate.await.map_err(|error| origin.blame(error))?;
-        context.monitor.tick();
-        Ok((length > 0).then(|| SegmentReader::new(Fetched { origin, body }, length)))
-    };
-    let readers = futures::stream::iter(outputs.iter().copied()).map(open).buffered(PARALLEL_REQUESTS);
-    job.io.block_on(readers.try_filter_map(async |reader| Ok(reader)).try_collect())
-}
-
-fn segment_of(object: &Bytes, reduce: u32, reduces: u32) -> Result<Bytes> {
-    let slice = |range: Range<u64>| object.get(range.start as usize..range.end as usize).unwrap_or_default();
-    let segment = index::parse(reduce, slice(index::locate(object.len() as u64, reduce, reduces)))?;
-    Ok(object.slice_ref(slice(segment)))
-}
-
-/// The map attempt that wrote a segment.
-struct Origin {
-    attempt: AttemptId,
-    monitor: Arc<Monitor>,
-}
-
-impl Origin {
-    fn blame(&self, error: Error) -> Error {
-        if !matches!(error.kind(), ErrorKind::NotFound | ErrorKind::Corrupt) {
-            return error;
-        }
-        self.monitor.blame_map(self.attempt);
-        error.context(format_args!("the output of {} is lost", self.attempt))
-    }
-}
-
-struct Fetched {
-    origin: Origin,
-    body: Body,
-}
-
-enum Body {
-    Fetched(Bytes),
-    Streamed(RangeReader),
-}
-
-impl SegmentSource for Fetched {
-    fn read_exact(&mut self, mut buffer: &mut [u8]) -> Result<()> {
-        match &mut self.body {
-            Body::Fetched(bytes) => bytes.read_exact(buffer)?,
-            Body::Streamed(reader) => {
-                while !buffer.is_empty() {
-                    match reader.read(buffer)? {
-                        0 => return Err(Error::corrupt("it ends early")),
-                        length => buffer = &mut buffer[length..],
-                    }
-                }
-            }
-        }
-        Ok(())
-    }
-
-    fn blame(&self, error: Error) -> Error {
-        self.origin.blame(error)
-    }
+        Ok(segments.pop().filter(|segment| !segment.is_empty()).map(|segment| {
+            SegmentReader::new(opener.body(object, segment.clone(), whole, chunk_bytes), segment.end - segment.start)
+        }))
+    })?;
+    Ok(readers.into_iter().flatten().collect())
 }

@@ -8,7 +8,7 @@ use super::{
     Collector,
     prefix::{Prefix, prefetch},
 };
-use crate::{Result, api::Value};
+use crate::{Result, types::Value};
 
 /// An update waits behind this many others, while its slot is fetched into the cache.
 const QUEUE: usize = 32;

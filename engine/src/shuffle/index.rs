@@ -5,13 +5,16 @@
 //! entry  = start (u64), end (u64), CRC-32 of the reduce's number (u32) and those (u32); all little-endian
 //! ```
 //!
-//! Each entry has its own checksum, so a reduce reads no other's.
+//! Each entry has its own checksum, so a reduce reads no other's. An index task's object holds the same entries
+//! for many objects: first all of reduce 0's, then all of reduce 1's, and so on.
 
 use std::ops::Range;
 
 use mayflow_protocol::{Error, Result};
 
-const ENTRY_BYTES: usize = 20;
+use super::segment::Write;
+
+pub(super) const ENTRY_BYTES: usize = 20;
 
 pub(super) fn entry(reduce: u32, segment: &Range<u64>) -> [u8; ENTRY_BYTES] {
     let mut entry = [0; ENTRY_BYTES];
@@ -21,10 +24,15 @@ pub(super) fn entry(reduce: u32, segment: &Range<u64>) -> [u8; ENTRY_BYTES] {
     entry
 }
 
-/// Where the entry of `reduce` is, in an object of `size` bytes.
-pub(super) fn locate(size: u64, reduce: u32, reduces: u32) -> Range<u64> {
-    let start = size.saturating_sub(u64::from(reduces - reduce) * ENTRY_BYTES as u64);
-    start..start + ENTRY_BYTES as u64
+/// Writes the entries of segments that start and end at `bounds`.
+pub(super) fn write(bounds: &[u64], out: Write<'_>) -> Result<()> {
+    (0..).zip(bounds.windows(2)).try_for_each(|(reduce, bounds)| out(&entry(reduce, &(bounds[0]..bounds[1]))))
+}
+
+/// Where the entries of `wanted` are, in an object of `size` bytes.
+pub(super) fn locate(size: u64, wanted: &Range<u32>, reduces: u32) -> Range<u64> {
+    let start = size.saturating_sub(u64::from(reduces - wanted.start) * ENTRY_BYTES as u64);
+    start..start + (wanted.len() * ENTRY_BYTES) as u64
 }
 
 pub(super) fn parse(reduce: u32, bytes: &[u8]) -> Result<Range<u64>> {

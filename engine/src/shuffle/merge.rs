@@ -13,31 +13,40 @@ use super::{
     segment::{SegmentReader, SegmentWriter},
     spill::SpillFile,
 };
-use crate::task::Monitor;
+use crate::attempt::{Context, Monitor};
 
 /// What an open segment needs at the least: its block, stored and raw, and its share of reading ahead.
 const BYTES_PER_SEGMENT: u64 = 384 << 10;
 const NARROWEST: u64 = 16;
 
 /// A task's memory budget, in bytes.
-pub(super) fn budget(settings: &Settings) -> u64 {
+pub(crate) fn budget(settings: &Settings) -> u64 {
     settings.number(&settings::SORT_MB) << 20
 }
 
 /// The most segments to merge at once.
-pub(super) fn width(settings: &Settings) -> usize {
+fn width(settings: &Settings) -> usize {
     (budget(settings) / BYTES_PER_SEGMENT).max(NARROWEST).min(settings.number(&settings::SORT_FACTOR)) as usize
 }
 
 /// Merges in as many passes as its width needs.
 pub(super) struct Passes<'a> {
-    pub(super) width: usize,
-    pub(super) scratch: &'a Path,
-    pub(super) monitor: &'a Arc<Monitor>,
+    width: usize,
+    scratch: &'a Path,
+    monitor: &'a Arc<Monitor>,
     pub(super) spilled_records: u64,
 }
 
-impl Passes<'_> {
+impl<'a> Passes<'a> {
+    pub(super) fn new(context: &'a Context) -> Self {
+        Self {
+            width: width(&context.settings),
+            scratch: &context.site.scratch,
+            monitor: &context.monitor,
+            spilled_records: 0,
+        }
+    }
+
     /// Merges `sources`, which `open` turns into readers a group at a time. Returns the last pass, unread.
     pub(super) fn merge<T>(
         &mut self,

@@ -3,19 +3,25 @@
 mod collector;
 mod fetch;
 mod fold;
+mod groups;
 mod index;
 mod merge;
+mod middle;
+mod object;
 mod prefix;
 mod segment;
 mod sort_buffer;
 mod spill;
 
-pub(crate) use collector::Collector;
+pub(crate) use collector::{Collector, Combining};
 pub(crate) use fetch::ReduceInput;
 pub(crate) use fold::{FoldTable, HashFold};
+pub(crate) use groups::Groups;
 use mayflow_protocol::Result;
+pub(crate) use merge::budget;
+pub(crate) use middle::{write_index, write_merged};
+pub(crate) use object::{Object, Objects};
 pub(crate) use prefix::Ranges;
-pub(crate) use sort_buffer::ArenaPool;
 
 /// Records in the order of their keys.
 pub(crate) trait SortedRecords {
@@ -35,8 +41,14 @@ pub(crate) type Partition = Box<dyn FnMut(&[u8]) -> Result<u32>>;
 /// Hadoop's hash of `Text`, which starts from 1, without its sign bit.
 #[inline]
 pub(crate) fn text_hash(start: u32, bytes: &[u8]) -> u32 {
-    let add = |hash: u32, byte: &u8| hash.wrapping_mul(31).wrapping_add_signed(byte.cast_signed().into());
-    bytes.iter().fold(start, add) & 0x7FFF_FFFF
+    let signed = |byte: u8| i32::from(byte.cast_signed());
+    let (fours, rest) = bytes.as_chunks();
+    // Four bytes at a time, so that each multiplication need not wait for the last.
+    let hash = fours.iter().fold(start, |hash: u32, &[a, b, c, d]| {
+        hash.wrapping_mul(31u32.pow(4))
+            .wrapping_add_signed(((signed(a) * 31 + signed(b)) * 31 + signed(c)) * 31 + signed(d))
+    });
+    rest.iter().fold(hash, |hash, byte| hash.wrapping_mul(31).wrapping_add_signed(signed(*byte))) & 0x7FFF_FFFF
 }
 
 #[cfg(test)]

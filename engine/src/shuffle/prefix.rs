@@ -2,7 +2,7 @@
 
 use std::cmp::Ordering;
 
-use mayflow_protocol::spec::Cuts;
+use mayflow_protocol::plan::Cuts;
 
 /// The first eight bytes, big-endian, padded with zeros.
 #[inline]

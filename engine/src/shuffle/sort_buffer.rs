@@ -3,9 +3,9 @@
 //! Records fill it from the front and their sort entries from the back, so the budget holds whatever
 //! their sizes. Sorting moves only entries.
 
-use std::{ops::Range, sync::Mutex};
+use std::ops::Range;
 
-use mayflow_protocol::{Error, Result};
+use mayflow_protocol::Result;
 use memmap2::MmapMut;
 
 use super::{
@@ -13,7 +13,7 @@ use super::{
     prefix::{first_word, prefetch},
     segment::{SegmentWriter, parse_record, record_header},
 };
-use crate::lock;
+use crate::arena::ArenaPool;
 
 /// From the top: partition (24 bits), eight bytes of the key, how many it has from there up to 9 (8 bits), and the
 /// record's offset (32 bits). The offset keeps equal keys in the order in which they came.
@@ -26,17 +26,6 @@ const SHORT_RUN: usize = 4;
 /// How many records ahead of the one being read are fetched into the cache.
 const PREFETCH_DISTANCE: usize = 16;
 
-/// Arenas that finished maps left for the next, because touching fresh pages costs as much as sorting.
-#[derive(Default)]
-pub(crate) struct ArenaPool(Mutex<Vec<MmapMut>>);
-
-impl ArenaPool {
-    /// Frees an arena, for a task that needs the memory for something else.
-    pub(super) fn release_one(&self) {
-        lock(&self.0).pop();
-    }
-}
-
 pub(super) struct SortBuffer {
     arena: MmapMut,
     records_end: usize,
@@ -44,18 +33,13 @@ pub(super) struct SortBuffer {
 }
 
 impl SortBuffer {
-    /// Memory is taken from the system only as it is used.
     pub(super) fn new(pool: &ArenaPool, bytes: usize) -> Result<Self> {
         let bytes = bytes - bytes % ENTRY_BYTES;
-        let arena = match lock(&pool.0).pop().filter(|arena| arena.len() == bytes) {
-            Some(arena) => arena,
-            None => map_huge(bytes)?,
-        };
-        Ok(Self { arena, records_end: 0, entries_start: bytes })
+        Ok(Self { arena: pool.take(bytes)?, records_end: 0, entries_start: bytes })
     }
 
     pub(super) fn recycle(self, pool: &ArenaPool) {
-        lock(&pool.0).push(self.arena);
+        pool.give_back(self.arena);
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -92,17 +76,6 @@ impl SortBuffer {
         break_ties(records, entries);
         Run { records, entries }
     }
-}
-
-/// Anonymous memory in huge pages where the system offers them: a fault for each 4 KiB is costly in virtual machines.
-pub(super) fn map_huge(bytes: usize) -> Result<MmapMut> {
-    let memory =
-        MmapMut::map_anon(bytes).map_err(|error| Error::io(format_args!("reserve {bytes} bytes of memory"), &error))?;
-    #[cfg(target_os = "linux")]
-    if let Err(error) = memory.advise(memmap2::Advice::HugePage) {
-        tracing::debug!(%error, "no huge pages");
-    }
-    Ok(memory)
 }
 
 #[inline]

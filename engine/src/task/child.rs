@@ -4,6 +4,7 @@ use std::{
     fs::File,
     io::{self, BufRead, BufReader, Write},
     os::{fd::AsFd, unix::net::UnixStream},
+    path::Path,
     sync::{Arc, mpsc},
     thread,
     time::Duration,
@@ -11,25 +12,39 @@ use std::{
 
 use mayflow_protocol::{
     BoxError,
-    child::{ARGUMENT, ChildReport, Greeting},
+    child::{ARGUMENT, ChildReport, Greeting, Order, REPLAY_ARGUMENT},
+    cost::Meter,
     envelope,
-    fs::{Patience, Storage, StorageOptions},
-    task::{Launch, Outcome},
+    task::Outcome,
 };
 use rustix::process::{Signal, getpgrp, getpid, kill_current_process_group};
 
-use super::{JobContext, Monitor, Registry};
+use super::{
+    JobContext, Registry,
+    replay::{load, replay, runtime},
+};
+use crate::attempt::Monitor;
 
 const REPORT_INTERVAL: Duration = Duration::from_millis(250);
 
-/// If a TaskTracker started this process, runs its attempts and never returns.
+/// If a TaskTracker or a replay started this process, runs its attempts and never returns.
 pub fn serve_if_child(registry: &Registry) {
-    if std::env::args_os().nth(1).is_some_and(|argument| argument == ARGUMENT) {
-        if let Err(error) = serve(registry) {
-            eprintln!("this program cannot serve a Mayflow worker: {error}");
-        }
-        std::process::exit(1);
+    let (failure, served) = match &std::env::args_os().skip(1).collect::<Vec<_>>()[..] {
+        [argument] if argument == ARGUMENT => ("this program cannot serve a Mayflow worker", serve(registry)),
+        [argument, file] if argument == REPLAY_ARGUMENT => ("the attempt failed", replay_file(registry, file.as_ref())),
+        _ => return,
+    };
+    if let Err(error) = &served {
+        eprintln!("{failure}: {error}");
     }
+    std::process::exit(i32::from(served.is_err()));
+}
+
+fn replay_file(registry: &Registry, file: &Path) -> Result<(), BoxError> {
+    for (group, name, value) in replay(registry, envelope::decode(&std::fs::read(file)?)?)?.iter() {
+        eprintln!("{group}: {name}={value}");
+    }
+    Ok(io::stdout().flush()?)
 }
 
 fn serve(registry: &Registry) -> Result<(), BoxError> {
@@ -37,18 +52,18 @@ fn serve(registry: &Registry) -> Result<(), BoxError> {
     let channel = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     rustix::stdio::dup2_stdin(File::open("/dev/null")?)?;
     let lines = read_until_orphaned(channel.try_clone()?)?;
-    let Greeting { job, store, s3_endpoint, scratch } = envelope::decode(lines.recv()?.as_bytes())
+    let greeting: Greeting = envelope::decode(lines.recv()?.as_bytes())
         .map_err(|error| error.context("the worker's greeting needs a program built with a later mayflow crate"))?;
     send(&channel, &ChildReport::Ready)?;
 
-    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
-    let storage = Arc::new(Storage::new(StorageOptions { s3_endpoint, patience: Patience::Long, durable: false })?);
-    let context = runtime.block_on(JobContext::load(storage, store, job, scratch));
+    let (runtime, meter) = (runtime()?, Meter::default());
+    let context = runtime.block_on(meter.measure(load(greeting)));
+    let _entered = runtime.enter();
     let _group = EndsGroup;
     for line in lines {
-        let launch: Launch = envelope::decode(line.as_bytes())?;
+        let order: Order = envelope::decode(line.as_bytes())?;
         let outcome = match &context {
-            Ok(context) => run_reporting(context, registry, launch, &channel)?,
+            Ok(context) => run_reporting(context, registry, &order, &meter, &channel)?,
             Err(error) => Outcome::from_error(error),
         };
         io::stdout().flush()?;
@@ -59,23 +74,24 @@ fn serve(registry: &Registry) -> Result<(), BoxError> {
 
 /// Runs the attempt on this thread, which has the main stack, while another reports its progress.
 fn run_reporting(
-    context: &Arc<JobContext>,
+    context: &JobContext,
     registry: &Registry,
-    launch: Launch,
+    order: &Order,
+    meter: &Meter,
     channel: &UnixStream,
 ) -> io::Result<Outcome> {
-    let monitor = &Arc::new(Monitor::default());
+    let monitor = &Arc::new(Monitor::new(order, meter.clone()));
+    let report = || send(channel, &ChildReport::Progress(monitor.progress(), meter.take()));
     let (running, ended) = mpsc::channel::<()>();
-    thread::scope(|scope| {
+    let outcome = thread::scope(|scope| {
         thread::Builder::new().spawn_scoped(scope, move || {
-            while ended.recv_timeout(REPORT_INTERVAL) == Err(mpsc::RecvTimeoutError::Timeout)
-                && send(channel, &ChildReport::Progress(monitor.progress())).is_ok()
-            {}
+            while ended.recv_timeout(REPORT_INTERVAL) == Err(mpsc::RecvTimeoutError::Timeout) && report().is_ok() {}
         })?;
-        let outcome = context.run(registry, launch, monitor);
+        let outcome = context.run(registry, order.launch, monitor);
         drop(running);
-        Ok(outcome)
-    })
+        io::Result::Ok(outcome)
+    })?;
+    report().map(|()| outcome)
 }
 
 /// The channel closes when the worker dies, however it dies. This process then ends, with all that it started.

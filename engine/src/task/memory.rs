@@ -1,74 +1,121 @@
 //! Runs a whole job on the calling thread, through the real engine, with its files in memory.
 
-use std::sync::Arc;
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use bytes::Bytes;
 use mayflow_protocol::{
-    Result, TaskKind,
+    Error, Result, TaskKind,
     counters::Counters,
     fs::Location,
+    plan::{Cuts, FileRange},
     settings::{self, Settings},
-    spec::Cuts,
 };
 
 use super::{
-    Place, Products, TaskCode, catch_panic,
-    failure::record_panic_locations,
-    sample::{attempt_of_no_job, cuts_of},
+    TaskCode,
+    archive::inside,
+    sample::{cuts_of, launch_of_no_job},
 };
 use crate::{
-    api::Context,
-    input::SplitReader,
-    shuffle::{ArenaPool, ReduceInput},
+    attempt::{Context, Products, Site, catch_panic, record_panic_locations},
+    input::{Formats, Origin, SplitReader},
+    io::Written,
+    shuffle::{Object, Objects, ReduceInput},
 };
-
-/// What a job in memory has in place of a store.
-#[derive(Default)]
-pub(crate) struct MemoryJob {
-    pub(crate) reduces: u32,
-    pub(crate) cuts: Cuts,
-    pub(crate) objects: Vec<Bytes>,
-    pub(crate) arenas: ArenaPool,
-}
 
 /// Files by name.
 type Files = Vec<(String, Vec<u8>)>;
 
-/// Runs one map for each of `inputs`, then the reduces, each with fresh `code`. Returns the parts and the counters.
+/// Runs one map for each of `inputs`, then the reduces, each with fresh `code`. Returns the output and the counters.
 pub fn run_in_memory(
     code: impl Fn() -> Result<TaskCode>,
     inputs: Vec<(Location, Vec<u8>)>,
+    side_files: &Files,
     settings: &Settings,
 ) -> Result<(Files, Counters)> {
     record_panic_locations();
-    let reduces = settings.optional_number(&settings::REDUCES).unwrap_or(1) as u32;
-    let context = |kind, index| Context::new(attempt_of_no_job(kind, index), settings.clone(), Arc::default());
-    let mut counters = Counters::default();
-    let mut tally = |products: Products| {
-        for (group, name, value) in products.counters.iter() {
-            counters.add(group, name, value);
-        }
-        products.files
+    code()?.check(settings, &[])?;
+    let folder = (!side_files.is_empty()).then(|| write_files(side_files)).transpose()?;
+    let mut job = MemoryJob {
+        settings,
+        reduces: settings.optional_number(&settings::REDUCES).unwrap_or(1) as u32,
+        side_files: folder.as_ref().map(|folder| folder.path().to_owned()),
+        cuts: Arc::default(),
+        shuffle: Objects::default(),
+        files: Files::new(),
+        counters: Counters::default(),
     };
-
-    let mut cuts = Cuts::new();
-    if reduces > 1 && code()?.0.needs_cuts() {
-        cuts = cuts_of(&mut code()?, SplitReader::of_memory(inputs.clone(), settings), settings, reduces)?;
+    let formats = Formats::new(code()?.0.input_format(), settings, &[])?;
+    let inputs: Vec<_> = inputs.into_iter().map(whole_file).collect();
+    if job.reduces > 1 && code()?.needs_sample() {
+        let context = job.context(TaskKind::Map, 0);
+        job.cuts = Arc::new(cuts_of(
+            &mut code()?,
+            SplitReader::of(inputs.clone().into(), formats.clone(), &context),
+            context,
+        )?);
     }
-    let (place, mut files) =
-        (Place::Memory(Arc::new(MemoryJob { reduces, cuts, ..MemoryJob::default() })), Files::new());
     for (index, input) in (0..).zip(inputs) {
-        let input = SplitReader::of_memory(vec![input], settings);
-        files.extend(tally(catch_panic(|| Ok(code()?.0.map(&place, input, context(TaskKind::Map, index))?))?));
+        let context = job.context(TaskKind::Map, index);
+        let input = SplitReader::of([input].into(), formats.clone(), &context);
+        job.gather(catch_panic(|| Ok(code()?.0.map(input, context)?))?);
     }
-    if reduces > 0 {
-        let objects = files.drain(..).map(|(_, object)| object.into()).collect();
-        let place = Place::Memory(Arc::new(MemoryJob { reduces, objects, ..MemoryJob::default() }));
-        for index in 0..reduces {
-            let mut context = context(TaskKind::Reduce, index);
-            let input = ReduceInput::fetch(&place, 0, &mut context)?;
-            files.extend(tally(catch_panic(|| Ok(code()?.0.reduce(&place, input, context)?))?));
+    for index in 0..job.reduces {
+        let mut context = job.context(TaskKind::Reduce, index);
+        let input = ReduceInput::fetch(&job.shuffle, &mut context)?;
+        job.gather(catch_panic(|| Ok(code()?.0.reduce(input, context)?))?);
+    }
+    job.files.sort();
+    Ok((job.files, job.counters))
+}
+
+/// What a job in memory has in place of a store.
+struct MemoryJob<'a> {
+    settings: &'a Settings,
+    reduces: u32,
+    side_files: Option<PathBuf>,
+    cuts: Arc<Cuts>,
+    shuffle: Objects,
+    files: Files,
+    counters: Counters,
+}
+
+impl MemoryJob<'_> {
+    fn context(&self, kind: TaskKind, index: u32) -> Context {
+        let site = Site { cuts: self.cuts.clone(), ..Site::in_memory(self.reduces, self.side_files.clone()) };
+        Context::new(launch_of_no_job(kind, index), self.settings.clone(), Arc::default(), site)
+    }
+
+    fn gather(&mut self, products: Products) {
+        let content = |file| if let Written::Memory(name, bytes) = file { Some((name, bytes)) } else { None };
+        self.shuffle.outputs.extend(products.object.and_then(content).map(|(_, bytes)| Object::Memory(bytes.into())));
+        self.files.extend(products.files.into_iter().filter_map(content));
+        for (group, name, value) in products.success.counters.iter() {
+            self.counters.add(group, name, value);
         }
     }
-    Ok((files, counters))
+}
+
+fn whole_file((location, content): (Location, Vec<u8>)) -> (FileRange, Origin) {
+    let size = content.len() as u64;
+    (
+        FileRange { location, etag: String::new(), size, start: 0, end: size, format: 0 },
+        Origin::Memory(Bytes::from(content)),
+    )
+}
+
+fn write_files(files: &Files) -> Result<tempfile::TempDir> {
+    let failed = |error| Error::io("write the test's side files", &error);
+    let folder = tempfile::tempdir().map_err(failed)?;
+    for (name, content) in files {
+        let path = inside(folder.path(), Path::new(name))?;
+        path.parent()
+            .map_or(Ok(()), std::fs::create_dir_all)
+            .and_then(|()| std::fs::write(&path, content))
+            .map_err(failed)?;
+    }
+    Ok(folder)
 }

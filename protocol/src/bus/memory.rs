@@ -1,9 +1,6 @@
 //! The embedded cluster's transport.
 
-use std::{
-    collections::BTreeMap,
-    sync::{Mutex, MutexGuard, PoisonError},
-};
+use std::{collections::BTreeMap, sync::Mutex};
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -11,7 +8,7 @@ use futures::{StreamExt, stream::BoxStream};
 use tokio::sync::mpsc::{self, error::TrySendError};
 
 use super::Transport;
-use crate::Result;
+use crate::{Result, lock};
 
 /// As on NATS, a subscriber that falls this far behind loses messages.
 const BACKLOG: usize = 65_536;
@@ -22,16 +19,10 @@ type Subscribers = BTreeMap<String, Vec<mpsc::Sender<Bytes>>>;
 #[derive(Default)]
 pub struct InProcess(Mutex<Subscribers>);
 
-impl InProcess {
-    fn subscribers(&self) -> MutexGuard<'_, Subscribers> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
 #[async_trait]
 impl Transport for InProcess {
     fn publish(&self, subject: String, payload: Bytes) {
-        for subscriber in self.subscribers().get(&subject).into_iter().flatten() {
+        for subscriber in lock(&self.0).get(&subject).into_iter().flatten() {
             if let Err(TrySendError::Full(_)) = subscriber.try_send(payload.clone()) {
                 tracing::warn!(subject, "dropped a message for a slow subscriber");
             }
@@ -40,7 +31,7 @@ impl Transport for InProcess {
 
     async fn subscribe(&self, subject: String) -> Result<BoxStream<'static, Bytes>> {
         let (sender, mut receiver) = mpsc::channel(BACKLOG);
-        let mut subscribers = self.subscribers();
+        let mut subscribers = lock(&self.0);
         subscribers.retain(|_, senders| {
             senders.retain(|sender| !sender.is_closed());
             !senders.is_empty()

@@ -1,15 +1,18 @@
 //! The bus: best-effort messages between processes (NATS) or within one.
 
+mod access;
 mod memory;
 mod nats;
 
-use std::{future::ready, sync::Arc};
+use std::{future::ready, sync::Arc, time::Duration};
 
+pub use access::NatsAccess;
 use async_trait::async_trait;
 use bytes::Bytes;
 use futures::{StreamExt, stream::BoxStream};
 pub use memory::InProcess;
 pub use nats::Nats;
+use tokio::time::Instant;
 
 use crate::{JobId, Result, TrackerId, digest, envelope, fs::Location, message::Message};
 
@@ -28,6 +31,11 @@ pub trait Transport: Send + Sync {
     /// Whether the transport believes that it is connected.
     fn is_connected(&self) -> bool {
         true
+    }
+
+    /// The last thing that went wrong, since it last connected.
+    fn fault(&self) -> Option<String> {
+        None
     }
 }
 
@@ -74,6 +82,20 @@ impl Bus {
         Self { transport, prefix: format!("mayflow.{}", &digest(store.as_str())[..12]).into() }
     }
 
+    /// What every subject of this cluster starts with.
+    pub fn prefix(&self) -> &str {
+        &self.prefix
+    }
+
+    /// Waits up to `patience` for a connection that is still being made. Returns whether there is one.
+    pub async fn await_connection(&self, patience: Duration) -> bool {
+        let deadline = Instant::now() + patience;
+        while !self.is_connected() && Instant::now() < deadline {
+            tokio::time::sleep(Duration::from_millis(2)).await;
+        }
+        self.is_connected()
+    }
+
     /// Sends a message, which may be lost.
     pub fn send(&self, message: &Message) {
         match envelope::encode(message) {
@@ -102,6 +124,11 @@ impl Bus {
     /// See [`Transport::is_connected`].
     pub fn is_connected(&self) -> bool {
         self.transport.is_connected()
+    }
+
+    /// See [`Transport::fault`].
+    pub fn fault(&self) -> Option<String> {
+        self.transport.fault()
     }
 
     fn subject(&self, topic: Topic<'_>) -> String {

@@ -1,48 +1,70 @@
 //! Core NATS. JetStream is not used: nothing on the bus needs to survive.
 
-use std::time::Duration;
+use std::{
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
-use async_nats::{Client, ConnectOptions, Event, ServerAddr, connection::State};
+use async_nats::{Client, Event, ServerAddr, connection::State};
 use async_trait::async_trait;
 use bytes::Bytes;
 use futures::{FutureExt, StreamExt, stream::BoxStream};
 
-use super::Transport;
-use crate::{Error, ErrorKind, Result};
+use super::{NatsAccess, Transport};
+use crate::{Error, ErrorKind, Result, lock};
 
 /// With two pings unanswered, a half-open link is dropped within the trackers' expiry.
 const PING_INTERVAL: Duration = Duration::from_secs(3);
 const FLUSH_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// A connection that keeps reconnecting.
-pub struct Nats(Client);
+pub struct Nats {
+    client: Client,
+    fault: Arc<Mutex<Option<String>>>,
+    /// The client reads its certificates again at each reconnection.
+    _certificates: Option<tempfile::NamedTempFile>,
+}
 
 impl Nats {
     /// Starts to connect to `urls`, which are separated by commas. An unreachable server is no error.
-    pub async fn connect(urls: &str) -> Result<Self> {
+    pub async fn connect(urls: &str, access: &NatsAccess) -> Result<Self> {
         crate::fs::install_tls();
         // The URL stays out of messages: it may hold a password.
-        let malformed =
-            |error| Error::invalid(format!("the NATS URL is malformed ({error}). It looks like nats://127.0.0.1:4222"));
-        let servers = urls
-            .split(',')
-            .map(|url| url.trim().parse::<ServerAddr>())
-            .collect::<Result<Vec<_>, _>>()
-            .map_err(malformed)?;
-        let options = ConnectOptions::new()
+        let malformed = |_| Error::invalid("the NATS URL is malformed. It looks like nats://127.0.0.1:4222");
+        let servers = urls.split(',').map(|url| url.trim().parse::<ServerAddr>());
+        let servers = servers.collect::<Result<Vec<_>, _>>().map_err(malformed)?;
+        let (options, certificates) = access.options(&servers).await?;
+        let fault = Arc::new(Mutex::new(None));
+        let shared = fault.clone();
+        let options = options
             .name("mayflow")
             .retry_on_initial_connect()
             .ping_interval(PING_INTERVAL)
             .client_capacity(65_536)
             .reconnect_delay_callback(|failures| Duration::from_millis(100 * failures.saturating_sub(1).min(10) as u64))
-            .event_callback(async |event| match event {
-                Event::Connected => tracing::info!("connected to NATS"),
-                // Repeats with every reconnection; the callers say once that NATS is unreachable.
-                Event::ClientError(error) => tracing::debug!("NATS: {error}"),
-                Event::Closed => {}
-                other => tracing::warn!("NATS: {other}"),
+            .event_callback(move |event| {
+                note(&event, &mut lock(&shared));
+                std::future::ready(())
             });
-        options.connect(servers).await.map(Self).map_err(|error| unavailable(&error))
+        let client = options.connect(servers).await.map_err(|error| unavailable(&error))?;
+        Ok(Self { client, fault, _certificates: certificates })
+    }
+}
+
+/// Logs each fault once, though it repeats with every reconnection.
+fn note(event: &Event, fault: &mut Option<String>) {
+    match event {
+        Event::Connected => {
+            tracing::info!("connected to NATS");
+            *fault = None;
+        }
+        Event::Closed => {}
+        other => {
+            let text = other.to_string();
+            if fault.replace(text.clone()) != Some(text) {
+                tracing::warn!("NATS: {other}");
+            }
+        }
     }
 }
 
@@ -57,7 +79,7 @@ impl Transport for Nats {
         if !self.is_connected() {
             return;
         }
-        match tokio::task::unconstrained(self.0.publish(subject, payload)).now_or_never() {
+        match tokio::task::unconstrained(self.client.publish(subject, payload)).now_or_never() {
             Some(Ok(())) => {}
             Some(Err(error)) => tracing::warn!(%error, "dropped a message"),
             None => tracing::warn!("dropped a message: NATS is not keeping up"),
@@ -65,17 +87,22 @@ impl Transport for Nats {
     }
 
     async fn subscribe(&self, subject: String) -> Result<BoxStream<'static, Bytes>> {
-        let subscriber = self.0.subscribe(subject).await.map_err(|error| unavailable(&error))?;
+        let subscriber = self.client.subscribe(subject).await.map_err(|error| unavailable(&error))?;
         Ok(subscriber.map(|message| message.payload).boxed())
     }
 
     async fn flush(&self) {
-        if self.is_connected() && !matches!(tokio::time::timeout(FLUSH_TIMEOUT, self.0.flush()).await, Ok(Ok(()))) {
+        if self.is_connected() && !matches!(tokio::time::timeout(FLUSH_TIMEOUT, self.client.flush()).await, Ok(Ok(())))
+        {
             tracing::debug!("the last messages may not have reached NATS");
         }
     }
 
     fn is_connected(&self) -> bool {
-        self.0.connection_state() == State::Connected
+        self.client.connection_state() == State::Connected
+    }
+
+    fn fault(&self) -> Option<String> {
+        lock(&self.fault).clone()
     }
 }

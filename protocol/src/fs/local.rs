@@ -150,6 +150,24 @@ impl FileSystem for Local {
         if_found(blocking("delete", folder, |path| fs::remove_dir_all(path)).await).map(drop)
     }
 
+    async fn delete_files(&self, folder: &Location, files: Vec<Location>) -> Result<()> {
+        let delete = move |root: &Path| {
+            let folders = walkdir::WalkDir::new(root)
+                .contents_first(true)
+                .into_iter()
+                .flatten()
+                .filter(|entry| entry.file_type().is_dir());
+            let mut removals = files
+                .iter()
+                .map(|file| fs::remove_file(path(file)))
+                .chain(folders.map(|entry| fs::remove_dir(entry.path())));
+            let is_fault =
+                |error: &io::Error| !matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::DirectoryNotEmpty);
+            removals.find_map(|removal| removal.err().filter(is_fault)).map_or(Ok(()), Err)
+        };
+        blocking("delete", folder, delete).await
+    }
+
     async fn prune(&self, folder: &Location) -> Result<()> {
         let prune = |path: &Path| match fs::remove_dir(path) {
             Err(error) if error.kind() == io::ErrorKind::DirectoryNotEmpty => Ok(()),

@@ -1,8 +1,9 @@
 //! Files, local or on S3, behind one interface.
 
-mod credentials;
+mod hedge;
 mod local;
 mod location;
+mod metered;
 mod s3;
 mod storage;
 
@@ -14,7 +15,7 @@ pub use local::{create_local, list_local, read_local};
 pub use location::Location;
 pub use s3::S3;
 use serde::{Deserialize, Serialize};
-pub(crate) use storage::install_tls;
+pub use storage::install_tls;
 pub use storage::{Patience, Storage, StorageOptions};
 
 use crate::{ErrorKind, Result};
@@ -86,6 +87,9 @@ pub trait FileSystem: Send + Sync {
 
     /// Deletes a folder and all that is in it, if there is one.
     async fn delete_folder(&self, folder: &Location) -> Result<()>;
+
+    /// Deletes these files of `folder` and no others, and then any folders in it that are empty.
+    async fn delete_files(&self, folder: &Location, files: Vec<Location>) -> Result<()>;
 
     /// Deletes a folder if it is empty. Only local folders outlive their files.
     async fn prune(&self, _folder: &Location) -> Result<()> {

@@ -13,8 +13,11 @@ use object_store::{
 };
 use tokio::sync::{Mutex, OnceCell, Semaphore};
 
-use super::{Children, FileStatus, FileSystem, Location, Patience, PendingUpload, credentials::Credentials, if_found};
-use crate::{BoxError, Error, ErrorKind, Result};
+use super::{
+    Children, FileStatus, FileSystem, Location, Patience, PendingUpload, hedge::Hedger, if_found,
+    metered::MeteredConnector,
+};
+use crate::{BoxError, Error, ErrorKind, Result, aws::Credentials};
 
 /// Each request holds a descriptor, and a process may have as few as 256.
 const MAX_REQUESTS: usize = 64;
@@ -26,6 +29,7 @@ pub struct S3 {
     credentials: OnceCell<Arc<Credentials>>,
     buckets: Mutex<HashMap<String, AmazonS3>>,
     requests: Semaphore,
+    hedger: Hedger,
 }
 
 impl S3 {
@@ -36,6 +40,7 @@ impl S3 {
             credentials: OnceCell::new(),
             buckets: Mutex::default(),
             requests: Semaphore::new(MAX_REQUESTS),
+            hedger: Hedger::default(),
         }
     }
 
@@ -71,7 +76,6 @@ impl S3 {
         if let Some(client) = buckets.get(name) {
             return Ok(client.clone());
         }
-        super::install_tls();
         let credentials = self.credentials.get_or_init(async || Arc::new(Credentials::load().await)).await;
         credentials.current().await?;
         let (max_retries, request_timeout_s) = match self.patience {
@@ -91,6 +95,9 @@ impl S3 {
             .with_region(&credentials.region)
             .with_credentials(credentials.clone())
             .with_client_options(options)
+            .with_http_connector(MeteredConnector)
+            // TLS protects the body. Hashing it as well costs as much as sorting it.
+            .with_unsigned_payload(true)
             .with_retry(RetryConfig { backoff, max_retries, retry_timeout: Duration::from_secs(request_timeout_s) });
         if let Some(endpoint) = &self.endpoint {
             builder = builder.with_endpoint(endpoint);
@@ -106,20 +113,22 @@ impl S3 {
             .map(drop)
     }
 
-    async fn read(&self, file: &Location, options: GetOptions) -> Result<Bytes> {
-        self.call("read", file, async |bucket, key| bucket.get_opts(&key, options).await?.bytes().await).await
+    async fn read(bucket: &AmazonS3, key: &Path, options: GetOptions) -> object_store::Result<Bytes> {
+        bucket.get_opts(key, options).await?.bytes().await
     }
 }
 
 #[async_trait]
 impl FileSystem for S3 {
     async fn get(&self, file: &Location) -> Result<Bytes> {
-        self.read(file, GetOptions::new()).await
+        self.call("read", file, async |bucket, key| Self::read(&bucket, &key, GetOptions::new()).await).await
     }
 
     async fn get_range(&self, file: &Location, range: Range<u64>, etag: Option<&str>) -> Result<Bytes> {
         let wanted = range.end - range.start;
-        let content = self.read(file, GetOptions::new().with_range(Some(range)).with_if_match(etag)).await?;
+        let options = GetOptions::new().with_range(Some(range)).with_if_match(etag);
+        let read = async |bucket, key| self.hedger.run(wanted, || Self::read(&bucket, &key, options.clone())).await;
+        let content = self.call("read", file, read).await?;
         if content.len() as u64 != wanted {
             return Err(Error::corrupt(format!("{file} is shorter than it was")));
         }
@@ -173,6 +182,18 @@ impl FileSystem for S3 {
             // A marker `folder/` is listed as `folder`, which would name a file beside the folder.
             let inside = keys.try_filter(move |found| std::future::ready(*found != key));
             bucket.delete_stream(inside.boxed()).try_for_each(async |_| Ok(())).await
+        };
+        self.call("delete", folder, delete).await
+    }
+
+    async fn delete_files(&self, folder: &Location, files: Vec<Location>) -> Result<()> {
+        let delete = async |bucket: AmazonS3, key: Path| {
+            let keys = files
+                .iter()
+                .filter_map(|file| file.below(folder))
+                .map(|name| Ok(Path::parse(format!("{key}/{name}"))?));
+            let keys = futures::stream::iter(keys.collect::<Vec<_>>()).boxed();
+            bucket.delete_stream(keys).try_for_each(async |_| Ok(())).await
         };
         self.call("delete", folder, delete).await
     }

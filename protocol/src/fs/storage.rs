@@ -63,7 +63,7 @@ impl Storage {
 }
 
 /// Chooses rustls's provider. Without this, an application that links a second one panics at its first TLS connection.
-pub(crate) fn install_tls() {
+pub fn install_tls() {
     if rustls::crypto::aws_lc_rs::default_provider().install_default().is_err() {
         tracing::trace!("a TLS provider is already installed");
     }
@@ -105,6 +105,10 @@ impl FileSystem for Storage {
 
     async fn delete_folder(&self, folder: &Location) -> Result<()> {
         self.of(folder).delete_folder(folder).await
+    }
+
+    async fn delete_files(&self, folder: &Location, files: Vec<Location>) -> Result<()> {
+        self.of(folder).delete_files(folder, files).await
     }
 
     async fn prune(&self, folder: &Location) -> Result<()> {

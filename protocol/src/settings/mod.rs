@@ -1,9 +1,11 @@
 //! Job settings: Hadoop's names, old and new, and ours under `mayflow.`.
 
+mod configuration;
 mod table;
 
 use std::collections::BTreeMap;
 
+pub use configuration::Configuration;
 use serde::{Deserialize, Serialize};
 pub use table::*;
 
@@ -31,6 +33,7 @@ enum Kind {
     Text,
     Flag,
     Number(u64, u64),
+    Decimal,
     OneOf(&'static [&'static str]),
 }
 
@@ -46,6 +49,10 @@ impl Setting {
             Kind::Text => Ok(value.to_owned()),
             Kind::Flag => choose(&["true", "false"]),
             Kind::OneOf(words) => choose(words),
+            Kind::Decimal => match word.parse::<f64>() {
+                Ok(number) if number.is_finite() && number >= 0.0 => Ok(word.to_owned()),
+                _ => Err("a number that is not negative, such as 0.25".to_owned()),
+            },
             Kind::Number(min, max) => match word.parse::<u64>() {
                 Ok(number) if (min..=max).contains(&number) => Ok(number.to_string()),
                 _ => Err(format!("a whole number from {min} to {max}")),
@@ -102,6 +109,32 @@ impl Settings {
         self.optional_number(setting).unwrap_or_default()
     }
 
+    /// The value of a setting that may have a fraction.
+    pub fn decimal(&self, setting: &Setting) -> Option<f64> {
+        self.text(setting)?.parse().ok()
+    }
+
+    /// The bytes of a separator; none if it has no value.
+    pub fn bytes(&self, setting: &Setting) -> Vec<u8> {
+        self.text(setting).unwrap_or_default().into()
+    }
+
+    /// Whether the user gave `setting`.
+    pub fn has(&self, setting: &Setting) -> bool {
+        self.0.contains_key(setting.name)
+    }
+
+    /// What the user gave, by name.
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.0.iter().map(|(name, value)| (&**name, &**value))
+    }
+
+    /// These settings, overridden by `others`.
+    #[must_use]
+    pub fn overlaid(&self, others: &Self) -> Self {
+        Self(self.0.iter().chain(&others.0).map(|(name, value)| (name.clone(), value.clone())).collect())
+    }
+
     /// The value of a setting that is true or false.
     pub fn flag(&self, setting: &Setting) -> bool {
         self.text(setting) == Some("true")
@@ -111,6 +144,14 @@ impl Settings {
     pub fn priority(&self) -> Priority {
         self.text(&PRIORITY).and_then(|name| name.parse().ok()).unwrap_or_default()
     }
+}
+
+/// Whether a setting or a variable with this name probably holds a secret.
+pub fn is_secret(name: &str) -> bool {
+    let name = name.to_lowercase().replace(['_', '-', '.'], "");
+    ["password", "passwd", "secret", "token", "credential", "accesskey", "apikey", "privatekey", "authorization"]
+        .iter()
+        .any(|word| name.contains(word))
 }
 
 fn find(name: &str) -> Option<&'static Setting> {

@@ -1,11 +1,15 @@
-//! Where everything is in the store. `docs/formats.md` has the same tree.
+//! Where everything is in the store. `docs/storage.md` has the same tree.
 
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    AttemptId, JobId, digest,
+    AttemptId, JobId, TaskKind,
+    clock::day_stamp,
+    digest,
     fs::Location,
-    spec::{ProgramHash, ProgramRef},
+    plan::Plan,
+    shuffle::MapOutput,
+    spec::{JobSpec, ProgramHash, ProgramRef},
 };
 
 /// The jobs that one JobTracker schedules. Queues share the rest of the store.
@@ -95,12 +99,17 @@ impl Layout {
         self.root.join(format_args!("jobs/{job}"))
     }
 
-    pub fn splits(&self, job: JobId, page: usize) -> Location {
-        self.job(job).join(format_args!("splits/{page}.json"))
+    /// The plan of a job whose spec has none.
+    pub fn plan(&self, job: JobId) -> Location {
+        self.job(job).join("plan.json")
     }
 
-    pub fn cuts(&self, job: JobId) -> Location {
-        self.job(job).join("cuts.json")
+    pub fn splits(&self, job: JobId, plan: &Plan, page: usize) -> Location {
+        self.job(job).join(format_args!("plans/{}/splits-{page}.json", plan.id))
+    }
+
+    pub fn cuts(&self, job: JobId, plan: &Plan) -> Location {
+        self.job(job).join(format_args!("plans/{}/cuts.json", plan.id))
     }
 
     pub fn progress(&self, job: JobId) -> Location {
@@ -145,8 +154,16 @@ impl Layout {
         self.scratch(attempt.job()).join(format_args!("shuffle/{attempt}"))
     }
 
-    pub fn map_outputs(&self, job: JobId, round: u32) -> Location {
-        self.scratch(job).join(format_args!("map-outputs-{round}.json"))
+    /// The object of `output`, which an attempt of `kind` wrote.
+    pub fn map_output(&self, job: JobId, spec: &JobSpec, kind: TaskKind, output: &MapOutput) -> Location {
+        match (&spec.cache, &output.cached) {
+            (Some(cache), Some(name)) => self.cache(cache).join(name),
+            _ => self.shuffle_object(output.attempt(job, kind)),
+        }
+    }
+
+    pub fn shuffle_inputs(&self, job: JobId, reader: TaskKind, round: u32) -> Location {
+        self.scratch(job).join(format_args!("{}-inputs-{round}.json", reader.name()))
     }
 
     pub fn manifest(&self, attempt: AttemptId) -> Location {
@@ -160,6 +177,39 @@ impl Layout {
 
     pub fn upload_note(&self, job: JobId, upload_id: &str) -> Location {
         self.upload_notes(job).join(format_args!("{}.json", digest(upload_id)))
+    }
+
+    pub fn cluster(&self) -> Location {
+        self.root.join("cluster.json")
+    }
+
+    pub fn caches(&self) -> Location {
+        self.root.join("cache")
+    }
+
+    /// The kept map outputs of one version of one job. Each is in a folder named after the day on which it expires.
+    pub fn cache(&self, name: &str) -> Location {
+        self.caches().join(name)
+    }
+
+    pub fn cache_catalog(&self, name: &str) -> Location {
+        self.cache(name).join("catalog.json")
+    }
+
+    pub fn cache_entry(&self, name: &str, key: &str) -> Location {
+        self.cache(name).join(format_args!("entries/{key}.json"))
+    }
+
+    pub fn pipeline(&self, id: &str) -> Location {
+        self.root.join(format_args!("pipelines/{id}.json"))
+    }
+
+    pub fn intermediate(&self, key_digest: &str) -> Location {
+        self.root.join(format_args!("intermediate/{key_digest}"))
+    }
+
+    pub fn side_file(&self, hash: ProgramHash, submitted_ms: u64) -> Location {
+        self.cached_programs().join(format_args!("{}/{hash}", day_stamp(submitted_ms)))
     }
 
     pub fn cached_programs(&self) -> Location {

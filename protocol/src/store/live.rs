@@ -7,7 +7,13 @@ use std::{collections::BTreeMap, fmt};
 use bytes::Bytes;
 
 use super::{Queue, Store, stem};
-use crate::{AttemptId, JobId, Result, fs::Location, spec::JobSpec, status::Priority};
+use crate::{
+    AttemptId, JobId, Result,
+    cost::Usage,
+    fs::{Location, if_found},
+    spec::JobSpec,
+    status::Priority,
+};
 
 /// Something that a user asks of a live job. Acting on one twice changes nothing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -75,6 +81,11 @@ impl Store {
     /// Whether a job has its marker.
     pub async fn is_live(&self, job: JobId, queue: Queue) -> Result<bool> {
         Ok(self.fs.head(&self.live_marker(job, queue)).await?.is_some())
+    }
+
+    /// What it took to submit a live job.
+    pub async fn submission_usage(&self, job: JobId, queue: Queue) -> Result<Usage> {
+        Ok(if_found(self.read(&self.live_marker(job, queue)).await)?.unwrap_or_default())
     }
 
     /// Records a request. The job must have been live: a JobTracker takes any entry as a submission.

@@ -3,6 +3,8 @@
 mod claim;
 mod layout;
 mod live;
+mod log;
+mod pipeline;
 mod submit;
 
 use std::{sync::Arc, time::Duration};
@@ -10,8 +12,8 @@ use std::{sync::Arc, time::Duration};
 use bytes::Bytes;
 pub use layout::{LOG_STREAMS, Layout, Queue, stem};
 pub use live::{Listing, Request};
+pub use pipeline::{PipelineRecord, StepRecord};
 use serde::{Serialize, de::DeserializeOwned};
-pub use submit::Submission;
 
 use crate::{
     Error, ErrorKind, JobId, Result, envelope,
@@ -47,6 +49,11 @@ impl Store {
     /// The store under `root`.
     pub fn new(fs: Arc<dyn FileSystem>, root: Location) -> Self {
         Self { fs, layout: Layout::new(root) }
+    }
+
+    /// Whether its requests cost money.
+    pub fn is_billed(&self) -> bool {
+        self.layout.root().as_s3().is_some()
     }
 
     /// Reads a record.
@@ -110,6 +117,11 @@ impl Store {
     /// A job's final summary, if it has finished.
     pub async fn history(&self, job: JobId) -> Result<Option<JobStatus>> {
         if_found(self.read(&self.layout.history(job)).await)
+    }
+
+    /// The leader's latest summary of the cluster, if one has ever led.
+    pub async fn cluster(&self) -> Result<Option<crate::cluster::ClusterStatus>> {
+        if_found(self.read(&self.layout.cluster()).await)
     }
 
     /// Makes a job finished. The first summary stands, so a stale JobTracker cannot change it.

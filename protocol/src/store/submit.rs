@@ -1,49 +1,28 @@
 //! Submission, which needs only the store: spec, splits, idempotency key, claim, and last the live marker.
 
-use bytes::Bytes;
 use futures::TryStreamExt;
 
 use super::{Created, PARALLEL_REQUESTS, Store, decode};
 use crate::{
-    Error, ErrorKind, JobId, Result, envelope,
+    Error, ErrorKind, JobId, Result,
+    cost::{Meter, RequestKind, Usage},
+    envelope,
     fs::if_found,
-    spec::{Cuts, JobSpec, Split},
+    plan::{Plan, Planned},
+    spec::JobSpec,
 };
 
-/// A map reads one page to find its split, so pages hold about this many files.
-const FILES_PER_PAGE: usize = 1024;
 /// Each refusal means that another job took the ID, so this many submits can race.
 const ID_TRIES: u32 = 1000;
 
-/// A planned job, ready to be written.
-#[derive(Clone, Debug)]
-pub struct Submission {
-    /// The spec. `maps` and `split_pages` are filled in from `splits`.
-    pub spec: JobSpec,
-    /// One split for each map.
-    pub splits: Vec<Split>,
-    /// The cuts, if the job sorts across its parts.
-    pub cuts: Option<Cuts>,
-}
-
 impl Store {
-    /// Submits a job, or finds the one that was submitted with its idempotency key.
-    pub async fn submit(&self, submission: Submission) -> Result<JobId> {
-        let Submission { mut spec, splits, cuts } = submission;
-        let pages = paginate(&splits);
-        spec.maps = splits.len() as u32;
-        spec.split_pages = pages.iter().map(|(first, _)| *first).collect();
-
+    /// Submits a job, or finds the one that was submitted with its idempotency key. Unless it is `planned`, a setup task plans it.
+    pub async fn submit(&self, mut spec: JobSpec, planned: Option<&Planned>) -> Result<JobId> {
+        spec.plan = planned.map(|planned| planned.plan(0));
         let job = self.allocate(&spec).await?;
-        let files = pages
-            .iter()
-            .enumerate()
-            .map(|(page, (_, splits))| Ok((self.layout.splits(job, page), envelope::encode(splits)?)));
-        let cuts = cuts.map(|cuts| Ok((self.layout.cuts(job), envelope::encode(&cuts)?)));
-        let files: Vec<Result<_>> = files.chain(cuts).collect();
-        let write = async |(file, content)| self.fs.put(&file, content).await;
-        futures::stream::iter(files).map_ok(write).try_buffer_unordered(PARALLEL_REQUESTS).try_collect::<()>().await?;
-
+        if let Some((planned, plan)) = planned.zip(spec.plan.as_ref()) {
+            self.write_plan(job, plan, planned).await?;
+        }
         if let Some(key) = &spec.key {
             let file = self.layout.key(key);
             if let Created::Theirs(theirs) = self.create(&file, envelope::encode(&job)?).await? {
@@ -53,6 +32,19 @@ impl Store {
             }
         }
         self.go_live(job, &spec).await
+    }
+
+    /// Stores the splits and the cuts of `plan`.
+    pub async fn write_plan(&self, job: JobId, plan: &Plan, planned: &Planned) -> Result<()> {
+        let ends = plan.pages.iter().skip(1).chain([&plan.maps]);
+        let pages = plan.pages.iter().zip(ends).map(|(first, end)| &planned.splits[*first as usize..*end as usize]);
+        let pages = pages
+            .enumerate()
+            .map(|(page, splits)| Ok((self.layout.splits(job, plan, page), envelope::encode(&splits)?)));
+        let cuts = planned.cuts.iter().map(|cuts| Ok((self.layout.cuts(job, plan), envelope::encode(cuts)?)));
+        let files: Vec<Result<_>> = pages.chain(cuts).collect();
+        let write = async |(file, content)| self.fs.put(&file, content).await;
+        futures::stream::iter(files).map_ok(write).try_buffer_unordered(PARALLEL_REQUESTS).try_collect().await
     }
 
     /// Finishes the submission that has the idempotency key of `spec`, if there is one.
@@ -106,20 +98,9 @@ impl Store {
             }
             Err(error) => return Err(error),
         }
-        let marked = self.fs.put(&self.live_marker(job, spec.queue), Bytes::new()).await;
+        // The marker carries the cost of submitting to the job's receipt.
+        let usage = Meter::current().usage() + Usage::of(&[(RequestKind::Put, self.is_billed().into())]);
+        let marked = self.write(&self.live_marker(job, spec.queue), &usage).await;
         marked.map(|()| job).map_err(|error| error.context(format_args!("{job} may or may not have been submitted")))
     }
-}
-
-/// Cuts `splits` into pages, each with the index of its first split.
-fn paginate(splits: &[Split]) -> Vec<(u32, &[Split])> {
-    let (mut pages, mut first, mut files) = (Vec::new(), 0, 0);
-    for (index, split) in splits.iter().enumerate() {
-        files += split.len();
-        if files >= FILES_PER_PAGE || index + 1 == splits.len() {
-            pages.push((first as u32, &splits[first..=index]));
-            (first, files) = (index + 1, 0);
-        }
-    }
-    pages
 }

@@ -1,31 +1,36 @@
 //! Submitting jobs, and finding them again.
 
+mod job_plan;
 mod options;
-mod plan;
+mod payload;
+mod pipeline;
 mod running;
+mod submission;
 
 use std::{collections::BTreeSet, path::Path, sync::Arc, time::Duration};
 
 use futures::{StreamExt, TryStreamExt};
+pub use job_plan::JobPlan;
 use mayflow_protocol::{
     JobId, Result,
-    bus::{Bus, Nats},
+    bus::Bus,
     clock::Clock,
     fs::{Storage, StorageOptions, if_found},
     message::Message,
-    spec::{ProgramHash, ProgramRef},
+    spec::ProgramHash,
     status::JobStatus,
     store::{PARALLEL_REQUESTS, Store},
 };
 pub use options::ClientOptions;
+pub use pipeline::RunningPipeline;
 pub use running::{AttemptLog, RunningJob};
+use submission::Submission;
 use tokio::sync::OnceCell;
 
-use crate::{Job, embedded::Embedded};
+use crate::{Job, Pipeline, embedded::Embedded};
 
 /// How long a nudge waits for a connection to NATS that is still being made.
-const CONNECT_POLLS: u32 = 40;
-const CONNECT_POLL_INTERVAL: Duration = Duration::from_millis(5);
+const CONNECT_PATIENCE: Duration = Duration::from_millis(200);
 
 /// Submits and finds jobs. Clones share one connection.
 ///
@@ -55,8 +60,8 @@ impl JobClient {
     /// A client with these options. It is no error if NATS is unreachable.
     pub async fn connect(options: ClientOptions) -> Result<Self> {
         let root = options.root()?;
-        let cluster = match options.nats_url() {
-            Some(url) => Cluster::Remote(Some(Bus::new(Arc::new(Nats::connect(url).await?), &root))),
+        let cluster = match options.connect_bus().await? {
+            Some(bus) => Cluster::Remote(Some(bus)),
             None if root.as_s3().is_some() => Cluster::Remote(None),
             None => Cluster::Embedded(OnceCell::new()),
         };
@@ -77,9 +82,24 @@ impl JobClient {
 
     /// Plans a job and puts it in the queue. No JobTracker need be running: the job waits for one.
     pub async fn submit(&self, job: Job) -> Result<RunningJob> {
-        let id = plan::submit(self, job).await?;
+        let id = Submission::new(self, job).await?.submit(self).await?;
         self.nudge().await;
         Ok(RunningJob::new(self.clone(), id, Clock::system().now_ms()))
+    }
+
+    /// A dry run: checks and plans a job, but runs none of its code and writes nothing.
+    pub async fn plan(&self, job: Job) -> Result<JobPlan> {
+        Submission::new(self, job).await?.show(self).await
+    }
+
+    /// Submits every step of a pipeline that an earlier submission has not finished or started.
+    pub async fn submit_pipeline(&self, pipeline: Pipeline) -> Result<RunningPipeline> {
+        pipeline::submit(self, pipeline).await
+    }
+
+    /// Attaches to the latest submission of a pipeline.
+    pub async fn pipeline(&self, id: &str) -> Result<RunningPipeline> {
+        RunningPipeline::attach(self, id).await
     }
 
     /// Attaches to a job, whoever submitted it.
@@ -103,7 +123,12 @@ impl JobClient {
 
     /// Stores an executable, so that applications can submit its jobs by [hash](crate::Program::Published).
     pub async fn publish(&self, program: impl AsRef<Path>) -> Result<ProgramHash> {
-        plan::upload_program(&self.0.store, program.as_ref(), ProgramRef::Published).await
+        payload::publish(self.store(), program.as_ref()).await
+    }
+
+    #[doc(hidden)]
+    pub fn store(&self) -> &Store {
+        &self.0.store
     }
 
     fn embedded(&self) -> Option<&Embedded> {
@@ -113,7 +138,8 @@ impl JobClient {
         }
     }
 
-    fn bus(&self) -> Option<&Bus> {
+    #[doc(hidden)]
+    pub fn bus(&self) -> Option<&Bus> {
         match &self.0.cluster {
             Cluster::Embedded(cluster) => cluster.get().map(Embedded::bus),
             Cluster::Remote(bus) => bus.as_ref(),
@@ -123,9 +149,7 @@ impl JobClient {
     /// Tells the JobTracker to look at the store now rather than within a second.
     async fn nudge(&self) {
         let Some(bus) = self.bus() else { return };
-        for _ in (0..CONNECT_POLLS).take_while(|_| !bus.is_connected()) {
-            tokio::time::sleep(CONNECT_POLL_INTERVAL).await;
-        }
+        bus.await_connection(CONNECT_PATIENCE).await;
         bus.send(&Message::Nudge);
         bus.flush().await;
     }
@@ -138,8 +162,9 @@ impl std::fmt::Debug for JobClient {
 }
 
 /// Applications spawn these futures, so each must stay `Send`.
-const _: fn(JobClient, RunningJob, Job) = |client, running, job| {
+const _: fn(JobClient, RunningJob, Job, RunningPipeline) = |client, running, job, pipeline| {
     fn sendable(_: impl Send) {}
+    sendable((client.plan(job.clone()), client.submit_pipeline(Pipeline::new("")), pipeline.wait(), pipeline.kill()));
     sendable((JobClient::from_env(), client.submit(job), client.job(running.id()), client.jobs(0), client.publish("")));
     sendable((running.status(), running.wait(), running.kill(), running.set_priority(Default::default())));
 };

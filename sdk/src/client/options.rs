@@ -1,8 +1,15 @@
 //! Which cluster a client talks to.
 
-use std::path::{Path, PathBuf};
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
-use mayflow_protocol::{Error, Result, fs::Location};
+use mayflow_protocol::{
+    Error, Result,
+    bus::{Bus, Nats, NatsAccess},
+    fs::Location,
+};
 
 use crate::job::locate;
 
@@ -14,6 +21,7 @@ use crate::job::locate;
 pub struct ClientOptions {
     store: Option<PathBuf>,
     nats: Option<String>,
+    nats_access: NatsAccess,
     pub(crate) s3_endpoint: Option<String>,
     local: bool,
     slots: Option<u32>,
@@ -25,13 +33,14 @@ impl ClientOptions {
         Self::default()
     }
 
-    /// Reads `MAYFLOW_STORE`, `MAYFLOW_NATS`, and `MAYFLOW_S3_ENDPOINT` or else `AWS_ENDPOINT_URL`.
+    /// Reads `MAYFLOW_STORE`, `MAYFLOW_NATS` and its credentials, and `MAYFLOW_S3_ENDPOINT` or else `AWS_ENDPOINT_URL`.
     pub fn from_env() -> Self {
         let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty());
         let text = |name| variable(name).map(|value| value.to_string_lossy().into_owned());
         Self {
             store: variable("MAYFLOW_STORE").map(Into::into),
             nats: text("MAYFLOW_NATS"),
+            nats_access: NatsAccess::from_env(),
             s3_endpoint: text("MAYFLOW_S3_ENDPOINT")
                 .or_else(|| text("AWS_ENDPOINT_URL_S3"))
                 .or_else(|| text("AWS_ENDPOINT_URL")),
@@ -48,6 +57,12 @@ impl ClientOptions {
     /// Sets the cluster's NATS URL. A client works without one, and only learns of changes up to a second later.
     pub fn nats(mut self, url: impl Into<String>) -> Self {
         self.nats = Some(url.into());
+        self
+    }
+
+    /// Logs in to NATS with a `.creds` file. A token, or a user and a password, can stand in the URL.
+    pub fn nats_credentials(mut self, file: impl AsRef<Path>) -> Self {
+        self.nats_access.credentials_file = Some(file.as_ref().to_owned());
         self
     }
 
@@ -84,8 +99,9 @@ impl ClientOptions {
     }
 
     #[doc(hidden)]
-    pub fn nats_url(&self) -> Option<&str> {
-        self.nats.as_deref().filter(|_| !self.local)
+    pub async fn connect_bus(&self) -> Result<Option<Bus>> {
+        let Some(url) = self.nats.as_deref().filter(|_| !self.local) else { return Ok(None) };
+        Ok(Some(Bus::new(Arc::new(Nats::connect(url, &self.nats_access).await?), &self.root()?)))
     }
 
     #[doc(hidden)]

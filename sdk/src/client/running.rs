@@ -4,15 +4,15 @@ use std::{sync::Arc, time::Duration};
 
 use futures::{Stream, StreamExt, TryStreamExt, stream::BoxStream};
 use mayflow_protocol::{
-    AttemptId, Error, ErrorKind, JobId, Result,
-    bus::Topic,
+    AttemptId, Error, ErrorKind, JobId, Result, TaskKind,
+    bus::{Bus, Topic},
     clock::Clock,
     counters::Counters,
     fs::if_found,
     message::Message,
     spec::JobSpec,
-    status::{JobState, JobStatus, Priority, REFRESH_INTERVAL_MS, WaitingFor},
-    store::{LOG_STREAMS, Request, Store, stem},
+    status::{JobStatus, Priority, REFRESH_INTERVAL_MS, WaitingFor},
+    store::{Request, Store},
 };
 use tokio::sync::OnceCell;
 
@@ -21,6 +21,8 @@ use crate::embedded;
 
 const FIRST_POLL: Duration = Duration::from_millis(25);
 const LONGEST_POLL: Duration = Duration::from_millis(500);
+/// Polls of S3 cost money, and NATS says at once when the job ends.
+const POLL_WITH_NATS: Duration = Duration::from_secs(1);
 /// How many polls in a row may find the store unavailable before following the job fails.
 const MAX_FAILED_POLLS: u32 = 60;
 /// A JobTracker reports on a new job within this time, and refreshes its report within this much of the interval.
@@ -79,13 +81,7 @@ impl RunningJob {
     /// Waits for the job to end. Unless it succeeded, that is an error of kind [`ErrorKind::JobFailed`] or [`ErrorKind::JobKilled`].
     pub async fn wait(&self) -> Result<JobStatus> {
         let last = self.progress().try_fold(None, async |_, status| Ok(Some(status))).await?;
-        let status = last.ok_or_else(|| Error::other(format!("lost track of {}", self.id)))?;
-        let (kind, fate) = match status.state {
-            JobState::Succeeded => return Ok(status),
-            JobState::Killed => (ErrorKind::JobKilled, "was killed"),
-            _ => (ErrorKind::JobFailed, "failed"),
-        };
-        Err(Error::new(kind, format!("{} {fate}: {}", self.id, status.diagnostic.unwrap_or_default())))
+        last.ok_or_else(|| Error::other(format!("lost track of {}", self.id)))?.into_result()
     }
 
     /// The job's status now and whenever it changes, ending with its final one.
@@ -126,19 +122,13 @@ impl RunningJob {
         self.request(Request::FailTask(attempt)).await
     }
 
-    /// The logs of the attempts that have ended. Attempts on the embedded cluster's threads have none: they write to this process's streams.
+    /// The attempts' logs so far. Code on the embedded cluster's threads has none: it writes to this process's streams.
     pub fn logs(&self) -> impl Stream<Item = Result<AttemptLog>> + Send + Unpin + use<> {
-        let (store, folder) = (self.store().clone(), self.store().layout.attempt_logs(self.id));
+        let (store, id) = (self.store().clone(), self.id);
         let files = async move {
-            let files = store.fs.list(&folder, None).await?.into_iter().filter_map(|file| {
-                let stream = LOG_STREAMS.into_iter().find(|stream| file.location.name().ends_with(stream))?;
-                Some((stem::<AttemptId>(&file.location)?, stream, file.location))
-            });
-            let mut files: Vec<_> = files.collect();
-            files.sort_by_key(|(attempt, ..)| *attempt);
-            Ok::<_, Error>(futures::stream::iter(files).then(move |(attempt, stream, file)| {
+            Ok::<_, Error>(futures::stream::iter(store.attempt_logs(id).await?).then(move |(attempt, stream, file)| {
                 let fs = store.fs.clone();
-                async move { Ok(AttemptLog { attempt, stream, content: fs.get(&file).await?.into() }) }
+                async move { Ok(AttemptLog { attempt, stream, content: fs.get(&file.location).await?.into() }) }
             }))
         };
         futures::stream::once(files).try_flatten().boxed()
@@ -171,8 +161,14 @@ impl RunningJob {
 
     async fn check_attempt(&self, attempt: AttemptId) -> Result<()> {
         self.check_live().await?;
-        let spec = self.spec().await?;
-        if attempt.job() == self.id && attempt.task.index < spec.tasks(attempt.task.kind) {
+        let status = self.poll().await?;
+        let tasks = match attempt.task.kind {
+            TaskKind::Setup => 1,
+            TaskKind::Map => status.maps.total,
+            TaskKind::Index | TaskKind::Merge => status.merges.total,
+            TaskKind::Reduce => status.reduces.total,
+        };
+        if attempt.job() == self.id && attempt.task.index < tasks {
             return Ok(());
         }
         Err(Error::invalid(format!("{} has no {}. Its status lists the running attempts", self.id, attempt.task)))
@@ -238,8 +234,10 @@ impl Follower {
     }
 
     async fn pause(&mut self) {
-        let delay = self.delay;
-        self.delay = LONGEST_POLL.min(delay + delay / 4);
+        let client = &self.job.client;
+        let is_told = client.store().is_billed() && client.bus().is_some_and(Bus::is_connected);
+        let delay = if is_told { POLL_WITH_NATS } else { self.delay };
+        self.delay = LONGEST_POLL.min(self.delay + self.delay / 4);
         let told = async {
             match &mut self.finished {
                 Some(finished) => finished.next().await,

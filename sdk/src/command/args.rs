@@ -4,7 +4,9 @@ use std::path::PathBuf;
 
 use clap::Args;
 
-use crate::ClientOptions;
+use mayflow_protocol::{Error, Result, settings::Configuration};
+
+use crate::{ClientOptions, Job};
 
 /// Which cluster to use.
 #[derive(Args, Clone)]
@@ -34,36 +36,88 @@ impl ClusterArgs {
     }
 }
 
-/// How to run a job.
+/// How to submit a job or a pipeline.
 #[derive(Args, Clone)]
-pub struct RunArgs {
-    /// A setting, under Hadoop's name (old or new) or Mayflow's
-    #[arg(short = 'D', value_name = "NAME=VALUE", value_parser = pair)]
-    pub(super) settings: Vec<(String, String)>,
-    /// How many reduces, and so how many parts; 0 for a map-only job
-    #[arg(long, value_name = "N")]
-    pub(super) reducers: Option<u32>,
-    /// Makes the command safe to repeat: the same key gives the same job
-    #[arg(long, value_name = "KEY")]
-    pub(super) idempotency_key: Option<String>,
-    /// Print the job's ID and return, leaving it running
-    #[arg(long)]
+pub struct LaunchArgs {
+    /// Print the ID and return, leaving it running
+    #[arg(long, alias = "background")]
     pub(super) detach: bool,
     /// How many tasks the embedded cluster runs at once [default: one for each core]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=4096))]
     pub(super) slots: Option<u32>,
+}
+
+/// What any job's command line can say.
+#[derive(Args, Clone)]
+pub struct JobArgs {
+    /// A setting, under Hadoop's name (old or new) or Mayflow's
+    #[arg(short = 'D', long = "define", alias = "jobconf", value_name = "NAME=VALUE", value_parser = pair)]
+    settings: Vec<(String, String)>,
+    /// A Hadoop XML file of settings, which -D overrides
+    #[arg(long, value_name = "FILE")]
+    conf: Vec<PathBuf>,
+    /// Files or folders that each task gets a copy of, as PATH or PATH#NAME, with commas between them
+    #[arg(long, value_name = "FILES", value_delimiter = ',', alias = "cacheFile")]
+    files: Vec<PathBuf>,
+    /// The same for archives, which are unpacked
+    #[arg(long, value_name = "ARCHIVES", value_delimiter = ',', alias = "cacheArchive")]
+    archives: Vec<PathBuf>,
+    /// How many reduces, and so how many parts; 0 for a map-only job
+    #[arg(long, value_name = "N", alias = "numReduceTasks")]
+    reducers: Option<u32>,
+    /// Makes the command safe to repeat: the same key gives the same job
+    #[arg(long, value_name = "KEY")]
+    idempotency_key: Option<String>,
+    /// Print the plan and the requests to expect, and run nothing
+    #[arg(long)]
+    pub(super) dry_run: bool,
+    /// Print that plan, or the job's final status, as JSON
+    #[arg(long)]
+    pub(super) json: bool,
+    #[command(flatten)]
+    pub(super) launch: LaunchArgs,
+}
+
+impl JobArgs {
+    /// The last value that `-D` gave `name`.
+    pub fn setting(&self, name: &str) -> Option<&str> {
+        self.settings.iter().rfind(|(given, _)| given == name).map(|(_, value)| value.as_str())
+    }
+
+    pub(super) fn apply(&self, mut job: Job) -> Result<Job> {
+        let mut configuration = Configuration::default();
+        for file in &self.conf {
+            let xml = std::fs::read_to_string(file)
+                .map_err(|error| Error::io(format_args!("read {}", file.display()), &error))?;
+            configuration.load(&xml).map_err(|error| error.context(file.display()))?;
+        }
+        self.settings.iter().for_each(|(name, value)| configuration.set(name, value));
+        job = configuration.resolve()?.into_iter().fold(job, |job, (name, value)| job.set(&name, value));
+        job = self.archives.iter().fold(self.files.iter().fold(job, Job::file), Job::archive);
+        job =
+            self.idempotency_key.iter().fold(self.reducers.into_iter().fold(job, Job::reducers), Job::idempotency_key);
+        Ok(under_callers_trace(job))
+    }
+}
+
+/// Puts the job under the span in `TRACEPARENT`, which is how a script passes one on.
+pub fn under_callers_trace(job: Job) -> Job {
+    let header = std::env::var("TRACEPARENT").ok().filter(|header| !header.is_empty());
+    header.iter().fold(job, |job, header| job.traceparent(header))
+}
+
+/// A job's flags, and then its paths.
+#[derive(Args, Clone)]
+pub struct RunArgs {
+    #[command(flatten)]
+    #[allow(missing_docs)]
+    pub job: JobArgs,
     /// Inputs (files, folders or globs, as paths or s3:// URLs), then the output folder, which must not exist
     #[arg(required = true, num_args = 1.., value_name = "INPUT... OUTPUT")]
     pub(super) paths: Vec<PathBuf>,
 }
 
-impl RunArgs {
-    /// The last value that `-D` gave `name`.
-    pub fn setting(&self, name: &str) -> Option<&str> {
-        self.settings.iter().rfind(|(given, _)| given == name).map(|(_, value)| value.as_str())
-    }
-}
-
-pub(super) fn pair(text: &str) -> Result<(String, String), &'static str> {
+/// Reads `NAME=VALUE`.
+pub fn pair(text: &str) -> Result<(String, String), &'static str> {
     text.split_once('=').map(|(name, value)| (name.to_owned(), value.to_owned())).ok_or("write it as NAME=VALUE")
 }

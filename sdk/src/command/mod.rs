@@ -2,21 +2,20 @@
 
 mod args;
 mod detach;
+mod launch;
 mod report;
 mod terminal;
 
-use std::{path::PathBuf, process::ExitCode};
+use std::process::ExitCode;
 
-pub use args::{ClusterArgs, RunArgs};
+pub use args::{ClusterArgs, JobArgs, LaunchArgs, RunArgs, pair, under_callers_trace};
 use clap::{CommandFactory, FromArgMatches, Parser};
+pub use launch::{INTERRUPTED, run, run_job, run_pipeline};
 use mayflow_protocol::{Error, Result};
-pub use report::{counter_lines, follow, progress_line};
-pub use terminal::{init_logging, print, print_bytes, printable, say, stop_signal};
+pub use report::{counter_lines, follow, follow_pipeline, progress_line};
+pub use terminal::{init_logging, print, print_bytes, print_json, printable, say, stop_signal};
 
-use crate::{Job, JobClient, MapReduce, Program, Registry, blocking};
-
-/// The conventional status after Ctrl-C.
-const INTERRUPTED: u8 = 130;
+use crate::{Job, MapReduce, Program, Registry, blocking};
 
 #[derive(Parser)]
 #[command(about = "Runs this MapReduce job", long_about = None)]
@@ -67,55 +66,4 @@ pub fn exit_with(command: impl Future<Output = Result<ExitCode>>) -> ExitCode {
         say(format_args!("error: {error}"));
         ExitCode::FAILURE
     })
-}
-
-/// Submits `job` as `args` say and, unless detaching, follows it to its end.
-pub async fn run(job: Job, args: RunArgs, cluster: &ClusterArgs) -> Result<ExitCode> {
-    let RunArgs { settings, reducers, idempotency_key, detach, slots, paths } = args;
-    let mut job = settings.iter().fold(job, |job, (name, value)| job.set(name, value));
-    job.key = idempotency_key;
-    if let Some(reducers) = reducers {
-        job = job.reducers(reducers);
-    }
-    if let Some((output, inputs)) = paths.split_last() {
-        job = inputs.iter().fold(job, |job, input: &PathBuf| job.input(input)).output(output);
-    }
-    let options = slots.into_iter().fold(cluster.options(), |options, slots| options.slots(slots));
-    submit_and_follow(JobClient::connect(options).await?, job, detach).await
-}
-
-/// Submits `job`, and prints its ID if `detach`, or else its progress and result.
-pub async fn submit_and_follow(client: JobClient, job: Job, detach: bool) -> Result<ExitCode> {
-    if detach && client.is_embedded() && !detach::is_background() {
-        return detach::run_in_background().await;
-    }
-    let mut stop = std::pin::pin!(stop_signal()?);
-    // Dropping the client kills an embedded job that is half submitted.
-    let running = tokio::select! {
-        running = client.submit(job) => running?,
-        () = &mut stop => return Ok(INTERRUPTED.into()),
-    };
-    let id = running.id();
-    if detach {
-        print(id)?;
-        if !client.is_embedded() {
-            return Ok(ExitCode::SUCCESS);
-        }
-        detach::let_go()?;
-    }
-    tokio::select! {
-        result = follow(&running) => return result,
-        () = stop => {}
-    }
-    if client.is_embedded() {
-        say(format_args!("killing {id}"));
-        running.kill().await?;
-        tokio::select! {
-            result = running.wait() => return Ok(if result.is_ok() { ExitCode::SUCCESS } else { INTERRUPTED.into() }),
-            // A second signal does not wait for the clean-up, which the next run will do.
-            () = stop_signal()? => std::process::exit(INTERRUPTED.into()),
-        }
-    }
-    say(format_args!("{id} goes on. Follow it with `mayflow job wait {id}`, or end it with `mayflow job kill {id}`"));
-    Ok(INTERRUPTED.into())
 }

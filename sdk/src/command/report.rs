@@ -3,17 +3,50 @@
 use std::{collections::BTreeSet, process::ExitCode, time::Duration};
 
 use futures::TryStreamExt;
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use mayflow_protocol::{Error, Result};
+use indicatif::{HumanBytes, ProgressBar, ProgressFinish, ProgressStyle};
+use mayflow_protocol::{
+    Error, ErrorKind, Result,
+    counters::{BAD_RECORDS, FRAMEWORK},
+    spec::BAD_RECORDS_FOLDER,
+};
 
-use super::say;
-use crate::{Counters, JobState, JobStatus, RunningJob, TaskCounts};
+use super::{print_json, say};
+use crate::{Counters, JobPlan, JobState, JobStatus, RunningJob, RunningPipeline, TaskCounts};
 
 const BAR_STEPS: u64 = 1000;
 
-/// Follows a job to its end, with a bar on a terminal and plain lines elsewhere, then prints its counters.
-pub async fn follow(job: &RunningJob) -> Result<ExitCode> {
+/// Follows a job to its end, then prints its counters and its receipt and, if `json`, its status.
+pub async fn follow(job: &RunningJob, json: bool) -> Result<ExitCode> {
     say(format_args!("Running job: {}", job.id()));
+    let status = show_progress(job).await?;
+    if json {
+        print_json(&status)?;
+    }
+    if status.state == JobState::Succeeded {
+        say(counter_lines(&status.counters));
+    }
+    say(closing_lines(&status));
+    status.into_result().map(|_| ExitCode::SUCCESS)
+}
+
+/// Follows each step in turn.
+pub async fn follow_pipeline(pipeline: &RunningPipeline) -> Result<ExitCode> {
+    say(format_args!("Running pipeline: {}", pipeline.id()));
+    for (name, job) in pipeline.steps() {
+        say(format_args!("Step {name}: {}", job.id()));
+        say(closing_lines(&show_progress(&job).await?));
+    }
+    let advise = |error: Error| match error.kind() {
+        ErrorKind::JobFailed | ErrorKind::JobKilled => {
+            Error::new(error.kind(), format!("{error}\nRun the pipeline again to resume it at that step"))
+        }
+        _ => error,
+    };
+    pipeline.wait().await.map(|_| ExitCode::SUCCESS).map_err(advise)
+}
+
+/// Shows a bar on a terminal and plain lines elsewhere. Returns the final status.
+async fn show_progress(job: &RunningJob) -> Result<JobStatus> {
     let style = ProgressStyle::with_template("{elapsed_precise} [{bar:30}] {wide_msg}")
         .map_err(|error| Error::other(error.to_string()))?;
     let bar = ProgressBar::new(BAR_STEPS).with_style(style.progress_chars("=> ")).with_finish(ProgressFinish::AndClear);
@@ -40,17 +73,55 @@ pub async fn follow(job: &RunningJob) -> Result<ExitCode> {
         {
             bar.suspend(|| say(format_args!("{}: {}", failure.attempt, failure.diagnostic)));
         }
+        if status.state.is_finished() {
+            return Ok(status);
+        }
     }
-    drop(bar);
-    let status = job.wait().await?;
+    Err(Error::other(format!("lost track of {}", job.id())))
+}
+
+fn closing_lines(status: &JobStatus) -> String {
+    let JobStatus { id, output, receipt, .. } = status;
+    if status.state != JobState::Succeeded {
+        return format!("Receipt: {receipt}");
+    }
+    let count = |name| status.counters.get(FRAMEWORK, name);
+    let (read, bad, mut lines) = (count("MAP_INPUT_RECORDS"), count(BAD_RECORDS), String::new());
+    if bad > 0 {
+        let [shuffled, written] = match status.reduces.total {
+            0 => [0, count("MAP_OUTPUT_RECORDS")],
+            _ => ["REDUCE_INPUT_RECORDS", "REDUCE_OUTPUT_RECORDS"].map(count),
+        };
+        lines = format!(
+            "Records: {read} read = {} mapped + {bad} set aside in {output}/{BAD_RECORDS_FOLDER}; {} emitted, {shuffled} shuffled, {written} written\n",
+            read - bad,
+            count("MAP_OUTPUT_RECORDS")
+        );
+    }
     let seconds = status.updated_ms.saturating_sub(status.submitted_ms) as f64 / 1000.0;
-    say(format_args!(
-        "{}\nJob {} succeeded in {seconds:.1} s. Output: {}",
-        counter_lines(&status.counters),
-        status.id,
-        status.output
-    ));
-    Ok(ExitCode::SUCCESS)
+    format!("{lines}Receipt: {receipt}\nJob {id} succeeded in {seconds:.1} s. Output: {output}")
+}
+
+pub(super) fn plan_lines(plan: &JobPlan) -> String {
+    let JobPlan { files, maps, merges, reduces, estimate, .. } = plan;
+    let (bytes, largest) = (HumanBytes(plan.bytes), HumanBytes(plan.largest_split_bytes));
+    let requests: Vec<_> = estimate
+        .requests
+        .iter()
+        .filter(|(_, count)| **count > 0)
+        .map(|(kind, count)| format!("{count} {kind}"))
+        .collect();
+    let requests = match requests.is_empty() {
+        true => "none to S3".to_owned(),
+        false => {
+            format!("about {} (${:.6}), if each phase writes as much as it reads", requests.join(", "), estimate.usd)
+        }
+    };
+    format!(
+        "Input:     {files} files, {} bytes ({bytes})\nSplits:    {maps}, the largest {largest}\n\
+         Tasks:     {maps} maps, {merges} index or merge tasks, {reduces} reduces\nRequests:  {requests}",
+        plan.bytes
+    )
 }
 
 /// `map 40% reduce 0%`, and what the job is waiting for.

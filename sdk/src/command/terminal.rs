@@ -30,6 +30,14 @@ pub fn print(line: impl Display) -> Result<()> {
     print_bytes((printable(line) + "\n").as_bytes())
 }
 
+/// Prints a line of JSON, with the control characters that JSON allows escaped too.
+pub fn print_json(value: &impl serde::Serialize) -> Result<()> {
+    let json = serde_json::to_string(value).map_err(|error| Error::other(error.to_string()))?;
+    let escape =
+        |letter: char| if letter.is_control() { format!("\\u{:04x}", u32::from(letter)) } else { letter.into() };
+    print(json.chars().map(escape).collect::<String>())
+}
+
 /// Prints data as it is. If the reader has gone, as `head` does, the program ends quietly.
 pub fn print_bytes(bytes: &[u8]) -> Result<()> {
     let mut stdout = io::stdout().lock();
@@ -45,11 +53,16 @@ pub fn say(line: impl Display) {
     io::stderr().write_all((printable(line) + "\n").as_bytes()).ok();
 }
 
-/// Logs Mayflow's own events to standard error at `level`, unless `MAYFLOW_LOG` has a filter.
+/// Logs Mayflow's own events to standard error at `level`, unless `MAYFLOW_LOG` has a filter. `MAYFLOW_LOG_FORMAT=json` makes them JSON.
 pub fn init_logging(level: &str) {
     let filter = EnvFilter::try_from_env("MAYFLOW_LOG").unwrap_or_else(|_| EnvFilter::new(format!("mayflow={level}")));
-    let subscriber = tracing_subscriber::fmt().with_env_filter(filter).with_writer(io::stderr).with_target(false);
-    if subscriber.log_internal_errors(false).try_init().is_err() {
+    let subscriber = tracing_subscriber::fmt()
+        .with_env_filter(filter)
+        .with_writer(io::stderr)
+        .with_target(false)
+        .log_internal_errors(false);
+    let is_json = std::env::var_os("MAYFLOW_LOG_FORMAT").is_some_and(|format| format == "json");
+    if if is_json { subscriber.json().flatten_event(true).try_init() } else { subscriber.try_init() }.is_err() {
         tracing::debug!("the program has its own subscriber");
     }
 }

@@ -51,7 +51,7 @@ impl Embedded {
         let (queue, slots) = (lock.queue, options.slot_count());
         let bus = Bus::new(Arc::new(InProcess::default()), store.layout.root());
         let runner = Arc::new(ThreadRunner::new(storage, store.clone(), options)?);
-        let config = mayflow_worker::Config { id: TrackerId::generate(), slots, drain_timeout: Duration::ZERO };
+        let config = mayflow_worker::Config::new(TrackerId::generate(), slots);
         let (shutdown, failure) = (CancellationToken::new(), Arc::new(OnceLock::new()));
 
         let cluster = (bus.clone(), runner.clone(), shutdown.clone(), failure.clone());

@@ -3,15 +3,20 @@
 use std::{
     collections::HashMap,
     path::PathBuf,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex, MutexGuard},
     time::Duration,
 };
 
 use async_trait::async_trait;
-use mayflow_engine::task::{JobContext, Monitor};
-use mayflow_protocol::{Error, JobId, Result, fs::Storage, spec::ProgramRef, store::Store, task::Outcome};
-use mayflow_worker::{Attempt, ChildOptions, ChildRunner, Scratch, TaskRunner};
-use tokio::sync::{OnceCell, oneshot};
+use mayflow_engine::{attempt::Monitor, task::JobContext};
+use mayflow_protocol::{
+    Error, JobId, Result, fs::Storage, lock, spec::ProgramRef, store::Store, tail::Tail, task::Outcome,
+};
+use mayflow_worker::{Attempt, ChildOptions, ChildRunner, LogSaver, Scratch, TaskRunner};
+use tokio::{
+    runtime::Handle,
+    sync::{OnceCell, oneshot},
+};
 
 use crate::{ClientOptions, Registry};
 
@@ -42,10 +47,9 @@ impl ThreadRunner {
         let scratch = folder.path().to_owned();
         // With no other worker to take the task, a full disk should fail the job and not stall it.
         let options = ChildOptions {
-            host_program: PathBuf::new(),
             s3_endpoint: options.s3_endpoint.clone(),
             slots: options.slot_count(),
-            min_free_bytes: 0,
+            ..ChildOptions::default()
         };
         Ok(Self {
             children: ChildRunner::new(store.clone(), folder, options),
@@ -65,14 +69,14 @@ impl ThreadRunner {
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.state)
     }
 
     async fn try_run(&self, attempt: &Attempt) -> Result<Outcome> {
         let (launch, id) = (attempt.launch, attempt.launch.attempt.job());
         let cell = self.state().jobs.entry(id).or_default().clone();
         let load =
-            || JobContext::load(self.storage.clone(), self.store.layout.root().clone(), id, self.scratch.clone());
+            || JobContext::load(self.storage.clone(), self.store.layout.root().clone(), id, self.scratch.clone(), None);
         let job = cell.get_or_try_init(load).await?.clone();
         if job.spec().program != ProgramRef::Host {
             return Ok(self.children.run(attempt).await);
@@ -81,25 +85,51 @@ impl ThreadRunner {
         let code =
             code.ok_or_else(|| Error::invalid("the process that had this job's code has ended. Submit the job again"))?;
 
-        let (monitor, (sender, mut ended)) = (StopOnDrop(Arc::default()), oneshot::channel());
-        let shared = monitor.0.clone();
+        let monitor = Arc::new(Monitor::new(&attempt.order(), attempt.meter.clone()).on_thread());
+        let (shared, runtime, (sender, ended)) = (monitor.clone(), Handle::current(), oneshot::channel());
+        let run = move || {
+            let _entered = runtime.enter();
+            sender.send(job.run(&code.0, launch, &shared))
+        };
         let thread = std::thread::Builder::new().name(launch.attempt.to_string()).stack_size(STACK_BYTES);
-        thread
-            .spawn(move || sender.send(job.run(&code.0, launch, &shared)))
-            .map_err(|error| Error::io("start a thread", &error))?;
-        loop {
-            tokio::select! {
-                outcome = &mut ended => return outcome.map_err(|_| Error::other("the task's thread ended with no result")),
-                () = tokio::time::sleep(REPORT_INTERVAL) => attempt.report(monitor.0.progress()),
-                outcome = attempt.killed() => {
-                    drop(monitor);
-                    if tokio::time::timeout(STOP_TIMEOUT, ended).await.is_err() {
-                        tracing::debug!(attempt = %launch.attempt, "left a killed attempt's thread running");
-                    }
-                    return Ok(outcome);
+        thread.spawn(run).map_err(|error| Error::io("start a thread", &error))?;
+        let mut logs = LogSaver::new(&self.store, launch.attempt);
+        let outcome = watch(attempt, StopOnDrop(monitor.clone()), ended, &mut logs).await;
+        attempt.report(monitor.progress());
+        save(&monitor, &mut logs).await;
+        outcome
+    }
+}
+
+/// Passes on the thread's progress until it ends or is killed.
+async fn watch(
+    attempt: &Attempt,
+    monitor: StopOnDrop,
+    mut ended: oneshot::Receiver<Outcome>,
+    logs: &mut LogSaver<'_>,
+) -> Result<Outcome> {
+    loop {
+        tokio::select! {
+            outcome = &mut ended => return outcome.map_err(|_| Error::other("the task's thread ended with no result")),
+            () = tokio::time::sleep(REPORT_INTERVAL) => attempt.report(monitor.0.progress()),
+            outcome = attempt.killed() => {
+                drop(monitor);
+                if tokio::time::timeout(STOP_TIMEOUT, ended).await.is_err() {
+                    tracing::debug!(attempt = %attempt.launch.attempt, "left a killed attempt's thread running");
                 }
+                return Ok(outcome);
             }
         }
+        if logs.is_due() {
+            save(&monitor.0, logs).await;
+        }
+    }
+}
+
+async fn save(monitor: &Monitor, logs: &mut LogSaver<'_>) {
+    let saving = monitor.log().map(|errors| logs.save([&Tail::default(), &errors]));
+    if let Some(saving) = saving {
+        saving.await;
     }
 }
 

@@ -7,10 +7,11 @@ use mayflow_protocol::{
     fs::Location,
     log::{Decision, Event, Record},
     message::{Message, TaskTrackerAction},
+    shuffle::ShuffleInputs,
     spec::{JobSpec, SuccessMarker},
     status::{JobState, JobStatus},
     store::stem,
-    task::{MapOutput, Outcome},
+    task::Outcome,
 };
 
 /// A job, as far as its log has got.
@@ -20,6 +21,8 @@ pub(super) struct Logged {
     pub(super) winners: BTreeMap<TaskId, AttemptId>,
     pub(super) epochs: BTreeSet<u64>,
     pub(super) rounds: u32,
+    /// The compute that its log holds.
+    pub(super) mb_ms: u64,
     records: u64,
     ended: BTreeSet<AttemptId>,
     /// Attempts that won at some time. A stale leader knows only such facts.
@@ -68,7 +71,7 @@ impl Checker {
                 TaskTrackerAction::Acknowledge(attempt) => {
                     let job = &self.jobs[&attempt.job()];
                     let superseded = job.ever_won.iter().any(|won| won.task == attempt.task)
-                        || (attempt.task.kind == TaskKind::Reduce && job.rounds > 0);
+                        || (attempt.task.kind.reads_shuffle() && job.rounds > 0);
                     require!(
                         self,
                         job.ended.contains(&attempt) || superseded || job.decision.is_some(),
@@ -82,6 +85,13 @@ impl Checker {
                         job.epochs.contains(epoch),
                         "{attempt} was launched before epoch {epoch} was logged"
                     );
+                    for earlier in job.spec.step.iter().flat_map(|step| &step.after) {
+                        require!(
+                            self,
+                            self.jobs[earlier].decision == Some(Decision::Committing),
+                            "{attempt} was launched before {earlier} succeeded"
+                        );
+                    }
                     let knows_all = job.epochs.last() == Some(epoch) && !job.lost_shuffle;
                     require!(
                         self,
@@ -108,10 +118,10 @@ impl Checker {
             ["store", "jobs", _, "progress.json"] | ["store", "history", _] => {
                 self.on_summary(&envelope::decode(content).unwrap())
             }
-            ["store", "scratch", job, name] if name.starts_with("map-outputs") => {
-                let job: JobId = job.parse().unwrap();
-                for output in envelope::decode::<Vec<MapOutput>>(content).unwrap() {
-                    let attempt = TaskId { job, kind: TaskKind::Map, index: output.map }.attempt(output.attempt);
+            ["store", "scratch", job, name] if name.contains("-inputs-") => {
+                let (job, inputs): (JobId, ShuffleInputs) = (job.parse().unwrap(), envelope::decode(content).unwrap());
+                let indexes = inputs.indexes.iter().map(|index| index.attempt(job, TaskKind::Index));
+                for attempt in inputs.outputs.iter().map(|output| output.attempt(job, inputs.producer)).chain(indexes) {
                     require!(
                         self,
                         self.jobs[&job].ever_won.contains(&attempt),
@@ -133,8 +143,18 @@ impl Checker {
 
     fn on_spec(&mut self, job: JobId, spec: JobSpec) {
         let (decision, winners, epochs, ended, ever_won) = Default::default();
-        let logged =
-            Logged { spec, decision, winners, epochs, rounds: 0, records: 0, ended, ever_won, lost_shuffle: false };
+        let logged = Logged {
+            spec,
+            decision,
+            winners,
+            epochs,
+            rounds: 0,
+            mb_ms: 0,
+            records: 0,
+            ended,
+            ever_won,
+            lost_shuffle: false,
+        };
         require!(self, self.jobs.insert(job, logged).is_none(), "the ID {job} was used twice");
     }
 
@@ -175,11 +195,14 @@ impl Checker {
         for event in record.events {
             require!(
                 self,
-                job.decision.is_none() || event == Event::Adopted,
+                job.decision.is_none() || matches!(event, Event::Adopted | Event::Spent(_)),
                 "{id} logged {event:?} after its decision"
             );
             match event {
-                Event::AttemptEnded { attempt, outcome, .. } => {
+                Event::Spent(usage) => job.mb_ms += usage.mb_ms,
+                Event::AttemptEnded(ended) => {
+                    let (attempt, outcome) = (ended.launch.attempt, ended.outcome);
+                    job.mb_ms += ended.usage.mb_ms;
                     require!(self, job.ended.insert(attempt), "{attempt} ended twice");
                     if matches!(outcome, Outcome::Succeeded { .. }) {
                         require!(
@@ -192,7 +215,7 @@ impl Checker {
                     }
                 }
                 Event::MapOutputLost { attempt, .. } => {
-                    job.winners.retain(|task, _| task.kind == TaskKind::Map && *task != attempt.task);
+                    job.winners.retain(|task, _| !task.kind.reads_shuffle() && *task != attempt.task);
                     job.rounds += 1;
                 }
                 Event::Decided(decision) => job.decision = Some(decision),

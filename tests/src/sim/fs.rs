@@ -131,10 +131,14 @@ impl FileSystem for SimFs {
     }
 
     async fn delete_folder(&self, folder: &Location) -> Result<()> {
-        // In batches, so that a crash can leave part of the folder.
-        for batch in self.list(folder, None).await?.chunks(8).map(<[_]>::to_vec) {
+        self.delete_files(folder, self.list(folder, None).await?.into_iter().map(|file| file.location).collect()).await
+    }
+
+    async fn delete_files(&self, folder: &Location, files: Vec<Location>) -> Result<()> {
+        // In batches, so that a crash can leave some.
+        for batch in files.chunks(8).map(<[_]>::to_vec) {
             self.call("deletes in", folder, move |state| {
-                Ok(batch.iter().filter_map(|file| state.files.remove(&file.location)).count())
+                Ok(batch.iter().filter_map(|file| state.files.remove(file)).count())
             })
             .await?;
         }

@@ -5,7 +5,9 @@
 
 mod bus;
 mod checker;
+mod clients;
 mod fs;
+mod functions;
 mod process;
 mod scenario;
 mod tasks;

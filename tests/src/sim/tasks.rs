@@ -4,11 +4,14 @@
 use async_trait::async_trait;
 use bytes::Bytes;
 use mayflow_protocol::{
-    AttemptId, ErrorKind, JobId, Result, TaskId, TaskKind,
-    counters::Counters,
-    fs::PendingUpload,
-    spec::JobSpec,
-    task::{Launch, MapOutput, Outcome, Progress},
+    AttemptId, Error, ErrorKind, JobId, Result, TaskKind,
+    clock::{DAY_MS, day_stamp},
+    counters::{BAD_RECORDS, FRAMEWORK},
+    fs::{PendingUpload, if_found},
+    plan::{Planned, Portion},
+    shuffle::{MapOutput, ShuffleInputs, share},
+    spec::{JobSpec, SUCCESS_FILE},
+    task::{Launch, Outcome, Progress, Success},
 };
 use mayflow_worker::{Attempt, TaskRunner};
 
@@ -17,6 +20,19 @@ use super::{fs::SimFs, process::Process, world::OpenUpload};
 pub(super) const RECORDS_PER_MAP: u32 = 4;
 /// The first map of a job with this name always fails.
 pub(super) const POISONED: &str = "poisoned";
+/// In a job with this name, each split has a bad record beside its good ones.
+pub(super) const DIRTY: &str = "dirty";
+
+/// Each record, with its reduce.
+type Placed = Vec<(u32, u32)>;
+/// The attempt whose object is gone.
+type Lost = AttemptId;
+
+/// A job's parameters are its numbers of maps and reduces.
+pub(super) fn planned(spec: &JobSpec) -> Planned {
+    let (maps, reduces) = serde_json::from_value(spec.parameters.clone()).unwrap();
+    Planned { splits: vec![Vec::new(); maps], reduces, cuts: None }
+}
 
 pub(super) struct SimRunner(pub(super) Process);
 
@@ -36,58 +52,113 @@ impl TaskRunner for SimRunner {
 
 impl SimRunner {
     async fn work(&self, attempt: &Attempt) -> Result<Outcome> {
-        let (world, store, id) = (&self.0.world, self.0.store(), attempt.launch.attempt);
-        let spec = store.spec(id.job()).await?;
-        attempt.report(Progress { fraction: 0.1, ticks: 1, status: String::new() });
+        let (world, launch, task) = (&self.0.world, attempt.launch, attempt.launch.attempt.task);
+        let spec = self.0.store().spec(task.job).await?;
+        let records = launch.portion().end.unwrap_or(RECORDS_PER_MAP.into());
+        attempt.report(Progress { fraction: 0.1, ticks: 1, records, ..Progress::default() });
         world
             .sleep(if world.strikes("stragglers", |faults| faults.task_straggles) { 3000..15_000 } else { 1..400 })
             .await;
-        if (spec.name == POISONED && id.task.index == 0) || world.strikes("task failures", |faults| faults.task_fails) {
+        let is_poisoned = spec.name == POISONED && (task.kind, task.index) == (TaskKind::Map, 0);
+        if is_poisoned || world.strikes("task failures", |faults| faults.task_fails) {
             return Ok(Outcome::Failed("planned failure".into()));
         }
-        let (records, counter) = match id.task.kind {
-            TaskKind::Map => {
-                ((0..RECORDS_PER_MAP).map(|record| id.task.index * RECORDS_PER_MAP + record).collect(), "MAPPED")
-            }
-            TaskKind::Reduce => match self.fetch(attempt.launch).await? {
-                Ok(records) => (records, "REDUCED"),
-                Err(map) => return Ok(Outcome::FetchFailed(map, "it is gone".into())),
-            },
+        let success = match task.kind {
+            TaskKind::Setup => Ok(self.set_up(launch.attempt, &spec).await?),
+            TaskKind::Map => Ok(self.map(launch, &spec).await?),
+            _ => self.read_shuffle(launch, &spec).await?,
         };
-        let mut counters = Counters::default();
-        counters.add("Sim", counter, records.len() as i64);
-        if id.task.kind == spec.last_phase() {
-            self.upload(id, &spec, &records).await?;
-            return Ok(Outcome::Succeeded { counters, shuffle_bytes: 0 });
-        }
-        let placed: Vec<_> = records.into_iter().map(|record| (world.draw(0..spec.reduces.into()), record)).collect();
-        store.write(&store.layout.shuffle_object(id), &placed).await?;
-        Ok(Outcome::Succeeded { counters, shuffle_bytes: 1 })
+        Ok(success.map_or_else(
+            |lost| Outcome::FetchFailed(lost, "it is gone".into()),
+            |success| Outcome::Succeeded(Box::new(success)),
+        ))
     }
 
-    /// The reduce's records, or the map attempt whose output is gone.
-    async fn fetch(&self, launch: Launch) -> Result<Result<Vec<u32>, AttemptId>> {
-        let (store, task, mut records) = (self.0.store(), launch.attempt.task, Vec::new());
-        for output in store.read::<Vec<MapOutput>>(&store.layout.map_outputs(task.job, launch.round)).await? {
-            let map = TaskId { kind: TaskKind::Map, index: output.map, ..task }.attempt(output.attempt);
-            let object = store.layout.shuffle_object(map);
-            if self.0.world.strikes("shuffle objects lost", |faults| faults.shuffle_lost) {
-                let mut state = self.0.world.state();
-                state.files.remove(&object);
-                state.checker.on_shuffle_lost(task.job);
-            }
-            match store.read::<Vec<(u32, u32)>>(&object).await {
-                Ok(placed) => records
-                    .extend(placed.into_iter().filter(|(reduce, _)| *reduce == task.index).map(|(_, record)| record)),
-                Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Err(map)),
-                Err(error) => return Err(error),
-            }
+    async fn set_up(&self, attempt: AttemptId, spec: &JobSpec) -> Result<Success> {
+        let (store, planned) = (self.0.store(), planned(spec));
+        for input in &spec.inputs {
+            store
+                .fs
+                .head(&input.location.join(SUCCESS_FILE))
+                .await?
+                .ok_or_else(|| Error::invalid("an earlier step's output is not there"))?;
         }
-        Ok(Ok(records))
+        let plan = planned.plan(attempt.number);
+        store.write_plan(attempt.job(), &plan, &planned).await?;
+        Ok(Success { plan: Some(plan), ..Success::default() })
+    }
+
+    async fn map(&self, launch: Launch, spec: &JobSpec) -> Result<Success> {
+        let (world, store, id, reduces) = (&self.0.world, self.0.store(), launch.attempt, planned(spec).reduces);
+        let Portion { split, first, end } = launch.portion();
+        let end = end.unwrap_or(RECORDS_PER_MAP.into());
+        let key = format!("{}-{reduces}-{split}-{first}-{end}", spec.name);
+        let cache = spec.cache.as_deref().filter(|_| reduces > 0);
+        if let Some(cache) = cache.filter(|_| launch.round == 0)
+            && let Some(kept) = if_found(store.read::<Success>(&store.layout.cache_entry(cache, &key)).await)?
+            && store.fs.head(&store.layout.cache(cache).join(kept.cached.as_ref().unwrap())).await?.is_some()
+        {
+            world.state().count("maps reused");
+            return Ok(kept);
+        }
+        let hands_back = first + 1 < end && world.strikes("hand-backs", |faults| faults.hand_back);
+        let mut success = Success { stopped_at: hands_back.then(|| world.draw(first + 1..end)), ..Success::default() };
+        let records: Vec<_> =
+            (first..success.stopped_at.unwrap_or(end)).map(|record| split * RECORDS_PER_MAP + record as u32).collect();
+        success.counters.add("Sim", "MAPPED", records.len() as i64);
+        success.counters.add(FRAMEWORK, BAD_RECORDS, i64::from(spec.name == DIRTY && first == 0));
+        if reduces == 0 {
+            return self.upload(id, spec, &records, success).await;
+        }
+        let placed: Placed = records.into_iter().map(|record| (world.draw(0..reduces.into()) as u32, record)).collect();
+        let expiry = day_stamp(world.state().clock.now_ms() + DAY_MS);
+        (success.shuffle_bytes, success.cached) = (1, cache.map(|_| format!("{expiry}/{key}.{id}")));
+        let output = MapOutput { task: id.task.index, attempt: id.number, bytes: 1, cached: success.cached.clone() };
+        store.write(&store.layout.map_output(id.job(), spec, TaskKind::Map, &output), &placed).await?;
+        if let Some(cache) = cache {
+            store.write(&store.layout.cache_entry(cache, &key), &success).await?;
+        }
+        Ok(success)
+    }
+
+    /// An index holds a copy of what it covers, so that one which is stale shows in the output.
+    async fn read_shuffle(&self, launch: Launch, spec: &JobSpec) -> Result<Result<Success, Lost>> {
+        let (store, id, task) = (self.0.store(), launch.attempt, launch.attempt.task);
+        let inputs: ShuffleInputs = store.read(&store.layout.shuffle_inputs(task.job, task.kind, launch.round)).await?;
+        let (kind, outputs) = match task.kind {
+            TaskKind::Reduce if inputs.indexes.is_empty() => (inputs.producer, &inputs.outputs[..]),
+            TaskKind::Reduce => (TaskKind::Index, &inputs.indexes[..]),
+            _ => (
+                inputs.producer,
+                &inputs.outputs[share(inputs.outputs.len(), task.index as usize, inputs.readers as usize)],
+            ),
+        };
+        let mut placed = Placed::new();
+        for output in outputs {
+            let object = store.layout.map_output(task.job, spec, kind, output);
+            if self.0.world.strikes("shuffle objects lost", |faults| faults.shuffle_lost) {
+                self.0.world.state().files.remove(&object);
+            }
+            let Some(more) = if_found(store.read::<Placed>(&object).await)? else {
+                self.0.world.state().checker.on_shuffle_lost(task.job);
+                return Ok(Err(output.attempt(task.job, kind)));
+            };
+            placed.extend(more);
+        }
+        if task.kind != TaskKind::Reduce {
+            self.0.world.state().count("index and merge attempts");
+            store.write(&store.layout.shuffle_object(id), &placed).await?;
+            return Ok(Ok(Success { shuffle_bytes: 1, ..Success::default() }));
+        }
+        let records: Vec<_> =
+            placed.into_iter().filter(|(reduce, _)| *reduce == task.index).map(|(_, record)| record).collect();
+        let mut success = Success::default();
+        success.counters.add("Sim", "REDUCED", records.len() as i64);
+        self.upload(id, spec, &records, success).await.map(Ok)
     }
 
     /// In the engine's order: begin, note, parts, manifest.
-    async fn upload(&self, attempt: AttemptId, spec: &JobSpec, records: &[u32]) -> Result<()> {
+    async fn upload(&self, attempt: AttemptId, spec: &JobSpec, records: &[u32], success: Success) -> Result<Success> {
         let (store, fs) = (self.0.store(), SimFs(self.0.clone()));
         let content = Bytes::from(serde_json::to_vec(records).unwrap());
         let location = spec.output.join(format!("part-{}", attempt.task.index));
@@ -97,10 +168,11 @@ impl SimRunner {
             .await?;
         store.write(&store.layout.upload_note(attempt.job(), &upload.id), &upload).await?;
         let put_part = move |state: &mut super::world::State| {
-            let aborted = mayflow_protocol::Error::new(ErrorKind::NotFound, "the upload was aborted");
+            let aborted = Error::new(ErrorKind::NotFound, "the upload was aborted");
             state.uploads.get_mut(&attempt.to_string()).map(|open| open.content = content).ok_or(aborted)
         };
         fs.call("uploads", &upload.location, put_part).await?;
-        store.write(&store.layout.manifest(attempt), &[upload]).await
+        store.write(&store.layout.manifest(attempt), &[upload]).await?;
+        Ok(Success { has_files: true, ..success })
     }
 }

@@ -1,14 +1,20 @@
 //! The rules that must hold at the end of a run.
 
 use mayflow_protocol::{
-    JobId, envelope,
+    JobId,
+    counters::{BAD_RECORDS, FRAMEWORK},
+    envelope,
     status::{JobState, JobStatus},
 };
 
 use super::{
-    tasks::{POISONED, RECORDS_PER_MAP},
+    tasks::{DIRTY, POISONED, RECORDS_PER_MAP, planned},
     world::{State, location},
 };
+
+/// A job with this name has a budget that it soon passes.
+pub(super) const THRIFTY: &str = "thrifty";
+pub(super) const BAD_RECORDS_ALLOWED: u32 = 3;
 
 impl State {
     #[track_caller]
@@ -23,12 +29,29 @@ impl State {
     /// Checks the fate and the output of a job that a client was told it had submitted.
     pub(super) fn judge(&mut self, id: JobId, may_be_killed: bool) {
         let (status, job) = (self.history(id).unwrap(), &self.checker.jobs[&id]);
-        let expected = if job.spec.name == POISONED { JobState::Failed } else { JobState::Succeeded };
+        let (maps, reduces) = (planned(&job.spec).splits.len() as u32, planned(&job.spec).reduces);
+        let bad_records = if job.spec.name == DIRTY { maps } else { 0 };
+        let earlier = job
+            .spec
+            .step
+            .iter()
+            .flat_map(|step| &step.after)
+            .map(|earlier| self.history(*earlier).unwrap().state)
+            .next();
+        let is_doomed = job.spec.name == POISONED
+            || bad_records > BAD_RECORDS_ALLOWED
+            || earlier.is_some_and(|state| state != JobState::Succeeded);
+        let says = |words| status.diagnostic.as_deref().is_some_and(|diagnostic| diagnostic.contains(words));
+        let is_stopped = job.spec.name == THRIFTY && says("budget");
+        let is_fair = match status.state {
+            JobState::Succeeded => !is_doomed,
+            JobState::Killed => may_be_killed || is_stopped || (is_doomed && earlier.is_some()),
+            _ => is_doomed || says("time limit"),
+        };
+        assert!(is_fair, "{id} is {}: {:?}", status.state, status.diagnostic);
         assert!(
-            status.state == expected || (may_be_killed && status.state == JobState::Killed),
-            "{id} is {}: {:?}",
-            status.state,
-            status.diagnostic
+            (status.receipt.gb_seconds * 1024e3).round() as u64 >= job.mb_ms,
+            "the receipt of {id} forgets what its log holds"
         );
 
         let output = job.spec.output.clone();
@@ -46,10 +69,14 @@ impl State {
                 .flat_map(|part| serde_json::from_slice::<Vec<u32>>(&self.files[&part.location]).unwrap())
                 .collect();
             records.sort_unstable();
-            let (maps, reduces) = (job.spec.maps, job.spec.reduces);
             let total = maps * RECORDS_PER_MAP;
             assert_eq!(records, (0..total).collect::<Vec<_>>(), "the records of {id}");
-            assert_eq!(job.winners.len() as u32, maps + reduces, "the winners of {id}");
+            assert_eq!(status.counters.get(FRAMEWORK, BAD_RECORDS), i64::from(bad_records), "the bad records of {id}");
+            let unneeded = self
+                .below(&location("store/intermediate"))
+                .into_iter()
+                .any(|file| file.location.name().starts_with("part-"));
+            assert!(!(unneeded && earlier.is_some()), "the pipeline of {id} left its intermediate output");
             let counted = ["MAPPED", "REDUCED"].map(|name| status.counters.get("Sim", name) as u32);
             assert_eq!(counted, [total, if reduces == 0 { 0 } else { total }], "the counters of {id}");
         }
@@ -62,6 +89,8 @@ impl State {
         let outran_kill = may_be_killed && status.state == JobState::Succeeded;
         for (what, happened) in [
             (fate, true),
+            ("jobs stopped by their budget", is_stopped),
+            ("pipelines", earlier.is_some()),
             ("jobs taken over", taken_over),
             ("jobs that rebuilt a map", rebuilt),
             ("jobs that outran a kill or a rival", outran_kill),
@@ -75,7 +104,12 @@ impl State {
     /// After retirement, only summaries, epochs and committed output remain.
     pub(super) fn assert_nothing_left(&self) {
         let is_kept = |name: &str| {
-            ["/store/history/", "/store/epochs/", "/part-", "/_SUCCESS"].iter().any(|kept| name.contains(kept))
+            let kept: &[_] = if name.contains("/store/") {
+                &["/history/", "/epochs/", "/pipelines/", "/cluster.json"]
+            } else {
+                &["/part-", "/_SUCCESS"]
+            };
+            kept.iter().any(|kept| name.contains(kept))
         };
         let left: Vec<_> = self.files.keys().filter(|file| !is_kept(file.as_str())).collect();
         assert!(left.is_empty(), "left over: {left:?}");

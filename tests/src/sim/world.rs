@@ -30,6 +30,7 @@ pub(super) struct Faults {
     pub(super) task_fails: u32,
     pub(super) task_straggles: u32,
     pub(super) shuffle_lost: u32,
+    pub(super) hand_back: u32,
 }
 
 impl Faults {
@@ -48,6 +49,7 @@ impl Faults {
             task_fails: up_to(150),
             task_straggles: up_to(100),
             shuffle_lost: up_to(60),
+            hand_back: up_to(400),
         }
     }
 }

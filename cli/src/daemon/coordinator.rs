@@ -1,0 +1,65 @@
+//! `mayflow coordinator`.
+
+use std::{sync::Arc, time::Duration};
+
+use mayflow::{ClientOptions, JobClient, command::stop_signal};
+use mayflow_coordinator::{Config, JobTracker};
+use mayflow_protocol::{Result, clock::Clock, store::Queue};
+use tokio_util::sync::CancellationToken;
+
+use super::{autoscaling::AutoscalingArgs, connect_bus, open_store, seconds_from};
+use crate::{
+    telemetry::Telemetry,
+    web::{self, ListenArgs},
+};
+
+#[derive(clap::Args)]
+pub(crate) struct CoordinatorArgs {
+    #[command(flatten)]
+    listen: ListenArgs,
+    #[command(flatten)]
+    scheduling: SchedulingArgs,
+}
+
+/// What a JobTracker is told, as a process or as a function.
+#[derive(clap::Args)]
+pub(super) struct SchedulingArgs {
+    /// How long a worker may be silent before its attempts run elsewhere
+    #[arg(long, value_name = "TIME", env = "MAYFLOW_TRACKER_EXPIRY", default_value = "15s", value_parser = seconds_from::<2>)]
+    tracker_expiry: Duration,
+    /// How long a finished job's log, task logs and idempotency key are kept. Its summary stays
+    #[arg(long, value_name = "TIME", env = "MAYFLOW_RETIRE_AFTER", default_value = "7days", value_parser = humantime::parse_duration)]
+    retire_after: Duration,
+    #[command(flatten)]
+    pub(super) autoscaling: AutoscalingArgs,
+}
+
+impl SchedulingArgs {
+    pub(super) fn config(&self) -> Config {
+        let (tracker_expiry, retire_after, autoscaling) =
+            (self.tracker_expiry, self.retire_after, self.autoscaling.bounds());
+        Config { tracker_expiry, retire_after, autoscaling, ..Config::new(Queue::Cluster) }
+    }
+}
+
+impl CoordinatorArgs {
+    pub(crate) async fn run(self, options: ClientOptions, telemetry: &Telemetry) -> Result<()> {
+        let stop = stop_signal()?;
+        let (store, bus, config) = (open_store(&options)?, connect_bus(&options).await?, self.scheduling.config());
+        tracing::info!(store = %store.layout.root(), "starting");
+        store.verify_create_only().await?;
+        let server = self.listen.bind(web::COORDINATOR_PORT).await?;
+        let autoscales = config.autoscaling.is_some();
+        let (mut tracker, never) =
+            (JobTracker::new(store, bus.clone(), Clock::system(), config), CancellationToken::new());
+        if autoscales {
+            tracker = tracker.with_functions(Arc::new(self.scheduling.autoscaling.functions(None).await?));
+        }
+        // There is nothing to save: stopping is the same as crashing.
+        tokio::select! {
+            () = tracker.run(&never) => Ok(()),
+            () = stop => Ok(()),
+            result = server.serve(web::cluster_routes(JobClient::connect(options).await?), Some(bus), telemetry) => result,
+        }
+    }
+}

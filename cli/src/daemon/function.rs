@@ -1,0 +1,109 @@
+//! The JobTracker and the TaskTracker as Lambda functions. Nothing outlives an invocation: the process is frozen between them.
+
+use std::{sync::Arc, time::Duration};
+
+use lambda_runtime::{Context, LambdaEvent, service_fn};
+use mayflow::ClientOptions;
+use mayflow_coordinator::{Config, JobTracker};
+use mayflow_protocol::{
+    Error, ErrorKind, Result, TrackerId, aws::Aws, bus::Bus, clock::Clock, message::Invocation, store::Queue,
+};
+use mayflow_worker::{ChildOptions, ChildRunner, Lifetime, Scratch, TaskTracker, slots_for};
+use tokio_util::sync::CancellationToken;
+
+use super::{connect_bus, coordinator::SchedulingArgs, open_store, worker::child_options};
+use crate::telemetry::Telemetry;
+
+/// The end of each invocation is kept for flushing.
+const FLUSH_TIME: Duration = Duration::from_secs(1);
+const CONNECT_PATIENCE: Duration = Duration::from_secs(10);
+const MIN_FREE_BYTES: u64 = 32 << 20;
+
+#[derive(clap::Args)]
+pub(crate) struct FunctionArgs {
+    /// Which function this is
+    #[arg(long, env = "MAYFLOW_ROLE")]
+    role: Role,
+    /// The ARN of the role that tasks run as, in place of the function's own
+    #[arg(long, env = "MAYFLOW_TASK_ROLE")]
+    task_role: Option<String>,
+    #[command(flatten)]
+    scheduling: SchedulingArgs,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Role {
+    Jobtracker,
+    Worker,
+}
+
+impl FunctionArgs {
+    pub(crate) async fn run(self, options: ClientOptions, telemetry: &Telemetry) -> Result<()> {
+        // Tasks run as the same user, and could otherwise read this process's keys from /proc.
+        #[cfg(target_os = "linux")]
+        rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable)
+            .map_err(|error| Error::io("hide this process from its tasks", &error.into()))?;
+        let handle = async |LambdaEvent { payload, context }: LambdaEvent<Invocation>| {
+            let result = match self.role {
+                Role::Jobtracker => self.schedule(&options, payload, &context).await,
+                Role::Worker => self.work(&options, payload, &context).await,
+            };
+            tokio::task::block_in_place(|| telemetry.flush());
+            result.map_err(|error| error.to_string()).inspect_err(|error| tracing::error!("{error}"))
+        };
+        Ok(lambda_runtime::run(service_fn(|event| handle(event))).await?)
+    }
+
+    async fn schedule(&self, options: &ClientOptions, invocation: Invocation, context: &Context) -> Result<()> {
+        let store = open_store(options)?;
+        if store.list_live(Queue::Cluster).await?.is_empty() {
+            return Ok(());
+        }
+        let (bus, name) = (connect(options).await?, &context.env_config.function_name);
+        let functions = Arc::new(self.scheduling.autoscaling.functions(Some(name)).await?);
+        let config = Config { host: name.clone(), ..self.scheduling.config() };
+        let mut tracker = JobTracker::new(store, bus.clone(), Clock::system(), config).with_functions(functions);
+        let result = tracker.run_function(invocation.succeeds, time_left(context)).await;
+        bus.flush().await;
+        result
+    }
+
+    async fn work(&self, options: &ClientOptions, invocation: Invocation, context: &Context) -> Result<()> {
+        let (bus, memory_mb) = (connect(options).await?, context.env_config.memory.unsigned_abs());
+        let (slots, mut variables) = (slots_for(memory_mb), Vec::new());
+        if let Some(role) = self.task_role.as_deref().filter(|role| !role.is_empty()) {
+            variables = Aws::load().await?.assume_role(role).await?;
+        }
+        let (slot_mb, lifetime) = (memory_mb / slots, Some(Lifetime::new(invocation.token, time_left(context))));
+        let children = ChildOptions {
+            min_free_bytes: MIN_FREE_BYTES,
+            memory_mb: Some(slot_mb),
+            variables,
+            ..child_options(options, slots)?
+        };
+        let runner = ChildRunner::new(open_store(options)?, Scratch::create(&std::env::temp_dir())?, children);
+        let config =
+            mayflow_worker::Config { slot_mb, lifetime, ..mayflow_worker::Config::new(TrackerId::generate(), slots) };
+        tracing::info!(tracker = %config.id, slots, "taking tasks");
+        let result = TaskTracker::new(bus.clone(), Arc::new(runner), config).run(&CancellationToken::new()).await;
+        bus.flush().await;
+        result
+    }
+}
+
+fn time_left(context: &Context) -> Duration {
+    context.deadline().duration_since(std::time::SystemTime::now()).unwrap_or_default().saturating_sub(FLUSH_TIME)
+}
+
+/// A function is billed while it waits, so it gives up on a NATS that does not answer.
+async fn connect(options: &ClientOptions) -> Result<Bus> {
+    let bus = connect_bus(options).await?;
+    if bus.await_connection(CONNECT_PATIENCE).await {
+        return Ok(bus);
+    }
+    let fault = bus.fault().unwrap_or_else(|| "no answer".to_owned());
+    Err(Error::new(
+        ErrorKind::Unavailable,
+        format!("cannot reach NATS ({fault}). Check its URL, its secret and the function's network"),
+    ))
+}

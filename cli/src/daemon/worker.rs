@@ -1,0 +1,77 @@
+//! `mayflow worker`.
+
+use std::{path::PathBuf, sync::Arc, time::Duration};
+
+use mayflow::{ClientOptions, command::stop_signal};
+use mayflow_protocol::{Error, Result, TrackerId, store::Queue};
+use mayflow_worker::{ChildOptions, ChildRunner, Config, Scratch, TaskTracker};
+use tokio_util::sync::CancellationToken;
+
+use super::{connect_bus, open_store, seconds_from};
+use crate::{
+    telemetry::Telemetry,
+    web::{self, ListenArgs},
+};
+
+#[derive(clap::Args)]
+pub(crate) struct WorkerArgs {
+    /// How many tasks to run at once [default: one for each core]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1024))]
+    slots: Option<u32>,
+    #[command(flatten)]
+    listen: ListenArgs,
+    /// The folder for programs and spills [default: the temporary directory]
+    #[arg(long, value_name = "FOLDER")]
+    scratch: Option<PathBuf>,
+    /// Take no tasks while that folder's disk has less than this free
+    #[arg(long, value_name = "MIB", default_value_t = 256)]
+    min_free_mb: u64,
+    /// After SIGTERM, how long running tasks may take to finish before they are handed back
+    #[arg(long, value_name = "TIME", default_value = "25s", value_parser = seconds_from::<0>)]
+    drain_timeout: Duration,
+}
+
+/// Children that run this very binary unless their job names a program.
+pub(super) fn child_options(options: &ClientOptions, slots: u32) -> Result<ChildOptions> {
+    let host_program = std::env::current_exe().map_err(|error| Error::io("find the running executable", &error))?;
+    Ok(ChildOptions {
+        host_program,
+        s3_endpoint: options.s3_endpoint_url().map(str::to_owned),
+        slots,
+        ..ChildOptions::default()
+    })
+}
+
+impl WorkerArgs {
+    pub(crate) async fn run(self, options: ClientOptions, telemetry: &Telemetry) -> Result<()> {
+        let stop = stop_signal()?;
+        let (store, bus) = (open_store(&options)?, connect_bus(&options).await?);
+        tracing::info!(store = %store.layout.root(), "starting");
+        // A wrong bucket or missing credentials should stop the worker now, not fail other people's tasks later.
+        store.fs.children(&store.layout.epochs(Queue::Cluster)).await?;
+        let server = self.listen.bind(web::WORKER_PORT).await?;
+        let slots = self.slots.unwrap_or_else(|| options.slot_count());
+        let children = ChildOptions {
+            min_free_bytes: self.min_free_mb.saturating_mul(1 << 20),
+            ..child_options(&options, slots)?
+        };
+        let runner =
+            ChildRunner::new(store, Scratch::create(&self.scratch.unwrap_or_else(std::env::temp_dir))?, children);
+        let config = Config { drain_timeout: self.drain_timeout, ..Config::new(TrackerId::generate(), slots) };
+        tracing::info!(tracker = %config.id, slots, "taking tasks");
+        let (tracker, drain) = (TaskTracker::new(bus.clone(), Arc::new(runner), config), CancellationToken::new());
+        let signals = async {
+            stop.await;
+            let again = stop_signal()?;
+            tracing::info!("draining; a second signal stops at once");
+            drain.cancel();
+            again.await;
+            Ok(())
+        };
+        tokio::select! {
+            result = server.serve(web::worker_routes(tracker.watch()), Some(bus), telemetry) => result,
+            result = tracker.run(&drain) => result,
+            result = signals => result,
+        }
+    }
+}

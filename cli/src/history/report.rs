@@ -1,0 +1,210 @@
+//! Why a job took as long as it did, or failed.
+
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+};
+
+use mayflow::JobStatus;
+use mayflow_protocol::{AttemptId, TaskKind, task::Stage};
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use super::{Attempt, History, State, advice::advise};
+
+const SLOWEST_SHOWN: usize = 5;
+const CAUSES_SHOWN: usize = 20;
+const TRACKERS_SHOWN: usize = 5;
+
+/// An analysis of a job's attempts.
+#[derive(Serialize, ToSchema)]
+pub(crate) struct Report {
+    /// From submission to the end, or to now.
+    pub(crate) elapsed_ms: u64,
+    /// From submission to the first attempt.
+    pub(crate) queued_ms: u64,
+    /// From the last attempt to the end of a finished job.
+    pub(crate) closing_ms: u64,
+    /// How many times another JobTracker took the job over.
+    pub(crate) takeovers: u32,
+    pub(crate) phases: Vec<Phase>,
+    pub(crate) slowest: Vec<Attempt>,
+    /// Absent unless a reduce has finished.
+    pub(crate) skew: Option<Skew>,
+    /// The commonest first.
+    pub(crate) failures: Vec<Cause>,
+    /// What to change.
+    pub(crate) advice: Vec<String>,
+}
+
+/// The tasks of one kind.
+#[derive(Serialize, ToSchema)]
+pub(crate) struct Phase {
+    pub(crate) kind: &'static str,
+    pub(crate) attempts: usize,
+    /// From its first attempt's start to its last one's end.
+    pub(crate) elapsed_ms: u64,
+    pub(crate) median_ms: u64,
+    pub(crate) longest_ms: u64,
+    /// The time in each stage, over all of its attempts that have ended.
+    pub(crate) stage_ms: BTreeMap<&'static str, u64>,
+}
+
+/// How the largest reduce compares with the others.
+#[derive(Serialize, ToSchema)]
+pub(crate) struct Skew {
+    /// The largest reduce's number.
+    pub(crate) reduce: u32,
+    pub(crate) records: u64,
+    /// Its records over the mean of the others'; 1 if there are none.
+    pub(crate) ratio: f64,
+    /// The records of all the reduces.
+    pub(crate) total_records: u64,
+    /// The keys with the most values.
+    pub(crate) hot_keys: Vec<HotKey>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub(crate) struct HotKey {
+    pub(crate) key: String,
+    pub(crate) records: u64,
+}
+
+/// Attempts that failed, or were lost, in the same way.
+#[derive(Serialize, ToSchema)]
+pub(crate) struct Cause {
+    pub(crate) attempts: usize,
+    pub(crate) state: State,
+    /// The first of them.
+    #[schema(value_type = String)]
+    pub(crate) example: AttemptId,
+    pub(crate) diagnostic: String,
+    /// A few of the workers on which it happened.
+    pub(crate) trackers: BTreeSet<String>,
+}
+
+impl Report {
+    pub(crate) fn new(history: &History, status: &JobStatus) -> Self {
+        let first_ms = history.attempts().map(|attempt| attempt.start_ms).min();
+        let last_ms = history.attempts().map(Attempt::end_ms).max().filter(|_| status.state.is_finished());
+        let mut slowest: Vec<_> = history.attempts().filter(|attempt| !attempt.is_released).collect();
+        slowest.sort_by_key(|attempt| Reverse(attempt.duration_ms));
+        let mut report = Self {
+            elapsed_ms: status.updated_ms.saturating_sub(status.submitted_ms),
+            queued_ms: first_ms.unwrap_or(status.updated_ms).saturating_sub(status.submitted_ms),
+            closing_ms: last_ms.map_or(0, |last_ms| status.updated_ms.saturating_sub(last_ms)),
+            takeovers: history.adoptions.saturating_sub(1),
+            phases: TaskKind::ALL.into_iter().filter_map(|kind| Phase::new(history, kind)).collect(),
+            slowest: slowest.into_iter().take(SLOWEST_SHOWN).cloned().collect(),
+            skew: Skew::new(history),
+            failures: causes(history),
+            advice: Vec::new(),
+        };
+        report.advice = advise(&report, history, status);
+        report
+    }
+
+    pub(crate) fn phase(&self, kind: TaskKind) -> Option<&Phase> {
+        self.phases.iter().find(|phase| phase.kind == kind.name())
+    }
+}
+
+impl Phase {
+    fn new(history: &History, kind: TaskKind) -> Option<Self> {
+        let mut attempts: Vec<_> = history.attempts().filter(|attempt| attempt.id.task.kind == kind).collect();
+        attempts.sort_unstable_by_key(|attempt| attempt.duration_ms);
+        let (start_ms, end_ms) = (
+            attempts.iter().map(|attempt| attempt.start_ms).min()?,
+            attempts.iter().map(|attempt| attempt.end_ms()).max()?,
+        );
+        let mut stage_ms = BTreeMap::new();
+        for attempt in attempts.iter().filter(|attempt| attempt.state != State::Running) {
+            for (stage, from_ms, to_ms) in Stage::spans(&attempt.stages, attempt.duration_ms) {
+                *stage_ms.entry(stage).or_default() += to_ms - from_ms;
+            }
+        }
+        let (median_ms, longest_ms) = (attempts[(attempts.len() - 1) / 2].duration_ms, attempts.last()?.duration_ms);
+        Some(Self {
+            kind: kind.name(),
+            attempts: attempts.len(),
+            elapsed_ms: end_ms - start_ms,
+            median_ms,
+            longest_ms,
+            stage_ms,
+        })
+    }
+
+    /// Such as `map 80%, sort 15%, start 5%`.
+    pub(crate) fn shares(&self) -> String {
+        let total = self.stage_ms.values().sum::<u64>().max(1);
+        let mut shares: Vec<_> =
+            self.stage_ms.iter().map(|(stage, ms)| (Reverse((ms * 100 + total / 2) / total), stage)).collect();
+        shares.sort_unstable();
+        let shown = shares
+            .iter()
+            .filter(|(Reverse(share), _)| *share > 0)
+            .map(|(Reverse(share), stage)| format!("{stage} {share}%"));
+        shown.collect::<Vec<_>>().join(", ")
+    }
+}
+
+impl Skew {
+    fn new(history: &History) -> Option<Self> {
+        let reduces: Vec<_> = history.winners(TaskKind::Reduce).collect();
+        let (largest, total_records) = (
+            reduces.iter().max_by_key(|reduce| reduce.records)?,
+            reduces.iter().map(|reduce| reduce.records).sum::<u64>(),
+        );
+        let others = (total_records - largest.records) as f64 / (reduces.len() - 1).max(1) as f64;
+        let mut hot: Vec<_> = reduces.iter().flat_map(|reduce| &reduce.hot_keys).collect();
+        hot.sort_by_key(|(_, records)| Reverse(*records));
+        Some(Self {
+            reduce: largest.id.task.index,
+            records: largest.records,
+            ratio: if reduces.len() > 1 { largest.records as f64 / others.max(1.0) } else { 1.0 },
+            total_records,
+            hot_keys: hot
+                .into_iter()
+                .take(3)
+                .map(|(key, records)| HotKey { key: key.clone(), records: *records })
+                .collect(),
+        })
+    }
+
+    pub(crate) fn summary(&self) -> String {
+        let Self { reduce, records, ratio, total_records, .. } = self;
+        format!(
+            "Reduce {reduce} is the largest, with {records} of {total_records} records: {ratio:.1} times the mean of the others."
+        )
+    }
+}
+
+fn causes(history: &History) -> Vec<Cause> {
+    let mut causes = BTreeMap::new();
+    for attempt in history.attempts().filter(|attempt| attempt.is_fault()) {
+        let diagnostic = attempt.diagnostic.as_deref().unwrap_or_default();
+        let new = || Cause {
+            attempts: 0,
+            state: attempt.state,
+            example: attempt.id,
+            diagnostic: diagnostic.to_owned(),
+            trackers: BTreeSet::new(),
+        };
+        let cause = causes.entry(gist(diagnostic)).or_insert_with(new);
+        cause.attempts += 1;
+        if cause.trackers.len() < TRACKERS_SHOWN {
+            cause.trackers.insert(attempt.tracker.clone());
+        }
+    }
+    let mut causes: Vec<_> = causes.into_values().collect();
+    causes.sort_by_key(|cause| Reverse(cause.attempts));
+    causes.truncate(CAUSES_SHOWN);
+    causes
+}
+
+/// The first and last lines of a diagnostic, without what differs between attempts: numbers, paths and quoted text.
+fn gist(diagnostic: &str) -> String {
+    let lines = [diagnostic.lines().next(), diagnostic.lines().next_back()].into_iter().flatten();
+    let words = lines.flat_map(|line| line.split(['"', '\'']).step_by(2)).flat_map(str::split_whitespace);
+    words.filter(|word| !word.contains(|letter: char| letter == '/' || letter.is_ascii_digit())).collect()
+}

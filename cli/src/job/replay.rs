@@ -1,0 +1,101 @@
+//! `mayflow job replay`.
+
+use std::{ffi::OsString, path::PathBuf, process::ExitCode};
+
+use mayflow::{AttemptId, ClientOptions, JobClient, JobStatus, command::say};
+use mayflow_protocol::{
+    Error, ErrorKind, Result, TaskKind,
+    child::{Greeting, REPLAY_ARGUMENT, Replay},
+    envelope,
+    fs::Location,
+    store::Store,
+    task::Launch,
+};
+use mayflow_worker::download_program;
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::history::History;
+
+#[derive(clap::Args)]
+pub(crate) struct ReplayArgs {
+    /// The attempt's ID, as a failed job's error or `job logs` shows it
+    attempt: AttemptId,
+    /// Run this executable in place of the job's, such as one that was rebuilt
+    #[arg(long, value_name = "PATH")]
+    program: Option<PathBuf>,
+    /// A command to put before the program, such as 'gdb --args' or 'lldb --'
+    #[arg(long, value_name = "COMMAND")]
+    debugger: Option<String>,
+    /// Keep what the attempt writes in this new folder [default: discard it]
+    #[arg(long, value_name = "FOLDER")]
+    output: Option<PathBuf>,
+}
+
+impl ReplayArgs {
+    pub(super) async fn run(self, client: &JobClient, options: &ClientOptions) -> Result<ExitCode> {
+        let (store, job) = (client.store(), self.attempt.job());
+        let launch = find_launch(store, &client.job(job).await?.status().await?, self.attempt).await?;
+        let failed = |error| Error::io("prepare the replay", &error);
+        let (spec, scratch) = (store.spec(job).await?, tempfile::tempdir().map_err(failed)?);
+        let output = Location::from_path(&self.output.unwrap_or_else(|| scratch.path().join("output")))?;
+        store.check_output(&output).await?;
+        if output.below(&spec.output).is_some() || output == spec.output {
+            return Err(Error::invalid(format!("{output} is the job's own output. Choose another folder")));
+        }
+        let downloaded = match store.layout.program(&spec.program).filter(|_| self.program.is_none()) {
+            Some((file, hash)) => Some(download_program(&*store.fs, &file, hash, scratch.path()).await?),
+            None => None,
+        };
+        let program = self
+            .program
+            .or(downloaded.as_ref().map(|program| program.to_path_buf()))
+            .or(spec.executable.map(Into::into));
+        let program = program.map_or_else(std::env::current_exe, std::path::absolute).map_err(failed)?;
+
+        let (s3_endpoint, order) = (options.s3_endpoint_url().map(str::to_owned), scratch.path().join("replay.json"));
+        let greeting = Greeting {
+            job,
+            store: store.layout.root().clone(),
+            s3_endpoint,
+            scratch: scratch.path().to_owned(),
+            memory_mb: None,
+        };
+        std::fs::write(&order, envelope::encode(&Replay { greeting, launch, output })?).map_err(failed)?;
+        let debugger = self.debugger.iter().flat_map(|command| command.split_whitespace()).map(OsString::from);
+        let words: Vec<_> = debugger.chain([program.into(), REPLAY_ARGUMENT.into(), order.into()]).collect();
+        say(format_args!("Replaying {}", self.attempt));
+        // Ctrl-C is for the program or its debugger. This process stays, to remove the folder.
+        let _interrupts = signal(SignalKind::interrupt()).map_err(failed)?;
+        let status = tokio::process::Command::new(&words[0]).args(&words[1..]).status().await;
+        let status = status.map_err(|error| {
+            Error::io(format_args!("start {} (--program names another)", words[0].display()), &error)
+        })?;
+        say(format_args!("The replay ended with {status}"));
+        Ok(if status.success() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    }
+}
+
+async fn find_launch(store: &Store, status: &JobStatus, attempt: AttemptId) -> Result<Launch> {
+    let unknown = || {
+        Error::new(
+            ErrorKind::NotFound,
+            format!(
+                "{} has no record of {attempt}, or has retired. `mayflow job history` names its attempts",
+                status.id
+            ),
+        )
+    };
+    let launch = History::read(store, status).await?.attempt(attempt).ok_or_else(unknown)?.launch;
+    match attempt.task.kind {
+        TaskKind::Setup => {
+            Err(Error::invalid("a setup attempt only plans its job, and cannot be replayed. Use --dry-run"))
+        }
+        kind if kind.reads_shuffle() && status.state.is_finished() && !status.keeps_scratch() => {
+            Err(Error::invalid(format!(
+                "{} ended as {}, so its shuffle data is gone and only its maps can be replayed",
+                status.id, status.state
+            )))
+        }
+        _ => Ok(launch),
+    }
+}

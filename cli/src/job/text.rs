@@ -1,0 +1,119 @@
+//! Jobs as text for a terminal.
+
+use mayflow::{JobStatus, command::progress_line};
+
+use crate::{
+    format::{duration, size, table, time},
+    history::Report,
+};
+
+pub(super) fn jobs(jobs: &[JobStatus]) -> String {
+    let rows = jobs.iter().map(|job| {
+        let [maps, reduces] = [job.maps, job.reduces].map(|tasks| format!("{}/{}", tasks.done, tasks.total));
+        [
+            job.id.to_string(),
+            job.state.to_string(),
+            job.priority.to_string(),
+            time(job.submitted_ms),
+            maps,
+            reduces,
+            job.name.escape_debug().to_string(),
+        ]
+    });
+    with_header(["JOB", "STATE", "PRIORITY", "SUBMITTED", "MAPS", "REDUCES", "NAME"], rows)
+}
+
+fn with_header<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
+    table([header.map(String::from)].into_iter().chain(rows))
+}
+
+pub(super) fn status(status: &JobStatus) -> String {
+    let mut fields = vec![
+        ("Job", status.id.to_string()),
+        ("Name", status.name.clone()),
+        ("State", status.state.to_string()),
+        ("Priority", status.priority.to_string()),
+        ("Submitted", time(status.submitted_ms)),
+        (if status.state.is_finished() { "Finished" } else { "As of" }, time(status.updated_ms)),
+        ("Output", status.output.clone()),
+        ("Progress", progress_line(status)),
+        ("Receipt", status.receipt.to_string()),
+    ];
+    fields.extend(status.pipeline.clone().map(|pipeline| ("Pipeline", pipeline)));
+    for (label, tasks) in [("Maps", status.maps), ("Reduces", status.reduces)] {
+        fields.push((label, format!("{} of {} done, {} running", tasks.done, tasks.total, tasks.running)));
+    }
+    for running in &status.running {
+        fields.push((
+            "Running",
+            format!("{} {:.0}% on {} {}", running.attempt, running.progress * 100.0, running.tracker, running.status),
+        ));
+    }
+    fields.extend(
+        status.failures.iter().map(|failure| ("Failure", format!("{}: {}", failure.attempt, failure.diagnostic))),
+    );
+    fields.extend(status.diagnostic.clone().map(|diagnostic| ("Reason", diagnostic)));
+    fields
+        .iter()
+        .map(|(label, value)| format!("{:<11}{}", format!("{label}:"), value.trim_end()))
+        .collect::<Vec<_>>()
+        .join("\n")
+}
+
+pub(super) fn report(report: &Report, status: &JobStatus) -> String {
+    let mut text = format!(
+        "{} ({}) is {} after {}\nReceipt: {}",
+        status.id,
+        status.name,
+        status.state,
+        duration(report.elapsed_ms),
+        status.receipt
+    );
+    let mut section = |title: &str, body: String| {
+        if !body.is_empty() {
+            text += &format!("\n\n{title}\n  {}", body.replace('\n', "\n  "));
+        }
+    };
+    section("Why it ended", status.diagnostic.clone().unwrap_or_default());
+    if report.phases.is_empty() {
+        section("Attempts", "None is on record: the job has not started, or it has retired.".to_owned());
+    } else {
+        section("Where the time went", phases(report));
+        let slowest = report.slowest.iter().map(|attempt| {
+            let (state, read) =
+                (attempt.state.name().to_owned(), format!("{} records, {}", attempt.records, size(attempt.bytes)));
+            [attempt.id.to_string(), duration(attempt.duration_ms), state, read, attempt.tracker.clone()]
+        });
+        section("Slowest attempts", with_header(["ATTEMPT", "TIME", "STATE", "READ", "WORKER"], slowest));
+    }
+    if let Some(skew) = &report.skew {
+        let keys = skew.hot_keys.iter().map(|hot| format!("\nThe key {:?} has {} records.", hot.key, hot.records));
+        section("Skew", [skew.summary()].into_iter().chain(keys).collect());
+    }
+    let failures = report.failures.iter().map(|cause| {
+        let (workers, why) =
+            (cause.trackers.iter().cloned().collect::<Vec<_>>().join(", "), cause.diagnostic.replace('\n', "\n  "));
+        format!("{} {} on {workers}, such as {}:\n  {why}", cause.attempts, cause.state.name(), cause.example)
+    });
+    section("Failures by cause", failures.collect::<Vec<_>>().join("\n"));
+    section(
+        "What to change",
+        if report.advice.is_empty() { "Nothing stands out.".to_owned() } else { report.advice.join("\n") },
+    );
+    text
+}
+
+fn phases(report: &Report) -> String {
+    let wait = |name: &str, ms| [name, &duration(ms), "", "", "", ""].map(String::from);
+    let rows = report.phases.iter().map(|phase| {
+        let [elapsed, median, longest] = [phase.elapsed_ms, phase.median_ms, phase.longest_ms].map(duration);
+        [phase.kind.to_owned(), elapsed, phase.attempts.to_string(), median, longest, phase.shares()]
+    });
+    let rows = [wait("queued", report.queued_ms)].into_iter().chain(rows).chain([wait("closing", report.closing_ms)]);
+    let takeovers = if report.takeovers > 0 {
+        format!("\nAnother JobTracker took over {} times.", report.takeovers)
+    } else {
+        String::new()
+    };
+    with_header(["PHASE", "TIME", "ATTEMPTS", "MEDIAN", "LONGEST", "STAGES"], rows) + &takeovers
+}

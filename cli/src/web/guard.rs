@@ -1,0 +1,128 @@
+//! Who may read and who may change. Submitting runs code, so every change needs the token.
+
+use std::{
+    net::{IpAddr, SocketAddr},
+    sync::Arc,
+};
+
+use axum::{
+    extract::{Request, State},
+    http::{HeaderValue, StatusCode, header, uri::Authority},
+    middleware::Next,
+    response::Response,
+};
+use base64::{Engine, prelude::BASE64_STANDARD};
+use subtle::ConstantTimeEq;
+
+use super::Failure;
+
+const TOKEN_VARIABLE: &str = "MAYFLOW_API_TOKEN";
+
+pub(super) struct Guard {
+    token: Option<String>,
+    is_loopback: bool,
+}
+
+impl Guard {
+    pub(super) fn from_env(address: SocketAddr) -> Self {
+        let token =
+            std::env::var(TOKEN_VARIABLE).ok().map(|token| token.trim().to_owned()).filter(|token| !token.is_empty());
+        if token.is_none() && !address.ip().is_loopback() {
+            tracing::warn!("only /healthz and /readyz are served: off loopback, the rest needs {TOKEN_VARIABLE}");
+        }
+        Self { token, is_loopback: address.ip().is_loopback() }
+    }
+
+    fn check(&self, request: &Request) -> Result<(), Failure> {
+        let text = |name: &str| request.headers().get(name).map(|value| value.to_str().unwrap_or_default());
+        let (host, is_read) = (text("host").unwrap_or_default(), request.method().is_safe());
+        // Another site's name can be made to resolve to loopback, and a browser would then let that site read.
+        if self.is_loopback && !is_local(host) {
+            return Err(Failure::new(
+                StatusCode::FORBIDDEN,
+                "this server is on loopback, so call it as localhost or 127.0.0.1",
+            ));
+        }
+        let is_foreign =
+            text("origin").is_some_and(|origin| origin.split_once("://").is_none_or(|(_, origin)| origin != host));
+        if is_foreign
+            || (!is_read && text("sec-fetch-site").is_some_and(|site| site != "same-origin" && site != "none"))
+        {
+            return Err(Failure::new(StatusCode::FORBIDDEN, "another web site may not call this server"));
+        }
+        if is_read && self.is_loopback {
+            return Ok(());
+        }
+        match (&self.token, text("authorization").and_then(offered_token)) {
+            (Some(token), Some(offered)) if bool::from(token.as_bytes().ct_eq(&offered)) => Ok(()),
+            (Some(_), _) => Err(Failure::new(
+                StatusCode::UNAUTHORIZED,
+                "give the token: as `Authorization: Bearer TOKEN`, or as the password with any user",
+            )),
+            (None, _) => Err(Failure::new(
+                StatusCode::UNAUTHORIZED,
+                format!("this needs a token, and the server has none. Start it with {TOKEN_VARIABLE} set"),
+            )),
+        }
+    }
+}
+
+fn is_local(host: &str) -> bool {
+    let is_loopback =
+        |name: &str| name.trim_matches(['[', ']']).parse::<IpAddr>().is_ok_and(|address| address.is_loopback());
+    host.parse::<Authority>()
+        .is_ok_and(|host| host.host().eq_ignore_ascii_case("localhost") || is_loopback(host.host()))
+}
+
+/// A browser sends it as the password that it asked for.
+fn offered_token(authorization: &str) -> Option<Vec<u8>> {
+    let (scheme, credentials) = authorization.split_once(' ')?;
+    match &*scheme.to_ascii_lowercase() {
+        "bearer" => Some(credentials.trim().into()),
+        "basic" => {
+            BASE64_STANDARD.decode(credentials.trim()).ok()?.splitn(2, |byte| *byte == b':').nth(1).map(Into::into)
+        }
+        _ => None,
+    }
+}
+
+pub(super) async fn admit(State(guard): State<Arc<Guard>>, request: Request, next: Next) -> Result<Response, Failure> {
+    guard.check(&request)?;
+    Ok(next.run(request).await)
+}
+
+/// Keeps a page from loading anything from elsewhere, from being framed, and from being read as another type.
+pub(super) async fn harden(mut response: Response) -> Response {
+    let policy = "default-src 'self'; base-uri 'none'; form-action 'self'; frame-ancestors 'none'";
+    let challenge = (response.status() == StatusCode::UNAUTHORIZED)
+        .then_some((header::WWW_AUTHENTICATE, "Basic realm=\"Mayflow\""));
+    let always = [
+        (header::CONTENT_SECURITY_POLICY, policy),
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        (header::CACHE_CONTROL, "no-store"),
+    ];
+    response
+        .headers_mut()
+        .extend(always.into_iter().chain(challenge).map(|(name, value)| (name, HeaderValue::from_static(value))));
+    response
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn status(token: Option<&str>, authorization: &str) -> Option<StatusCode> {
+        let request = Request::get("/").header("host", "jobs.example:50030").header("authorization", authorization);
+        let guard = Guard { token: token.map(Into::into), is_loopback: false };
+        guard.check(&request.body(Default::default()).unwrap()).err().map(|failure| failure.status)
+    }
+
+    #[test]
+    fn off_loopback_reading_needs_the_token() {
+        assert_eq!(status(Some("secret"), "Bearer secret"), None);
+        assert_eq!(status(Some("secret"), &format!("Basic {}", BASE64_STANDARD.encode("anyone:secret"))), None);
+        for (token, authorization) in [(Some("secret"), ""), (Some("secret"), "Bearer secre"), (None, "Bearer ")] {
+            assert_eq!(status(token, authorization), Some(StatusCode::UNAUTHORIZED), "{authorization}");
+        }
+    }
+}

@@ -1,0 +1,93 @@
+//! The first page: the queue, the finished jobs and the workers.
+
+use std::cmp::Reverse;
+
+use axum::extract::Query;
+use maud::{Markup, html};
+use mayflow::JobStatus;
+use mayflow_protocol::cluster::{ClusterStatus, TrackerStatus};
+
+use super::{
+    Page, Shared,
+    parts::{badge, bar, facts, job_link, layout, section, table, text},
+};
+use crate::{
+    format::{duration, time},
+    web::source::JobQuery,
+};
+
+const QUEUE_SHOWN: usize = 200;
+const TRACKERS_SHOWN: usize = 200;
+
+pub(super) async fn page(source: Shared, Query(query): Query<JobQuery>) -> Page {
+    let unfinished = JobQuery {
+        search: query.search.clone(),
+        finished: Some(false),
+        limit: Some(QUEUE_SHOWN),
+        ..JobQuery::default()
+    };
+    let query = JobQuery { finished: Some(true), limit: query.limit.or(Some(20)), ..query };
+    let (cluster, mut queue, finished) =
+        tokio::try_join!(source.cluster(), source.jobs(&unfinished), source.jobs(&query))?;
+    queue.jobs.sort_by_key(|job| (Reverse(job.priority), job.submitted_ms));
+    let search = query.search.as_deref().unwrap_or_default();
+    let body = html! {
+        h1 { "Cluster " span.muted.id { (source.store().layout.root()) } }
+        section #summary { (summary(&cluster)) }
+        form role="search" {
+            input type="search" name="search" value=(search) aria-label="Search jobs" placeholder="ID, name, output or state";
+            button { "Search" }
+        }
+        (section("queue", "Queue", jobs(&queue.jobs, "No job is waiting or running.")))
+        (section("finished", "Finished jobs", html! {
+            (jobs(&finished.jobs, "None."))
+            @if let Some(next) = finished.next {
+                form { input type="hidden" name="search" value=(search); button name="before" value=(next) { "Older jobs" } }
+            }
+        }))
+        (section("workers", "Workers", html! {
+            (table(&["Worker", "Kind", "Health", "Busy slots", "Version"], cluster.trackers.iter().take(TRACKERS_SHOWN).map(tracker), "The leader hears none."))
+            @if cluster.trackers.len() > TRACKERS_SHOWN { p.muted { "And " (cluster.trackers.len() - TRACKERS_SHOWN) " more." } }
+        }))
+    };
+    Ok(layout("Cluster", true, body))
+}
+
+fn summary(cluster: &ClusterStatus) -> Markup {
+    let leader = match (cluster.leader.is_empty(), cluster.autoscales) {
+        (false, _) => format!("{}, epoch {}", cluster.leader, cluster.epoch),
+        (true, true) => "none; a function wakes on submit".to_owned(),
+        (true, false) => "none".to_owned(),
+    };
+    let slots = format!("{} of {}", cluster.busy_slots, cluster.slots);
+    html! {
+        (facts([("Leader", text(leader)), ("Workers", text(cluster.trackers.len())), ("Busy slots", text(slots)), ("Backlog", text(format_args!("{} tasks", cluster.backlog)))]))
+        @if let Some(fault) = &cluster.autoscaler_fault { p.notice.failed { "Worker functions do not start: " (fault) } }
+    }
+}
+
+fn jobs(jobs: &[JobStatus], if_empty: &str) -> Markup {
+    let row = |job: &JobStatus| {
+        html! {
+            td { (job_link(job.id)) }
+            td.wide { (job.name) @if let Some(reason) = job.waiting_for { div.muted { (reason) } } }
+            td { (badge(job.state)) }
+            td { (job.priority) }
+            td { (bar("Maps", job.maps)) }
+            td { (bar("Reduces", job.reduces)) }
+            td { (time(job.submitted_ms)) }
+            td { (duration(job.updated_ms.saturating_sub(job.submitted_ms))) }
+        }
+    };
+    table(&["Job", "Name", "State", "Priority", "Maps", "Reduces", "Submitted", "Time"], jobs.iter().map(row), if_empty)
+}
+
+fn tracker(tracker: &TrackerStatus) -> Markup {
+    html! {
+        td.id { (tracker.id) }
+        td { @if tracker.is_function { "function" } @else { "process" } }
+        td { @if tracker.silent { (badge("silent")) } @else { (badge(format_args!("{:?}", tracker.health))) } }
+        td { (tracker.busy_slots) " of " (tracker.slots) }
+        td { (tracker.version) }
+    }
+}

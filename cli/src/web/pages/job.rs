@@ -1,0 +1,140 @@
+//! A job's page, and its two buttons.
+
+use axum::{Form, extract::Path, response::Redirect};
+use maud::{Markup, html};
+use mayflow::{JobId, JobStatus, Priority};
+use mayflow_protocol::{abridge, fs::if_found, settings::is_secret, spec::JobSpec};
+use serde_json::Value;
+
+use super::{
+    Failure, Page, Shared, charts,
+    parts::{attempt_link, attempts, badge, bar, facts, layout, section, table, text},
+};
+use crate::{
+    format::{duration, time},
+    history::Report,
+    web::api::PriorityChange,
+};
+
+const MAX_VALUE_BYTES: usize = 1000;
+const MAX_SETTINGS: usize = 1000;
+
+pub(super) async fn kill(source: Shared, Path(id): Path<JobId>) -> Result<Redirect, Failure> {
+    source.client.job(id).await?.kill().await?;
+    Ok(Redirect::to(&format!("/jobs/{id}")))
+}
+
+pub(super) async fn set_priority(
+    source: Shared,
+    Path(id): Path<JobId>,
+    Form(change): Form<PriorityChange>,
+) -> Result<Redirect, Failure> {
+    source.client.job(id).await?.set_priority(change.priority).await?;
+    Ok(Redirect::to(&format!("/jobs/{id}")))
+}
+
+pub(super) async fn page(source: Shared, Path(id): Path<JobId>) -> Page {
+    let spec = if_found(source.store().spec(id).await)?;
+    let (status, history) = source.history(id).await?;
+    let report = Report::new(&history, &status);
+    let body = html! {
+        section #summary { (summary(&status, &report)) }
+        div #controls { @if !status.state.is_finished() { (controls(&status)) } }
+        section #advice { @if !report.advice.is_empty() { h2 { "What to change" } @for advice in &report.advice { p.notice { (advice) } } } }
+        section #failures { @if !report.failures.is_empty() { h2 { "Failures by cause" } (failures(&report)) } }
+        (section("timeline", "Attempts by worker", charts::timeline(&history, &status, &report)))
+        section #partitions { @if let Some(skew) = &report.skew {
+            h2 { "Partition sizes" }
+            (charts::partitions(&history, &status))
+            p { (skew.summary()) @for hot in &skew.hot_keys { " The key " code { (hot.key) } " has " (hot.records) "." } }
+        } }
+        (section("phases", "Where the time went", phases(&report)))
+        (section("slowest", "Slowest attempts", attempts(&report.slowest)))
+        (section("counters", "Counters", table(&["Group", "Counter", "Value"], status.counters.iter().map(|(group, name, value)| {
+            html! { td.muted { (group) } td.id { (name) } td.wide { (value) } }
+        }), "No task has finished.")))
+        (section("settings", "Settings", table(&["Name", "Value"], spec.iter().flat_map(settings).take(MAX_SETTINGS).map(|(name, value)| {
+            html! { td.id { (abridge(&name, MAX_VALUE_BYTES)) } td.wide.id { @if is_secret(&name) { "(hidden)" } @else { (abridge(&value, MAX_VALUE_BYTES)) } } }
+        }), "The job has retired, and only its summary is kept.")))
+    };
+    Ok(layout(&status.name, !status.state.is_finished(), body))
+}
+
+fn summary(status: &JobStatus, report: &Report) -> Markup {
+    let tasks =
+        |kind: &str, counts| html! { a href={ "/jobs/" (status.id) "/tasks?kind=" (kind) } { (bar(kind, counts)) } };
+    let mut shown = vec![("Maps", tasks("map", status.maps)), ("Reduces", tasks("reduce", status.reduces))];
+    shown.extend((status.merges.total > 0).then(|| ("Merges", bar("merge", status.merges))));
+    shown.extend([
+        ("Time", text(duration(report.elapsed_ms))),
+        ("Submitted", text(time(status.submitted_ms))),
+        ("Priority", text(status.priority)),
+    ]);
+    html! {
+        nav.muted aria-label="Breadcrumb" {
+            a href="/" { "Cluster" } " / "
+            @if let Some(pipeline) = &status.pipeline { a.id href={ "/pipelines/" (pipeline) } { (pipeline) } " / " }
+            span.id { (status.id) }
+        }
+        h1 { (status.name) " " (badge(status.state)) }
+        (facts(shown))
+        p.muted { "Output: " span.id { (status.output) } br; "Receipt: " (status.receipt) }
+        @if let Some(diagnostic) = &status.diagnostic { pre.notice.failed { (diagnostic) } }
+    }
+}
+
+fn controls(status: &JobStatus) -> Markup {
+    let priorities = [Priority::VeryHigh, Priority::High, Priority::Normal, Priority::Low, Priority::VeryLow];
+    html! {
+        form method="post" action={ "/jobs/" (status.id) "/priority" } {
+            select name="priority" aria-label="Priority" { @for priority in priorities { option selected[priority == status.priority] { (priority) } } }
+            button { "Set priority" }
+        }
+        form method="post" action={ "/jobs/" (status.id) "/kill" } data-confirm="Kill this job?" { button.danger { "Kill" } }
+    }
+}
+
+fn failures(report: &Report) -> Markup {
+    html! { @for cause in &report.failures {
+        p { (cause.attempts) " " (badge(cause.state.name())) " on " @for tracker in &cause.trackers { span.id { (tracker) } ", " } "such as " (attempt_link(cause.example)) }
+        pre tabindex="0" { (cause.diagnostic) }
+    } }
+}
+
+fn phases(report: &Report) -> Markup {
+    let rows = report.phases.iter().map(|phase| {
+        html! {
+            td { (phase.kind) } td { (duration(phase.elapsed_ms)) } td { (phase.attempts) }
+            td { (duration(phase.median_ms)) } td { (duration(phase.longest_ms)) } td.wide { (phase.shares()) }
+        }
+    });
+    html! {
+        (table(&["Phase", "Time", "Attempts", "Median", "Longest", "Stages"], rows, "No attempt is on record."))
+        p.muted { "Queued for " (duration(report.queued_ms)) "; closing took " (duration(report.closing_ms)) "; JobTracker takeovers: " (report.takeovers) "." }
+    }
+}
+
+/// All that the user said of the job, by name.
+fn settings(spec: &JobSpec) -> Vec<(String, String)> {
+    let mut all = vec![("job".to_owned(), spec.job_type.clone())];
+    all.extend(spec.inputs.iter().map(|input| ("input".to_owned(), input.location.to_string())));
+    all.extend(spec.side_files.iter().map(|file| ("side file".to_owned(), file.name.clone())));
+    flatten("parameters", &spec.parameters, &mut all);
+    all.extend(spec.settings.iter().map(|(name, value)| (name.to_owned(), value.to_owned())));
+    all
+}
+
+/// Each leaf gets its whole path as its name, so that a secret is known at any depth.
+fn flatten(name: &str, value: &Value, out: &mut Vec<(String, String)>) {
+    match value {
+        Value::Null => {}
+        Value::Object(fields) => {
+            fields.iter().for_each(|(field, value)| flatten(&format!("{name}.{field}"), value, out))
+        }
+        Value::Array(items) => {
+            items.iter().enumerate().for_each(|(at, value)| flatten(&format!("{name}[{at}]"), value, out))
+        }
+        Value::String(text) => out.push((name.to_owned(), text.clone())),
+        other => out.push((name.to_owned(), other.to_string())),
+    }
+}

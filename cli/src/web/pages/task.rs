@@ -1,0 +1,139 @@
+//! The pages of a job's tasks, of one task, and of one attempt.
+
+use axum::extract::{Path, Query};
+use maud::{Markup, html};
+use mayflow::{AttemptId, JobId};
+use mayflow_protocol::{
+    Error, ErrorKind, Result, TaskId, TaskKind,
+    fs::if_found,
+    plan::{Portion, Split},
+    store::Store,
+};
+
+use super::{
+    Page, Shared,
+    parts::{attempts, badge, breadcrumb, facts, layout, section, stages, table, text},
+};
+use crate::{
+    format::{duration, size, time},
+    history::{LogText, State, Task},
+    web::source::{TaskQuery, page_size},
+};
+
+const RANGES_SHOWN: usize = 100;
+
+pub(super) async fn list(source: Shared, Path(id): Path<JobId>, Query(query): Query<TaskQuery>) -> Page {
+    let (status, page) = source.tasks(id, &query).await?;
+    let (kind, state) = (
+        TaskKind::ALL.map(TaskKind::name).into_iter().find(|kind| query.kind.as_deref() == Some(kind)),
+        query.state.map(State::name),
+    );
+    let link = |kind: Option<&str>, state: Option<&str>, offset: usize| {
+        let filters = [("kind", kind), ("state", state)]
+            .map(|(name, value)| value.map(|value| format!("&{name}={value}")).unwrap_or_default());
+        format!("?offset={offset}{}", filters.concat())
+    };
+    let (offset, limit) = (query.offset.unwrap_or(0).min(page.total), page_size(query.limit));
+    let body = html! {
+        (breadcrumb(&status))
+        h1 { "Tasks" }
+        nav.filters aria-label="Filters" {
+            @for choice in [None, Some("map"), Some("reduce")] {
+                a href=(link(choice, state, 0)) aria-current=[(choice == kind).then_some("true")] { (choice.unwrap_or("any kind")) }
+            }
+            @for choice in [None, Some("pending"), Some("running"), Some("succeeded"), Some("failed")] {
+                a href=(link(kind, choice, 0)) aria-current=[(choice == state).then_some("true")] { (choice.unwrap_or("any state")) }
+            }
+        }
+        section #tasks {
+            (table(&["Task", "State", "Attempts", "Time", "Read", "Worker"], page.tasks.iter().map(row), "None matches."))
+            nav.filters aria-label="Pages" {
+                @if offset > 0 { a rel="prev" href=(link(kind, state, offset.saturating_sub(limit))) { "Previous" } }
+                span.muted { (page.tasks.len()) " of " (page.total) }
+                @if offset + limit < page.total { a rel="next" href=(link(kind, state, offset + limit)) { "Next" } }
+            }
+        }
+    };
+    Ok(layout("Tasks", !status.state.is_finished(), body))
+}
+
+fn row(task: &Task) -> Markup {
+    html! {
+        td { a.id href={ "/tasks/" (task.id) } { (task.id) } }
+        td { (badge(task.state.name())) }
+        td { (task.attempts.len()) }
+        @match task.attempts.iter().find(|attempt| attempt.state == task.state).or(task.attempts.last()) {
+            Some(attempt) => { td { (duration(attempt.duration_ms)) } td { (attempt.records) " records, " (size(attempt.bytes)) } td.wide.id { (attempt.tracker) } }
+            None => td colspan="3" {}
+        }
+    }
+}
+
+pub(super) async fn page(source: Shared, Path(id): Path<TaskId>) -> Page {
+    let (status, task) = source.task(id.job, id).await?;
+    let portion = task.attempts.first().map_or(Portion::whole(id.index), |attempt| attempt.launch.portion());
+    let body = html! {
+        (breadcrumb(&status))
+        section #summary { h1 { span.id { (id) } " " (badge(task.state.name())) } }
+        (section("attempts", "Attempts", attempts(&task.attempts)))
+        (input(source.store(), id, portion).await?)
+    };
+    Ok(layout(&id.to_string(), !status.state.is_finished(), body))
+}
+
+pub(super) async fn attempt(source: Shared, Path(id): Path<AttemptId>) -> Page {
+    let (status, task) = source.task(id.job(), id.task).await?;
+    let unknown = || Error::new(ErrorKind::NotFound, format!("{id} is not on record. It may not have reported yet"));
+    let (attempt, store) = (task.attempts.iter().find(|attempt| attempt.id == id).ok_or_else(unknown)?, source.store());
+    let (errors, output) =
+        tokio::try_join!(LogText::read(store, id, "stderr", 0), LogText::read(store, id, "stdout", 0))?;
+    let body = html! {
+        (breadcrumb(&status))
+        section #summary {
+            h1 { span.id { (id) } " " (badge(attempt.state.name())) }
+            (facts([("Worker", text(&attempt.tracker)), ("Started", text(time(attempt.start_ms))), ("Time", text(duration(attempt.duration_ms)))]))
+            p.muted {
+                a href={ "/tasks/" (id.task) } { "All attempts of this task" }
+                @if attempt.state != State::Running { br; "Stages: " (stages(attempt)) br; "To run it on your machine: " code { "mayflow job replay " (id) } }
+            }
+            @if let Some(diagnostic) = &attempt.diagnostic { pre.notice.(attempt.state.name()) { (diagnostic) } }
+        }
+        (section("stderr", "Standard error", log(&errors)))
+        (section("stdout", "Standard output", log(&output)))
+        (input(store, id.task, attempt.launch.portion()).await?)
+    };
+    Ok(layout(&id.to_string(), attempt.state == State::Running, body))
+}
+
+fn log(log: &LogText) -> Markup {
+    html! {
+        @if log.offset > 0 { p.muted { "The first " (log.offset) " bytes were dropped." } }
+        @if log.content.is_empty() { p.muted { "Nothing." } } @else { pre.log tabindex="0" { (String::from_utf8_lossy(&log.content)) } }
+    }
+}
+
+/// What a map reads.
+async fn input(store: &Store, task: TaskId, portion: Portion) -> Result<Markup> {
+    if task.kind != TaskKind::Map {
+        return Ok(html! {});
+    }
+    let split = if_found(read_split(store, task.job, portion.split).await)?.flatten().unwrap_or_default();
+    let rows = split.iter().take(RANGES_SHOWN).map(|range| {
+        html! { td.wide.id { (range.location) } td { (range.start) } td { (range.end) } td { (size(range.size)) } }
+    });
+    let body = html! {
+        @if portion.first > 0 { p { "From record " (portion.first) " on, which an earlier map handed back." } }
+        (table(&["File", "From byte", "To byte", "File size"], rows, "It is not on record."))
+        @if split.len() > RANGES_SHOWN { p.muted { "And " (split.len() - RANGES_SHOWN) " more files." } }
+    };
+    Ok(section("split", "Split", body))
+}
+
+async fn read_split(store: &Store, job: JobId, index: u32) -> Result<Option<Split>> {
+    let plan = match store.spec(job).await?.plan {
+        Some(plan) => plan,
+        None => store.read(&store.layout.plan(job)).await?,
+    };
+    let Some((page, place)) = plan.place_of(index) else { return Ok(None) };
+    Ok(store.read::<Vec<Split>>(&store.layout.splits(job, &plan, page)).await?.into_iter().nth(place))
+}

@@ -1,0 +1,98 @@
+//! Starting worker functions for the backlog. They stop by themselves when they are idle.
+
+use std::collections::BTreeMap;
+
+use mayflow_protocol::message::InvokeToken;
+
+use super::{Effect, Scheduler};
+use crate::Autoscaling;
+
+/// Lambda allows ten seconds to start, and queues an invoke that it throttles.
+const REPORT_TIMEOUT_MS: u64 = 20_000;
+const FIRST_PAUSE_MS: u64 = 1_000;
+const MAX_PAUSE_MS: u64 = 60_000;
+
+pub(super) struct Autoscaler {
+    epoch: u64,
+    max_workers: usize,
+    slots_per_worker: usize,
+    invokes: u64,
+    /// Invokes that have not reported, and when each is given up. They count as capacity.
+    pending: BTreeMap<InvokeToken, u64>,
+    /// The most that may be pending. Each failure halves it and each report adds one, as in TCP.
+    window: usize,
+    pause_ms: u64,
+    resume_ms: u64,
+    pub(super) fault: Option<String>,
+}
+
+impl Autoscaler {
+    pub(super) fn new(epoch: u64, config: Autoscaling) -> Self {
+        let (max_workers, slots_per_worker) = (config.max_workers as usize, config.slots_per_worker.max(1) as usize);
+        Self {
+            epoch,
+            max_workers,
+            slots_per_worker,
+            invokes: 0,
+            pending: BTreeMap::new(),
+            window: max_workers,
+            pause_ms: 0,
+            resume_ms: 0,
+            fault: None,
+        }
+    }
+
+    pub(super) fn on_reported(&mut self, token: InvokeToken, slots: u32) {
+        self.slots_per_worker = slots.max(1) as usize;
+        if self.pending.remove(&token).is_some() {
+            (self.window, self.pause_ms, self.fault) = (self.max_workers.min(self.window + 1), 0, None);
+        }
+    }
+
+    pub(super) fn on_failed(&mut self, token: InvokeToken, fault: &str, now_ms: u64) {
+        if self.pending.remove(&token).is_none() {
+            return;
+        }
+        (self.window, self.fault) = ((self.window / 2).max(1), Some(fault.to_owned()));
+        // The failures of one burst lengthen the pause once.
+        if now_ms >= self.resume_ms {
+            self.pause_ms = (self.pause_ms * 2).clamp(FIRST_PAUSE_MS, MAX_PAUSE_MS);
+            self.resume_ms = now_ms + self.pause_ms;
+        }
+    }
+
+    fn give_up_overdue(&mut self, now_ms: u64) {
+        let overdue: Vec<_> =
+            self.pending.iter().filter(|(_, due_ms)| now_ms >= **due_ms).map(|(token, _)| *token).collect();
+        for token in overdue {
+            self.on_failed(
+                token,
+                "a worker function was invoked and never reported. See its log and its concurrency limit",
+                now_ms,
+            );
+        }
+    }
+
+    /// The invokes to make for `unserved` tasks, with `running` functions already there.
+    fn invoke_for(&mut self, unserved: usize, running: usize, now_ms: u64) -> Vec<InvokeToken> {
+        let wanted = unserved.div_ceil(self.slots_per_worker).min(self.max_workers.saturating_sub(running));
+        let count =
+            if now_ms < self.resume_ms { 0 } else { wanted.min(self.window).saturating_sub(self.pending.len()) };
+        let tokens: Vec<_> = (self.invokes..).take(count).map(|number| (self.epoch, number)).collect();
+        self.invokes += count as u64;
+        self.pending.extend(tokens.iter().map(|token| (*token, now_ms + REPORT_TIMEOUT_MS)));
+        tokens
+    }
+}
+
+impl Scheduler {
+    pub(super) fn autoscale(&mut self) {
+        let Some(autoscaler) = &mut self.autoscaler else { return };
+        autoscaler.give_up_overdue(self.now_ms);
+        let waiting: usize =
+            self.jobs.values().map(|job| job.waiting(self.now_ms).saturating_sub(job.too_long.len())).sum();
+        let unserved = waiting.saturating_sub(self.trackers.free_slots());
+        let tokens = autoscaler.invoke_for(unserved, self.trackers.functions(), self.now_ms);
+        self.effects.extend(tokens.into_iter().map(Effect::Invoke));
+    }
+}

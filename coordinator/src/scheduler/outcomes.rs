@@ -1,0 +1,144 @@
+//! What follows when an attempt ends.
+
+use mayflow_protocol::{
+    AttemptId, TaskId, TaskKind, TrackerId,
+    counters::MAX_USER_COUNTERS,
+    log::{Decision, Ended, Event},
+    settings,
+    task::{Launch, Outcome, Progress},
+};
+
+use super::{Step, job::JobInProgress};
+
+const MAX_THROTTLE_DELAY_MS: u64 = 30_000;
+
+impl JobInProgress {
+    /// Kills an attempt, if it is running, and ends it with `outcome` without waiting to hear that it stopped.
+    pub(super) fn stop(&mut self, attempt: AttemptId, outcome: Outcome, step: &mut Step<'_>) {
+        if let Some(running) = self.running.get(&attempt) {
+            let progress = Progress { elapsed_ms: step.now_ms - running.started_ms, ..running.progress.clone() };
+            let (launch, tracker) = (running.launch, running.tracker.clone());
+            step.trackers.kill(&tracker, attempt, step.now_ms);
+            self.end(launch, tracker, outcome, progress, step);
+        }
+    }
+
+    pub(super) fn release(&mut self, attempts: Vec<AttemptId>, reason: &str, step: &mut Step<'_>) {
+        for attempt in attempts {
+            self.stop(attempt, Outcome::Released(reason.to_owned()), step);
+        }
+    }
+
+    /// Records an attempt's end, and all that follows from it.
+    pub(super) fn end(
+        &mut self,
+        launch: Launch,
+        tracker: TrackerId,
+        outcome: Outcome,
+        last: Progress,
+        step: &mut Step<'_>,
+    ) {
+        let (attempt, task, maps) = (launch.attempt, launch.attempt.task, self.ledger.phase(TaskKind::Map).len());
+        self.running.remove(&attempt);
+        step.trackers.vacate(&tracker, attempt);
+        self.record(Event::AttemptEnded(Box::new(Ended {
+            // The spec has the trace.
+            launch: Launch { trace: Default::default(), ..launch },
+            tracker,
+            time_ms: step.now_ms,
+            duration_ms: last.elapsed_ms,
+            stages: last.stages,
+            usage: last.usage,
+            outcome: outcome.clone(),
+        })));
+        match outcome {
+            Outcome::Succeeded(_) => self.on_settled(task, "another attempt finished first", step),
+            Outcome::Failed(diagnostic) | Outcome::Killed(diagnostic) => self.check_limits(attempt, &diagnostic, step),
+            Outcome::Fatal(diagnostic) => self.fail(attempt, format!("{attempt} failed: {diagnostic}"), step),
+            Outcome::FetchFailed(writer, diagnostic) => self.on_fetch_failed(writer, diagnostic, step),
+            Outcome::Throttled(_) if self.attempts_of(task).next().is_none() => {
+                let delay_ms = 250 << self.ledger.task(task).throttles.min(10);
+                self.delayed.insert(task, step.now_ms + MAX_THROTTLE_DELAY_MS.min(delay_ms));
+            }
+            Outcome::OutOfTime { .. } if launch.portion != self.ledger.task(task).portion => {
+                self.release_attempts_of(task, "its split was cut", step)
+            }
+            Outcome::OutOfTime { .. } | Outcome::Throttled(_) | Outcome::Released(_) => {}
+        }
+        if task.kind == TaskKind::Setup {
+            return self.requeue_all(step.now_ms);
+        }
+        self.requeue(task, step.now_ms);
+        for remainder in maps..self.ledger.phase(TaskKind::Map).len() {
+            self.requeue(self.task(TaskKind::Map, remainder), step.now_ms);
+        }
+    }
+
+    fn release_attempts_of(&mut self, task: TaskId, reason: &str, step: &mut Step<'_>) {
+        self.release(self.attempts_of(task).map(|(attempt, _)| *attempt).collect(), reason, step);
+    }
+
+    fn on_settled(&mut self, task: TaskId, reason: &str, step: &mut Step<'_>) {
+        self.dequeue(task);
+        self.release_attempts_of(task, reason, step);
+        let (bad, allowed) = (self.ledger.bad_records(), self.spec.settings.number(&settings::BAD_RECORDS_MAX));
+        let excess = if self.ledger.user_counters() > MAX_USER_COUNTERS {
+            format!("the job has more than {MAX_USER_COUNTERS} counters. Write such detail to its output instead")
+        } else if bad > allowed {
+            let setting = settings::BAD_RECORDS_MAX.name;
+            format!(
+                "{bad} records are bad, which passes the limit of {allowed}. Raise {setting} to get them all listed"
+            )
+        } else {
+            return;
+        };
+        self.decide(Decision::Failed(excess), step);
+    }
+
+    fn check_limits(&mut self, attempt: AttemptId, diagnostic: &str, step: &mut Step<'_>) {
+        let (task, settings) = (self.ledger.task(attempt.task), &self.spec.settings);
+        let limit =
+            if attempt.task.kind.reads_shuffle() { &settings::REDUCE_ATTEMPTS } else { &settings::MAP_ATTEMPTS };
+        let history = if u64::from(task.failures) >= settings.number(limit) {
+            format!("failed {}", times(task.failures))
+        } else if u64::from(task.kills) >= settings.number(&settings::MAX_KILLS) {
+            format!("was lost or killed {}", times(task.kills))
+        } else {
+            return;
+        };
+        let maps = self.ledger.phase(TaskKind::Map);
+        let allowed = settings.number(&settings::MAP_FAILURES_PERCENT) * u64::from(maps.len()) / 100;
+        if attempt.task.kind == TaskKind::Map && u64::from(maps.given_up) < allowed {
+            self.record(Event::GaveUp(attempt));
+            self.on_settled(attempt.task, "the task was given up", step);
+        } else {
+            self.fail(attempt, format!("{} {history}. {attempt}: {diagnostic}", attempt.task), step);
+        }
+    }
+
+    fn fail(&mut self, attempt: AttemptId, mut reason: String, step: &mut Step<'_>) {
+        if matches!(attempt.task.kind, TaskKind::Map | TaskKind::Reduce) {
+            reason += &format!("\nTo run it again on this machine: mayflow job replay {attempt}");
+        }
+        self.decide(Decision::Failed(reason), step);
+    }
+
+    fn on_fetch_failed(&mut self, writer: AttemptId, diagnostic: String, step: &mut Step<'_>) {
+        let is_winner = writer.job() == self.id
+            && self.ledger.has(writer.task)
+            && self.ledger.task(writer.task).winner.as_ref().is_some_and(|winner| winner.number == writer.number);
+        if !is_winner {
+            return;
+        }
+        self.record(Event::MapOutputLost { attempt: writer, diagnostic: diagnostic.clone() });
+        let running = self.running.keys().copied().collect();
+        self.release(running, "a map's output was lost, so every reduce starts again", step);
+        self.stragglers.clear();
+        self.check_limits(writer, &diagnostic, step);
+        self.requeue_all(step.now_ms);
+    }
+}
+
+fn times(count: u32) -> String {
+    if count == 1 { "once".to_owned() } else { format!("{count} times") }
+}

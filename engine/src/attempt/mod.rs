@@ -1,0 +1,51 @@
+//! What every part of a running attempt shares: its context, its monitor, and what it leaves.
+
+mod context;
+mod failure;
+mod monitor;
+
+use std::{path::PathBuf, sync::Arc};
+
+pub use context::Context;
+pub(crate) use failure::{catch_panic, quote, record_panic_locations};
+use mayflow_protocol::{fs::Location, plan::Cuts, task::Success};
+pub use monitor::Monitor;
+
+use crate::{
+    arena::ArenaPool,
+    io::{Destination, Written},
+};
+
+/// What an attempt knows of its job and its machine.
+pub(crate) struct Site {
+    pub(crate) maps: u32,
+    pub(crate) reduces: u32,
+    pub(crate) cuts: Arc<Cuts>,
+    /// The job's output, if it has one.
+    pub(crate) output: Option<Location>,
+    /// A local folder for spills.
+    pub(crate) scratch: PathBuf,
+    /// The folder that has the job's side files, if it has any.
+    pub(crate) side_files: Option<PathBuf>,
+    pub(crate) arenas: Arc<ArenaPool>,
+    pub(crate) destination: Destination,
+}
+
+impl Site {
+    /// The site of an attempt whose files stay in memory.
+    pub(crate) fn in_memory(reduces: u32, side_files: Option<PathBuf>) -> Self {
+        let (cuts, output, arenas) = Default::default();
+        let (scratch, destination) = (std::env::temp_dir(), Destination::Memory);
+        Self { maps: 1, reduces, cuts, output, scratch, side_files, arenas, destination }
+    }
+}
+
+/// What a successful attempt leaves.
+#[derive(Default)]
+pub(crate) struct Products {
+    pub(crate) success: Success,
+    /// Its files for the job's output.
+    pub(crate) files: Vec<Written>,
+    /// Its shuffle object, if that is in memory.
+    pub(crate) object: Option<Written>,
+}

@@ -1,0 +1,57 @@
+//! A job's code, with its types erased.
+
+use std::path::PathBuf;
+
+use mayflow_protocol::{Result, settings::Settings};
+
+use crate::{
+    attempt::{Context, Products},
+    input::{ReadAs, SplitReader},
+    output::WriteAs,
+    shuffle::ReduceInput,
+};
+
+/// Each value runs one attempt.
+pub(crate) trait Code {
+    fn input_format(&self) -> ReadAs {
+        ReadAs::text()
+    }
+
+    fn output_format(&self) -> WriteAs {
+        WriteAs::text()
+    }
+
+    /// Whether it is planned as Hadoop plans Streaming jobs.
+    fn is_streaming(&self) -> bool {
+        false
+    }
+
+    /// Whether it has no reduces, whatever the settings say.
+    fn is_map_only(&self) -> bool {
+        false
+    }
+
+    /// Refuses settings that would fail every task.
+    fn check(&self, _settings: &Settings) -> Result<()> {
+        Ok(())
+    }
+
+    /// The files on this machine that decide what its maps emit, beside the running executable.
+    fn programs(&self) -> Vec<PathBuf> {
+        Vec::new()
+    }
+
+    /// Whether it partitions by a total order.
+    fn needs_cuts(&self) -> bool {
+        false
+    }
+
+    /// The keys that the map emits for `input`, if it needs cuts.
+    fn sample(&mut self, _input: SplitReader, _context: Context) -> Result<Vec<Vec<u8>>> {
+        Ok(Vec::new())
+    }
+
+    fn map(&mut self, input: SplitReader, context: Context) -> Result<Products>;
+
+    fn reduce(&mut self, input: ReduceInput, context: Context) -> Result<Products>;
+}

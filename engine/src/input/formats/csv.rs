@@ -1,0 +1,214 @@
+//! CSV, as programs and spreadsheets save it.
+
+use csv::ByteRecord;
+use csv_core::{ReadRecordResult, ReaderBuilder, Terminator};
+use mayflow_protocol::{
+    Error,
+    settings::{CSV_HEADER, CSV_MULTILINE, CSV_SEPARATOR, CSV_SKIP_LINES, Settings},
+};
+
+use super::{
+    encoding::{Encoding, Lines, check_first_line},
+    separator, too_long,
+};
+use crate::{
+    Result,
+    attempt::quote,
+    input::{
+        InputFile, InputFormat, RawRecord, RecordReader,
+        columns::{Header, Row},
+    },
+};
+
+const USUAL_SEPARATORS: [(u8, &str); 4] = [(b';', "';'"), (b'\t', "tab"), (b'|', "'|'"), (b',', "','")];
+
+pub(super) struct Csv {
+    encoding: Encoding,
+    separator: u8,
+    is_separator_given: bool,
+    has_header: bool,
+    skip_lines: u64,
+    is_multiline: bool,
+}
+
+impl Csv {
+    pub(super) fn new(settings: &Settings) -> mayflow_protocol::Result<Self> {
+        Ok(Self {
+            encoding: Encoding::new(settings)?,
+            separator: separator(settings, &CSV_SEPARATOR)?,
+            is_separator_given: settings.has(&CSV_SEPARATOR),
+            has_header: settings.flag(&CSV_HEADER),
+            skip_lines: settings.number(&CSV_SKIP_LINES),
+            is_multiline: settings.flag(&CSV_MULTILINE),
+        })
+    }
+
+    /// Reads from the start of a file up to and including its first row of data.
+    fn start(&self, file: InputFile) -> Result<Rows> {
+        let mut rows = Rows::new(self.encoding.lines(file)?, self.separator, self.is_multiline);
+        for _ in 0..self.skip_lines {
+            rows.lines
+                .next_line()?
+                .filter(|(offset, _)| *offset == 0)
+                .map_or(Ok(()), |(_, line)| check_first_line(line))?;
+        }
+        rows.is_pending = rows.advance()?;
+        // Excel's way to name the separator.
+        if let [b's', b'e', b'p', b'=', separator] = rows.text[..] {
+            rows = Rows::new(rows.lines, separator, self.is_multiline);
+            rows.is_pending = rows.advance()?;
+        } else if !self.is_separator_given {
+            check_separator(&rows.row.fields, self.separator)?;
+        }
+        if self.has_header && rows.is_pending {
+            let names = rows.row.fields.clone();
+            rows.is_pending = rows.advance()?;
+            if filled(&names) == 1 && filled(&rows.row.fields) > 1 {
+                let advice = format!("Set {} to the number of lines above the header", CSV_SKIP_LINES.name);
+                return Err(Error::invalid(format!(
+                    "its first row, {}, seems to be a title. {advice}",
+                    quote(names.as_slice())
+                ))
+                .into());
+            }
+            rows.row.header = Some(Header::new(&names)?);
+        }
+        Ok(rows)
+    }
+}
+
+impl InputFormat for Csv {
+    fn is_splittable(&self, _: &str) -> bool {
+        !self.is_multiline && self.encoding.is_utf8()
+    }
+
+    fn open(&self, file: InputFile) -> Result<Box<dyn RecordReader>> {
+        if file.range().start == 0 && file.range().end >= file.size() {
+            return Ok(Box::new(self.start(file)?));
+        }
+        let start = self.start(file.reopen_start())?;
+        let mut rows = Rows::new(self.encoding.lines(file)?, start.separator, false);
+        (rows.row.header, rows.first_offset) =
+            (start.row.header, if start.is_pending { start.offset } else { u64::MAX });
+        Ok(Box::new(rows))
+    }
+}
+
+fn filled(row: &ByteRecord) -> usize {
+    row.iter().filter(|field| !field.trim_ascii().is_empty()).count()
+}
+
+/// Refuses a row that another separator would cut into more fields.
+fn check_separator(row: &ByteRecord, ours: u8) -> Result<()> {
+    let count = |byte| memchr::memchr_iter(byte, row.as_slice()).count();
+    let other = USUAL_SEPARATORS.into_iter().filter(|(byte, _)| *byte != ours).max_by_key(|(byte, _)| count(*byte));
+    match other.filter(|(byte, _)| count(*byte) >= row.len().max(1)) {
+        Some((_, name)) => Err(Error::invalid(format!(
+            "its fields seem to be separated by {name}. Set {} to that, or to ',' if they are not",
+            CSV_SEPARATOR.name
+        ))
+        .into()),
+        None => Ok(()),
+    }
+}
+
+struct Rows {
+    lines: Lines,
+    separator: u8,
+    is_multiline: bool,
+    parser: Parser,
+    /// Lines before this are not rows.
+    first_offset: u64,
+    /// The row at hand, and whether it is yet to be handed out.
+    offset: u64,
+    text: Vec<u8>,
+    row: Row,
+    is_pending: bool,
+}
+
+impl Rows {
+    fn new(lines: Lines, separator: u8, is_multiline: bool) -> Self {
+        let reader = ReaderBuilder::new().delimiter(separator).terminator(Terminator::Any(b'\n')).build();
+        let parser = Parser { reader, bytes: vec![0; 256], ends: vec![0; 16], filled: (0, 0) };
+        let (first_offset, offset, text, row, is_pending) = Default::default();
+        Self { lines, separator, is_multiline, parser, first_offset, offset, text, row, is_pending }
+    }
+
+    /// Moves to the next row that is not blank. Every line end inside a field becomes LF.
+    fn advance(&mut self) -> Result<bool> {
+        self.text.clear();
+        self.row.fields.clear();
+        while let Some((offset, line)) = self.lines.next_line()? {
+            if offset < self.first_offset || (self.text.is_empty() && line.is_empty()) {
+                continue;
+            }
+            if offset == 0 {
+                check_first_line(line)?;
+            }
+            let parsed = self.text.len();
+            self.offset = if parsed == 0 { offset } else { self.offset };
+            self.text.extend_from_slice(line);
+            self.text.push(b'\n');
+            if self.parser.feed(&self.text[parsed..], &mut self.row.fields) {
+                if !self.row.fields.as_slice().trim_ascii().is_empty() {
+                    self.text.pop();
+                    return Ok(true);
+                }
+                self.text.clear();
+                self.row.fields.clear();
+            } else if !self.is_multiline {
+                return Err(self
+                    .unclosed(&format!("Close it or, if fields hold line ends, set {} to true", CSV_MULTILINE.name)));
+            } else if self.text.len() > self.lines.max_bytes {
+                return Err(too_long("row with an open quote", self.offset, self.lines.max_bytes).into());
+            }
+        }
+        if self.text.is_empty() { Ok(false) } else { Err(self.unclosed("Close it, or check that the file is whole")) }
+    }
+
+    fn unclosed(&self, advice: &str) -> mayflow_protocol::BoxError {
+        Error::invalid(format!("the row at offset {}, {}, has an open quote. {advice}", self.offset, quote(&self.text)))
+            .into()
+    }
+}
+
+impl RecordReader for Rows {
+    fn next_record(&mut self) -> Result<Option<RawRecord<'_>>> {
+        let has_row = std::mem::take(&mut self.is_pending) || self.advance()?;
+        Ok(has_row.then(|| RawRecord { row: Some(&self.row), ..RawRecord::new(self.offset, &self.text) }))
+    }
+}
+
+/// The library's parser, fed a line at a time so that ranges and offsets follow the rules for lines.
+struct Parser {
+    reader: csv_core::Reader,
+    bytes: Vec<u8>,
+    ends: Vec<usize>,
+    /// How much of those two the row has filled.
+    filled: (usize, usize),
+}
+
+impl Parser {
+    /// Returns whether `line` ends a row, which is then in `row`.
+    fn feed(&mut self, mut line: &[u8], row: &mut ByteRecord) -> bool {
+        while !line.is_empty() {
+            let (bytes, ends) = self.filled;
+            let (result, read, more_bytes, more_ends) =
+                self.reader.read_record(line, &mut self.bytes[bytes..], &mut self.ends[ends..]);
+            (line, self.filled) = (&line[read..], (bytes + more_bytes, ends + more_ends));
+            match result {
+                ReadRecordResult::OutputFull => self.bytes.resize(self.bytes.len() * 2, 0),
+                ReadRecordResult::OutputEndsFull => self.ends.resize(self.ends.len() * 2, 0),
+                ReadRecordResult::InputEmpty | ReadRecordResult::End => {}
+                ReadRecordResult::Record => {
+                    let mut start = 0;
+                    for &end in &self.ends[..std::mem::take(&mut self.filled).1] {
+                        row.push_field(&self.bytes[std::mem::replace(&mut start, end)..end]);
+                    }
+                    return true;
+                }
+            }
+        }
+        false
+    }
+}

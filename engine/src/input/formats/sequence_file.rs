@@ -1,0 +1,248 @@
+//! Hadoop's SequenceFile, version 6.
+//!
+//! A range owns the records that follow each sync mark which starts in it. The first also owns those after the header.
+
+use std::io::{self, BufRead, BufReader, Read};
+
+use mayflow_protocol::{
+    Error,
+    settings::{INPUT_HEX, Settings},
+};
+
+use super::{
+    too_long,
+    writable::{Decode, decoder, wrong_length},
+};
+use crate::{
+    Result,
+    codec::Codec,
+    input::{InputFile, InputFormat, RawRecord, RecordReader, file::damaged},
+    types::java::read_vlong,
+};
+
+const SYNC_ESCAPE: [u8; 4] = [0xFF; 4];
+/// Hadoop closes a block once it has 1 MB, so a block can pass the longest record by that much.
+const BLOCK_SLACK_BYTES: usize = 16 << 20;
+
+pub(super) struct SequenceFile {
+    is_hex: bool,
+}
+
+impl SequenceFile {
+    pub(super) fn new(settings: &Settings) -> Self {
+        Self { is_hex: settings.flag(&INPUT_HEX) }
+    }
+}
+
+impl InputFormat for SequenceFile {
+    fn open(&self, file: InputFile) -> Result<Box<dyn RecordReader>> {
+        let (range, mut header) = (file.range(), None);
+        if range.start > 0 {
+            header = Some(Header::read(&mut Source::new(file.reopen_start()), self.is_hex).map_err(damaged)?);
+        }
+        let mut source = Source::new(file);
+        let header = header.map_or_else(|| Header::read(&mut source, self.is_hex), Ok).map_err(damaged)?;
+        let is_over = range.start > 0 && !source.find_sync(&header, range.end).map_err(damaged)?;
+        let (offset, block, key, value) = Default::default();
+        Ok(Box::new(Reader {
+            source,
+            header,
+            end: range.end,
+            is_over,
+            is_synced: range.start > 0,
+            offset,
+            block,
+            key,
+            value,
+        }))
+    }
+}
+
+struct Header {
+    key: Decode,
+    value: Decode,
+    codec: Option<Codec>,
+    has_blocks: bool,
+    sync: [u8; 16],
+    bytes: u64,
+}
+
+impl Header {
+    fn read(source: &mut Source, is_hex: bool) -> io::Result<Self> {
+        if source.array().ok() != Some(*b"SEQ\x06") {
+            return Err(Error::invalid("it is not a SequenceFile of version 6. Check mayflow.input.format").into());
+        }
+        let (key, value) = (decoder(&source.text()?, is_hex)?, decoder(&source.text()?, is_hex)?);
+        let [is_compressed, has_blocks] = source.array()?.map(|flag: u8| flag != 0);
+        let codec = if is_compressed { Some(Codec::named(&source.text()?)?) } else { None };
+        for _ in 0..u64::from(u32::from_be_bytes(source.array()?)) * 2 {
+            source.text()?;
+        }
+        Ok(Self { key, value, codec, has_blocks, sync: source.array()?, bytes: source.offset })
+    }
+}
+
+/// The file, with its position.
+struct Source {
+    file: BufReader<InputFile>,
+    offset: u64,
+    max_bytes: usize,
+}
+
+impl Source {
+    fn new(file: InputFile) -> Self {
+        Self {
+            offset: file.range().start,
+            max_bytes: file.max_record_bytes(),
+            file: BufReader::with_capacity(64 << 10, file),
+        }
+    }
+
+    fn array<const N: usize>(&mut self) -> io::Result<[u8; N]> {
+        let mut bytes = [0; N];
+        self.read_exact(&mut bytes).map(|()| bytes)
+    }
+
+    /// Memory grows with what is read, not with what a length claims.
+    fn fill(&mut self, length: i64, max_bytes: usize, out: &mut Vec<u8>) -> io::Result<()> {
+        let left = self.file.get_ref().size() - self.offset;
+        let length = u64::try_from(length).ok().filter(|length| *length <= left).ok_or_else(wrong_length)?;
+        if length > max_bytes as u64 {
+            return Err(too_long("record", self.offset, self.max_bytes).into());
+        }
+        out.clear();
+        self.take(length).read_to_end(out).map(drop)
+    }
+
+    fn text(&mut self) -> io::Result<String> {
+        let (length, mut bytes) = (read_vlong(self)?, Vec::new());
+        self.fill(length, BLOCK_SLACK_BYTES, &mut bytes).map(|()| String::from_utf8_lossy(&bytes).into_owned())
+    }
+
+    fn decompress(&self, codec: Option<Codec>, bytes: Vec<u8>, max_bytes: usize) -> io::Result<Vec<u8>> {
+        let Some(codec) = codec.filter(|_| !bytes.is_empty()) else { return Ok(bytes) };
+        let mut plain = Vec::new();
+        if codec.decoder(&bytes[..])?.take(max_bytes as u64 + 1).read_to_end(&mut plain)? > max_bytes {
+            return Err(too_long("record", self.offset, self.max_bytes).into());
+        }
+        Ok(plain)
+    }
+
+    /// Moves past the first sync mark that starts before `end`, and returns whether there is one.
+    fn find_sync(&mut self, header: &Header, end: u64) -> io::Result<bool> {
+        let mark = [&SYNC_ESCAPE[..], &header.sync].concat();
+        let mut window = Vec::new();
+        while self.offset - (window.len() as u64) < end {
+            let (kept, base) = (window.len(), self.offset - window.len() as u64);
+            window.extend_from_slice(self.file.fill_buf()?);
+            let found = memchr::memmem::find_iter(&window, &mark).find(|at| base + *at as u64 >= header.bytes);
+            let used = found.map_or(window.len(), |at| at + mark.len()) - kept;
+            self.file.consume(used);
+            self.offset += used as u64;
+            if found.is_some() || used == 0 {
+                return Ok(found.is_some_and(|at| base + (at as u64) < end));
+            }
+            window.drain(..window.len().saturating_sub(mark.len() - 1));
+        }
+        Ok(false)
+    }
+}
+
+impl Read for Source {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.file.read(buffer).inspect(|length| self.offset += *length as u64)
+    }
+}
+
+struct Reader {
+    source: Source,
+    header: Header,
+    end: u64,
+    is_over: bool,
+    /// Whether a sync mark is the last thing that was read.
+    is_synced: bool,
+    /// Where the record at hand, or its block, starts.
+    offset: u64,
+    block: Block,
+    key: Vec<u8>,
+    value: Vec<u8>,
+}
+
+#[derive(Default)]
+struct Block {
+    records: i64,
+    /// The lengths of the keys, the keys, the lengths of the values, and the values.
+    columns: [io::Cursor<Vec<u8>>; 4],
+}
+
+impl Reader {
+    /// Reads a sync mark, if one is next. Returns the four bytes that are next if they are not one.
+    fn pass_sync(&mut self) -> io::Result<Option<[u8; 4]>> {
+        self.offset = self.source.offset;
+        self.is_over = self.source.file.fill_buf()?.is_empty();
+        if self.is_over {
+            return Ok(None);
+        }
+        let word = self.source.array()?;
+        if word != SYNC_ESCAPE {
+            return Ok(Some(word));
+        }
+        if self.source.array()? != self.header.sync {
+            return Err(io::Error::other("a sync mark is wrong"));
+        }
+        self.is_over = self.offset >= self.end;
+        Ok(None)
+    }
+
+    fn read_record(&mut self) -> io::Result<bool> {
+        while !self.is_over {
+            let Some(length) = self.pass_sync()?.map(i32::from_be_bytes) else { continue };
+            let (key_length, max_bytes) = (i32::from_be_bytes(self.source.array()?), self.source.max_bytes);
+            let [key, value, ..] = self.block.columns.each_mut().map(io::Cursor::get_mut);
+            self.source.fill(key_length.into(), max_bytes, key)?;
+            self.source.fill(i64::from(length) - i64::from(key_length), max_bytes, value)?;
+            *value = self.source.decompress(self.header.codec, std::mem::take(value), max_bytes)?;
+            (self.header.key)(key, &mut self.key)?;
+            return (self.header.value)(value, &mut self.value).map(|()| true);
+        }
+        Ok(false)
+    }
+
+    fn read_from_block(&mut self) -> io::Result<bool> {
+        while self.block.records <= 0 {
+            if !self.is_over && !std::mem::take(&mut self.is_synced) && self.pass_sync()?.is_some() {
+                return Err(io::Error::other("a block has no sync mark"));
+            }
+            if self.is_over || self.source.file.fill_buf()?.is_empty() {
+                return Ok(false);
+            }
+            self.offset = self.source.offset;
+            self.block.records = read_vlong(&mut self.source)?;
+            for column in &mut self.block.columns {
+                let (mut bytes, max_bytes) = (Vec::new(), self.source.max_bytes + BLOCK_SLACK_BYTES);
+                read_vlong(&mut self.source).and_then(|length| self.source.fill(length, max_bytes, &mut bytes))?;
+                *column = io::Cursor::new(self.source.decompress(self.header.codec, bytes, max_bytes)?);
+            }
+        }
+        self.block.records -= 1;
+        let [key_lengths, keys, value_lengths, values] = &mut self.block.columns;
+        decode_next(key_lengths, keys, self.header.key, &mut self.key)?;
+        decode_next(value_lengths, values, self.header.value, &mut self.value).map(|()| true)
+    }
+}
+
+fn decode_next(lengths: &mut impl Read, items: &mut impl BufRead, decode: Decode, out: &mut Vec<u8>) -> io::Result<()> {
+    let length = usize::try_from(read_vlong(lengths)?).map_err(|_| wrong_length())?;
+    decode(items.fill_buf()?.get(..length).ok_or_else(wrong_length)?, out)?;
+    items.consume(length);
+    Ok(())
+}
+
+impl RecordReader for Reader {
+    fn next_record(&mut self) -> Result<Option<RawRecord<'_>>> {
+        self.key.clear();
+        self.value.clear();
+        let found = if self.header.has_blocks { self.read_from_block() } else { self.read_record() };
+        Ok(found.map_err(damaged)?.then(|| RawRecord::new(self.offset, &self.value).with_key(&self.key)))
+    }
+}

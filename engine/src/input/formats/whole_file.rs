@@ -1,0 +1,36 @@
+//! Each file is one record.
+
+use std::io::Read;
+
+use super::too_long;
+use crate::{
+    Result,
+    input::{InputFile, InputFormat, RawRecord, RecordReader},
+};
+
+pub(super) struct WholeFile;
+
+impl InputFormat for WholeFile {
+    fn is_splittable(&self, _: &str) -> bool {
+        false
+    }
+
+    fn open(&self, file: InputFile) -> Result<Box<dyn RecordReader>> {
+        let (mut content, max_bytes) = (Vec::new(), file.max_record_bytes());
+        if file.take(max_bytes as u64 + 1).read_to_end(&mut content)? > max_bytes {
+            return Err(too_long("record", 0, max_bytes).into());
+        }
+        Ok(Box::new(Content { content, is_read: false }))
+    }
+}
+
+struct Content {
+    content: Vec<u8>,
+    is_read: bool,
+}
+
+impl RecordReader for Content {
+    fn next_record(&mut self) -> Result<Option<RawRecord<'_>>> {
+        Ok((!std::mem::replace(&mut self.is_read, true)).then(|| RawRecord::new(0, &self.content)))
+    }
+}

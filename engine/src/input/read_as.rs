@@ -1,0 +1,91 @@
+//! Choosing an input's format.
+
+use std::rc::Rc;
+
+use mayflow_protocol::{
+    Error, Result,
+    settings::{INPUT_COLUMNS, INPUT_FORMAT, LINES_PER_MAP, Settings},
+};
+use serde::Deserialize;
+
+use super::{InputFormat, columns::fields_of};
+
+/// How files become records. Files that end in `.gz`, `.bz2`, `.zst` or `.deflate` are decompressed first.
+#[derive(Clone)]
+#[must_use]
+pub struct ReadAs {
+    pub(super) settings: Result<Settings>,
+    pub(super) custom: Option<Rc<dyn InputFormat>>,
+}
+
+impl ReadAs {
+    fn named(format: &str) -> Self {
+        Self { settings: Ok(Settings::default()), custom: None }.set(INPUT_FORMAT.name, format)
+    }
+
+    /// Each line is a record. LF, CRLF and a lone CR end a line, and a byte order mark is dropped.
+    pub fn text() -> Self {
+        Self::named("text")
+    }
+
+    /// Each line is a [key](super::Record::key), a tab and a record.
+    pub fn key_value() -> Self {
+        Self::named("keyvalue")
+    }
+
+    /// As text, with this many lines for each map.
+    pub fn lines(per_map: u64) -> Self {
+        Self::named("nline").set(LINES_PER_MAP.name, per_map)
+    }
+
+    /// Each file is a record.
+    pub fn whole_file() -> Self {
+        Self::named("wholefile")
+    }
+
+    /// Each line that is not blank is JSON, for [`Record::parse`](super::Record::parse).
+    pub fn json_lines() -> Self {
+        Self::named("jsonl")
+    }
+
+    /// Each row below the header is a record, for [`Record::parse`](super::Record::parse).
+    pub fn csv() -> Self {
+        Self::named("csv")
+    }
+
+    /// Hadoop's SequenceFile, with keys and values as text.
+    pub fn sequence_file() -> Self {
+        Self::named("sequencefile")
+    }
+
+    /// Each row is a record, for [`Record::parse`](super::Record::parse). It needs the cargo feature `parquet`.
+    pub fn parquet() -> Self {
+        Self::named("parquet")
+    }
+
+    /// A format of your own. Return it from [`MapReduce::input_format`](crate::api::MapReduce::input_format).
+    pub fn custom(format: impl InputFormat + 'static) -> Self {
+        Self { settings: Ok(Settings::default()), custom: Some(Rc::new(format)) }
+    }
+
+    /// Sets one of the format's settings, such as `mayflow.csv.separator`.
+    pub fn set(self, name: &str, value: impl ToString) -> Self {
+        let settings = self.settings.and_then(|mut settings| settings.set(name, &value.to_string()).map(|()| settings));
+        Self { settings, ..self }
+    }
+
+    /// Reads only the Parquet columns that the struct `T` has fields for.
+    pub fn columns_of<'a, T: Deserialize<'a>>(self) -> Self {
+        // Whether a missing column is an error is for `T` to say.
+        let optional: Vec<_> = fields_of::<T>().iter().map(|field| format!("{field}?")).collect();
+        self.set(INPUT_COLUMNS.name, optional.join(","))
+    }
+
+    #[doc(hidden)]
+    pub fn into_settings(self) -> Result<Settings> {
+        if self.custom.is_some() {
+            return Err(Error::invalid("a custom format is code, so it must come from `MapReduce::input_format`"));
+        }
+        self.settings
+    }
+}

@@ -1,0 +1,84 @@
+//! What a map is given.
+
+use mayflow_protocol::Error;
+use serde::Deserialize;
+
+use super::RawRecord;
+use crate::{Result, attempt::quote};
+
+/// One unit of input, such as a line.
+#[derive(Clone, Copy, Debug)]
+pub struct Record<'a> {
+    pub(super) raw: RawRecord<'a>,
+    pub(super) file: &'a str,
+}
+
+impl<'a> Record<'a> {
+    /// The record, without its line end or its [key](Self::key). A Parquet row is a JSON object.
+    #[inline]
+    pub fn bytes(&self) -> &'a [u8] {
+        self.raw.bytes
+    }
+
+    /// The record as text, if it is UTF-8.
+    #[inline]
+    pub fn text(&self) -> Result<&'a str> {
+        str::from_utf8(self.bytes())
+            .map_err(|error| format!("it is not UTF-8 ({error}). Use `bytes()` for such input").into())
+    }
+
+    /// Its key, if its format has keys: key-value text and SequenceFile do.
+    pub fn key(&self) -> Option<&'a [u8]> {
+        self.raw.key
+    }
+
+    /// A row of CSV, or else JSON, as a serde type.
+    ///
+    /// A CSV column fills the field whose name differs from its own only in case, spacing and punctuation.
+    pub fn parse<T: Deserialize<'a>>(&self) -> Result<T> {
+        match self.raw.row {
+            Some(row) => row.parse(),
+            None => serde_json::from_slice(self.bytes()).map_err(|error| match str::from_utf8(self.bytes()) {
+                Ok(_) => format!("it is not the JSON that the job expects: {error}").into(),
+                Err(_) => super::columns::not_utf8(),
+            }),
+        }
+    }
+
+    /// The path or `s3://` URL of its file.
+    pub fn file(&self) -> &'a str {
+        self.file
+    }
+
+    /// Where it starts in that file, in bytes after decompression. For Parquet, the number of its row.
+    pub fn offset(&self) -> u64 {
+        self.raw.offset
+    }
+
+    /// Appends it as a command reads it. A row of CSV becomes JSON, which is one line and carries the header.
+    #[inline]
+    pub(crate) fn write_line(&self, out: &mut Vec<u8>) -> Result<()> {
+        match self.raw.row {
+            Some(row) => row.write_json(out)?,
+            None => out.extend_from_slice(self.bytes()),
+        }
+        out.push(b'\n');
+        Ok(())
+    }
+
+    /// A record that was read earlier.
+    pub(crate) fn recalled(file: &'a str, offset: u64, bytes: &'a [u8]) -> Self {
+        Self { raw: RawRecord::new(offset, bytes), file }
+    }
+
+    /// Names this record in `error`.
+    #[cold]
+    pub(crate) fn blame(&self, error: Error) -> Error {
+        error.context(format_args!(
+            "cannot map the record at offset {} of {}, {}",
+            self.offset(),
+            self.file,
+            quote(self.bytes())
+        ))
+    }
+}

@@ -1,0 +1,51 @@
+//! JSON Lines.
+
+use std::io::Write;
+
+use mayflow_protocol::settings::Settings;
+use serde::Serializer;
+
+use super::rows::{Columns, lone_object};
+use crate::{
+    Result,
+    output::{OutputFile, OutputFormat, RecordWriter},
+};
+
+#[derive(Clone)]
+pub(super) struct JsonLines {
+    columns: Columns,
+    has_columns: bool,
+}
+
+impl JsonLines {
+    pub(super) fn new(settings: &Settings) -> mayflow_protocol::Result<Self> {
+        Columns::new(settings).map(|columns| Self { has_columns: !columns.0.is_empty(), columns })
+    }
+}
+
+impl OutputFormat for JsonLines {
+    fn extension(&self) -> &str {
+        ".jsonl"
+    }
+
+    fn begin(&self, _: &mut OutputFile) -> Result<Box<dyn RecordWriter>> {
+        Ok(Box::new(self.clone()))
+    }
+}
+
+impl RecordWriter for JsonLines {
+    fn write(&mut self, file: &mut OutputFile, key: Option<&[u8]>, value: Option<&[u8]>) -> Result<()> {
+        match lone_object(key, value).filter(|_| !self.has_columns) {
+            // In valid JSON, a line end can only be spacing.
+            Some((text, _)) => text.split(|byte| b"\r\n".contains(byte)).try_for_each(|piece| file.write_all(piece))?,
+            None => {
+                let cells = self.columns.row(key, value)?;
+                let mut line = Vec::new();
+                serde_json::Serializer::new(&mut line)
+                    .collect_map(self.columns.0.iter().map(|(name, _)| name).zip(cells))?;
+                file.write_all(&line)?;
+            }
+        }
+        Ok(file.write_all(b"\n")?)
+    }
+}

@@ -1,0 +1,142 @@
+//! A Streaming map.
+
+use mayflow_protocol::{
+    Result,
+    counters::FRAMEWORK,
+    settings::{IGNORE_KEY, MAP_INPUT_SEPARATOR},
+};
+
+use super::{
+    Streaming,
+    bisect::{Bisection, Spool},
+    command::{Command, Step},
+    fields::Fields,
+    keys::Keys,
+    pipe::Pipe,
+    reduce::combiner,
+    shell::Shell,
+};
+use crate::{
+    attempt::{Context, Products},
+    input::{Record, SplitReader},
+    output::{Naming, Parts, Quarantine, WriteAs},
+    shuffle::{Collector, Combining},
+    types::Text,
+};
+
+pub(super) fn run(job: &Streaming, mut input: SplitReader, mut context: Context) -> Result<Products> {
+    let shell = Shell::new(job, &context, input.first_range())?;
+    let (keys, reduces) = (job.keys(&context.settings)?, context.site.reduces);
+    let sink = if reduces == 0 {
+        Sink::Output(Box::new(Parts::new(&context, WriteAs::text(), Naming::Streaming)?))
+    } else {
+        let combining = combiner(job, &shell, &context)?.map_or(Combining::Never, Combining::OnSpills);
+        Sink::Shuffle(Box::new(Collector::new(
+            &context,
+            keys.clone().partition(&context.settings, reduces)?,
+            combining,
+        )?))
+    };
+    let mut map =
+        Map { quarantine: Quarantine::new(&context), out: Out { sink, keys, scratch: Vec::new(), records: 0 } };
+    match job.map_step()? {
+        Step::Command(mapper) => map.pipe(&mut input, &shell, &mapper, &context)?,
+        _ => map.pass_on(&mut input)?,
+    }
+    input.count(&mut context);
+    map.quarantine.finish(&mut context)?;
+    context.count_standard(FRAMEWORK, "MAP_OUTPUT_RECORDS", map.out.records);
+    match map.out.sink {
+        Sink::Output(parts) => parts.finish(&mut context)?,
+        Sink::Shuffle(collector) => collector.finish(&mut context)?,
+    }
+    shell.finish(&mut context)?;
+    context.finish()
+}
+
+struct Map {
+    quarantine: Quarantine,
+    out: Out,
+}
+
+impl Map {
+    /// The identity mapper. A record with no key of its own has its offset.
+    fn pass_on(&mut self, input: &mut SplitReader) -> Result<()> {
+        let (mut line, mut offset) = (Vec::new(), itoa::Buffer::new());
+        input.for_each(|record| {
+            line.clear();
+            if let Err(error) = record.write_line(&mut line) {
+                return self.quarantine.admit(record, error.into());
+            }
+            let key = record.key().unwrap_or_else(|| offset.format(record.offset()).as_bytes());
+            self.out.emit(key, record.key().is_none(), &line[..line.len() - 1])
+        })
+    }
+
+    fn pipe(&mut self, input: &mut SplitReader, shell: &Shell, mapper: &Command, context: &Context) -> Result<()> {
+        let (settings, Self { quarantine, out }) = (&context.settings, self);
+        let has_keys = if settings.has(&IGNORE_KEY) { !settings.flag(&IGNORE_KEY) } else { input.is_keyed()? };
+        let separator = has_keys.then(|| settings.bytes(&MAP_INPUT_SEPARATOR));
+        let fields = Fields::of_mapper(settings);
+        let mut on_line = |line: &[u8]| {
+            let (key, value) = fields.split(line);
+            out.emit(key, false, value)
+        };
+        if !quarantine.is_open() {
+            let mut pipe = Pipe::start(shell, mapper)?;
+            input.for_each(|record| {
+                write_input(record, separator.as_deref(), &mut pipe.input)
+                    .map_err(|error| record.blame(error.into()))?;
+                pipe.send(&mut on_line)
+            })?;
+            return pipe.finish(&mut on_line)?;
+        }
+        let file = input.first_range().map(|range| range.location.to_string()).unwrap_or_default();
+        let (mut spool, mut line) = (Spool::new(&context.site.scratch)?, Vec::new());
+        input.for_each(|record| {
+            line.clear();
+            match write_input(record, separator.as_deref(), &mut line) {
+                Ok(()) => spool.push(record.offset(), &line),
+                Err(error) => quarantine.admit(record, error.into()),
+            }
+        })?;
+        Bisection { shell, mapper, file: &file, input: spool, quarantine, bad: Vec::new() }
+            .map(&context.site.scratch, &mut on_line)
+    }
+}
+
+/// Appends the line that the mapper gets, with its key if there is a `separator`.
+#[inline]
+fn write_input(record: Record<'_>, separator: Option<&[u8]>, out: &mut Vec<u8>) -> crate::Result<()> {
+    if let Some(separator) = separator {
+        match record.key() {
+            Some(key) => key.write_text(out)?,
+            None => record.offset().write_text(out)?,
+        };
+        out.extend_from_slice(separator);
+    }
+    record.write_line(out)
+}
+
+struct Out {
+    sink: Sink,
+    keys: Keys,
+    scratch: Vec<u8>,
+    records: u64,
+}
+
+enum Sink {
+    Output(Box<Parts>),
+    Shuffle(Box<Collector>),
+}
+
+impl Out {
+    #[inline]
+    fn emit(&mut self, key: &[u8], is_offset: bool, value: &[u8]) -> Result<()> {
+        self.records += 1;
+        match &mut self.sink {
+            Sink::Output(parts) => Ok(parts.write_bytes(None, Some(key), Some(value))?),
+            Sink::Shuffle(collector) => collector.collect(self.keys.encode(key, is_offset, &mut self.scratch), value),
+        }
+    }
+}

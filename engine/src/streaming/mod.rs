@@ -1,0 +1,126 @@
+//! Hadoop Streaming: any command as the mapper, the combiner or the reducer.
+
+mod aggregate;
+mod bisect;
+mod command;
+mod environment;
+mod fields;
+mod key_spec;
+mod keys;
+mod map;
+mod pipe;
+mod reduce;
+mod reporter;
+mod shell;
+
+use std::{collections::BTreeMap, path::PathBuf};
+
+use command::Step;
+use keys::Keys;
+use mayflow_protocol::{Error, Result, settings::Settings};
+use serde::{Deserialize, Serialize};
+
+pub use crate::types::java::stock_class;
+use crate::{
+    attempt::{Context, Products},
+    code::Code,
+    input::SplitReader,
+    shuffle::ReduceInput,
+};
+
+/// The job type of every Streaming job. Every program has it.
+pub const JOB_TYPE: &str = "streaming";
+
+/// The commands of a Streaming job. One that is not given passes its records on unchanged.
+///
+/// As in Hadoop, no shell runs a command: it is cut into words at spaces and quotes.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[must_use]
+pub struct Streaming {
+    mapper: Option<String>,
+    combiner: Option<String>,
+    reducer: Option<String>,
+    env: BTreeMap<String, String>,
+}
+
+impl Streaming {
+    /// A job with no commands yet.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The command that gets each input record as a line, and prints lines of key, tab, value.
+    pub fn mapper(self, command: impl Into<String>) -> Self {
+        Self { mapper: Some(command.into()), ..self }
+    }
+
+    /// The command that shrinks a map's sorted output. It may run any number of times, including none.
+    pub fn combiner(self, command: impl Into<String>) -> Self {
+        Self { combiner: Some(command.into()), ..self }
+    }
+
+    /// The command that gets those lines sorted by key. `NONE` makes the job map-only, and `aggregate` is Hadoop's.
+    pub fn reducer(self, command: impl Into<String>) -> Self {
+        Self { reducer: Some(command.into()), ..self }
+    }
+
+    /// Sets a variable for the commands. It is stored with the job, so it should hold no secret.
+    pub fn env(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.env.insert(name.into(), value.into());
+        self
+    }
+
+    fn map_step(&self) -> Result<Step> {
+        Step::parse("mapper", self.mapper.as_deref())
+    }
+
+    fn reduce_step(&self) -> Result<Step> {
+        Step::parse("reducer", self.reducer.as_deref())
+    }
+
+    fn combine_step(&self) -> Result<Step> {
+        match self.reduce_step()? {
+            Step::Aggregate => Ok(Step::Aggregate),
+            _ => Step::parse("combiner", self.combiner.as_deref()),
+        }
+    }
+
+    fn keys(&self, settings: &Settings) -> Result<Keys> {
+        Keys::new(settings, matches!(self.map_step()?, Step::Identity))
+    }
+}
+
+impl Code for Streaming {
+    fn is_streaming(&self) -> bool {
+        true
+    }
+
+    fn is_map_only(&self) -> bool {
+        self.reducer.as_deref() == Some("NONE")
+    }
+
+    fn check(&self, settings: &Settings) -> Result<()> {
+        let is_unfit =
+            |(name, value): &(&String, &String)| name.is_empty() || name.contains(['=', '\0']) || value.contains('\0');
+        if let Some((name, _)) = self.env.iter().find(is_unfit) {
+            return Err(Error::invalid(format!("{name:?} cannot be set in a command's environment. Write NAME=value")));
+        }
+        self.combine_step()?;
+        fields::check(settings)?;
+        self.keys(settings)?.partition(settings, 1).map(drop)
+    }
+
+    fn programs(&self) -> Vec<PathBuf> {
+        let steps = [self.map_step(), self.combine_step()].into_iter().flatten();
+        steps.filter_map(Step::into_command).flat_map(|command| command.local_files()).collect()
+    }
+
+    fn map(&mut self, input: SplitReader, context: Context) -> Result<Products> {
+        map::run(self, input, context)
+    }
+
+    fn reduce(&mut self, input: ReduceInput, context: Context) -> Result<Products> {
+        reduce::run(self, input, context)
+    }
+}

@@ -1,0 +1,156 @@
+//! Where one attempt's commands run: their folder, their environment and their log.
+
+use std::{
+    cell::RefCell,
+    fs, io,
+    os::unix::process::CommandExt,
+    path::{Path, PathBuf},
+    process::{self, Child, Stdio},
+    rc::Rc,
+    sync::Arc,
+    time::Duration,
+};
+
+use mayflow_protocol::{
+    BoxError, Error, Result,
+    child::private_variables,
+    fs::{Location, list_local},
+    plan::FileRange,
+    settings::{EXIT_IS_FAILURE, FSYNC, RECORD_MAX},
+};
+use rustix::io::Errno;
+use tempfile::TempDir;
+
+use super::{Streaming, command::Command, environment, reporter::Reporter};
+use crate::attempt::{Context, Monitor};
+
+const FOLDERS: [&str; 3] = ["work", "tmp", "output"];
+/// A script that was just written is busy until any process that another thread forked meanwhile has started.
+const BUSY_TRIES: u32 = 100;
+const MAX_SIDE_OUTPUTS: usize = 10_000;
+
+pub(super) struct Shell {
+    root: TempDir,
+    variables: Vec<(String, String)>,
+    side_files: Option<PathBuf>,
+    /// The end of a sentence about a failure.
+    pub(super) input: String,
+    pub(super) monitor: Arc<Monitor>,
+    pub(super) reporter: RefCell<Reporter>,
+    pub(super) exit_is_failure: bool,
+    pub(super) max_line_bytes: usize,
+}
+
+impl Shell {
+    pub(super) fn new(job: &Streaming, context: &Context, input: Option<&FileRange>) -> Result<Rc<Self>> {
+        let root =
+            tempfile::tempdir_in(&context.site.scratch).map_err(|error| Error::io("make the task's folder", &error))?;
+        let mut variables = environment::variables(context, input, &root.path().join("output"));
+        variables.push(("TMPDIR".to_owned(), root.path().join("tmp").display().to_string()));
+        variables.extend(job.env.clone());
+        let shell = Self {
+            root,
+            variables,
+            side_files: context.site.side_files.clone(),
+            input: input
+                .map(|input| format!(" on {} (bytes {} to {})", input.location, input.start, input.end))
+                .unwrap_or_default(),
+            monitor: context.monitor.clone(),
+            reporter: RefCell::new(Reporter::new(context)),
+            exit_is_failure: context.settings.flag(&EXIT_IS_FAILURE),
+            max_line_bytes: context.settings.number(&RECORD_MAX) as usize,
+        };
+        shell.furnish().map_err(|error| Error::io("fill the task's folder", &error))?;
+        Ok(Rc::new(shell))
+    }
+
+    fn furnish(&self) -> io::Result<()> {
+        FOLDERS.into_iter().try_for_each(|folder| fs::create_dir(self.root.path().join(folder)))?;
+        for entry in self.side_files.as_ref().map(fs::read_dir).transpose()?.into_iter().flatten() {
+            let entry = entry?;
+            std::os::unix::fs::symlink(entry.path(), self.work().join(entry.file_name()))?;
+        }
+        Ok(())
+    }
+
+    /// Forgets what earlier commands wrote and counted.
+    pub(super) fn reset(&self) -> Result<()> {
+        self.reporter.borrow_mut().counters = Default::default();
+        let cleared = FOLDERS.into_iter().try_for_each(|folder| fs::remove_dir_all(self.root.path().join(folder)));
+        cleared.and_then(|()| self.furnish()).map_err(|error| Error::io("empty the task's folder", &error))
+    }
+
+    fn work(&self) -> PathBuf {
+        self.root.path().join("work")
+    }
+
+    /// Whether each command leads a process group. If not, it stays in that of the task's process, which its worker kills.
+    pub(super) fn makes_groups(&self) -> bool {
+        self.monitor.log().is_some()
+    }
+
+    pub(super) fn spawn(&self, command: &Command) -> Result<Child> {
+        let shipped = Some(self.work().join(&command.program)).filter(|path| path.is_file());
+        let program = shipped.as_deref().unwrap_or(Path::new(&command.program));
+        let mut spawned = self.prepare(program, None, command).spawn();
+        for _ in 0..BUSY_TRIES {
+            match spawned.as_ref().err().and_then(Errno::from_io_error) {
+                Some(Errno::TXTBSY) => std::thread::sleep(Duration::from_millis(10)),
+                _ => break,
+            }
+            spawned = self.prepare(program, None, command).spawn();
+        }
+        // A script with no `#!` line is the shell's, as it is for Java.
+        if spawned.as_ref().err().and_then(Errno::from_io_error) == Some(Errno::NOEXEC) {
+            spawned = self.prepare(Path::new("/bin/sh"), Some(program), command).spawn();
+        }
+        spawned.map_err(|error| match (error.kind(), shipped.is_some()) {
+            (io::ErrorKind::NotFound, true) => Error::invalid(format!(
+                "cannot start {command}: the worker has no program by the name on its `#!` line. Check that line, and that it does not end in CRLF"
+            )),
+            (io::ErrorKind::NotFound, false) => Error::invalid(format!(
+                "cannot start {command}: {} is not in the task's folder or on the worker's PATH. Ship it with -files, or install it on the workers",
+                command.program
+            )),
+            _ => Error::io(format_args!("start {command}"), &error),
+        })
+    }
+
+    fn prepare(&self, program: &Path, script: Option<&Path>, command: &Command) -> process::Command {
+        let mut process = process::Command::new(program);
+        process.args(script).args(&command.arguments).current_dir(self.work());
+        private_variables().for_each(|name| _ = process.env_remove(name));
+        process
+            .envs(self.variables.iter().cloned())
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
+        if self.makes_groups() {
+            process.process_group(0);
+        }
+        process
+    }
+
+    /// Passes on the commands' counters, and adds the files that they left in their output folder to the job's output.
+    pub(super) fn finish(&self, context: &mut Context) -> Result<()> {
+        for (group, name, amount) in self.reporter.borrow().counters.iter() {
+            context.count(group, name, amount);
+        }
+        let folder = Location::from_path(&self.root.path().join("output"))?;
+        let files = list_local(&folder, |_| false)?;
+        if files.len() > MAX_SIDE_OUTPUTS {
+            return Err(Error::invalid(format!(
+                "a command may leave {MAX_SIDE_OUTPUTS} files in its output folder. Write fewer"
+            )));
+        }
+        for (file, name) in files.iter().filter_map(|file| Some((&file.location, file.location.below(&folder)?))) {
+            let mut upload = context.site.destination.create(name)?;
+            let copied = fs::File::open(file.as_str()).and_then(|mut file| io::copy(&mut file, &mut upload));
+            copied.map_err(|error| {
+                Error::from(BoxError::from(error)).context(format_args!("cannot add {name} to the output"))
+            })?;
+            context.products.files.push(upload.finish_pending(context.settings.flag(&FSYNC))?);
+        }
+        Ok(())
+    }
+}

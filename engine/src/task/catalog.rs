@@ -1,0 +1,103 @@
+//! How earlier runs of an incremental job were cut, so that this one is cut the same way and finds their outputs.
+//!
+//! It only guides planning. Whatever it says, a map reuses nothing but the output of exactly its own split.
+
+use std::collections::HashMap;
+
+use mayflow_protocol::{
+    ErrorKind, Result,
+    clock::DAY_MS,
+    plan::{Cuts, FileRange, MAX_MAPS, Planned, Split},
+    settings::INCREMENTAL_DAYS,
+    spec::JobSpec,
+    store::Store,
+};
+use serde::{Deserialize, Serialize};
+
+use crate::input::{Splitter, total_bytes};
+
+/// A chosen number of reduces is kept until the input calls for this many times more, or fewer.
+const MAX_DRIFT: u32 = 4;
+
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Catalog {
+    reduces: u32,
+    cuts: Option<Cuts>,
+    batches: Vec<Batch>,
+}
+
+/// The fewest splits that cover some files exactly.
+#[derive(Serialize, Deserialize)]
+struct Batch {
+    splits: Vec<Split>,
+    expires_ms: u64,
+}
+
+impl Batch {
+    fn files(&self) -> impl Iterator<Item = &FileRange> {
+        self.splits.iter().flatten().filter(|range| range.start == 0)
+    }
+}
+
+fn version(file: &FileRange) -> (&str, &str, u64, u32) {
+    (file.location.as_str(), &file.etag, file.size, file.format)
+}
+
+impl Catalog {
+    pub(super) async fn load(store: &Store, name: &str, spec: &JobSpec, reduces: u32) -> Result<Self> {
+        match store.read::<Self>(&store.layout.cache_catalog(name)).await {
+            Ok(mut catalog)
+                if catalog.reduces.max(reduces) <= catalog.reduces.min(reduces).saturating_mul(MAX_DRIFT) =>
+            {
+                catalog.batches.retain(|batch| batch.expires_ms > spec.submitted_ms);
+                Ok(catalog)
+            }
+            Err(error) if !matches!(error.kind(), ErrorKind::NotFound | ErrorKind::Corrupt) => Err(error),
+            _ => Ok(Self { reduces, ..Self::default() }),
+        }
+    }
+
+    /// Keeps each batch whose files are still there, in a row, and cuts the files between them anew.
+    pub(super) fn plan(&mut self, files: &[FileRange], splitter: &Splitter<'_>, spec: &JobSpec) -> Result<Planned> {
+        let name_of = |batch: &Batch| batch.files().next().map(|first| first.location.to_string()).unwrap_or_default();
+        let mut unused: HashMap<_, _> = self.batches.drain(..).map(|batch| (name_of(&batch), batch)).collect();
+        // Each kept batch, with the new files before it.
+        let (mut pieces, mut gap_start, mut at) = (Vec::new(), 0, 0);
+        while at < files.len() {
+            let is_next = |batch: &Batch| {
+                batch.files().map(version).eq(files[at..].iter().take(batch.files().count()).map(version))
+            };
+            match unused.remove(files[at].location.as_str()).filter(is_next) {
+                Some(batch) if batch.files().next().is_some() => {
+                    let gap = &files[gap_start..at];
+                    at += batch.files().count();
+                    gap_start = at;
+                    pieces.push((gap, batch.splits));
+                }
+                _ => at += 1,
+            }
+        }
+        pieces.push((&files[gap_start..], Vec::new()));
+
+        let (size, mut splits) =
+            (splitter.split_bytes(pieces.iter().map(|(gap, _)| total_bytes(*gap)).sum()), Vec::new());
+        for (gap, kept) in pieces {
+            splits.extend(splitter.cut(gap, size)?.into_iter().chain(kept));
+        }
+        if splits.len() > MAX_MAPS {
+            splits = splitter.cut(files, splitter.split_bytes(total_bytes(files)))?;
+        }
+        let expires_ms = spec.submitted_ms + spec.settings.number(&INCREMENTAL_DAYS) * DAY_MS;
+        let batches = splits.chunk_by(|_, next: &Split| next.first().is_some_and(|range| range.start > 0));
+        self.batches = batches
+            .map(|splits| Batch { splits: splits.to_vec(), expires_ms })
+            .chain(unused.into_values())
+            .take(MAX_MAPS)
+            .collect();
+        Ok(Planned { splits, reduces: self.reduces, cuts: self.cuts.clone() })
+    }
+
+    pub(super) async fn save(self, store: &Store, name: &str, cuts: Option<Cuts>) -> Result<()> {
+        store.write(&store.layout.cache_catalog(name), &Self { cuts, ..self }).await
+    }
+}

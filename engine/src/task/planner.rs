@@ -1,0 +1,98 @@
+//! Cutting a job into tasks. The client does it if it can, and else the job's setup task.
+
+use std::{path::PathBuf, sync::Arc};
+
+use futures::{StreamExt, TryStreamExt};
+use mayflow_protocol::{
+    Result,
+    fs::{FileStatus, Storage},
+    plan::{FileRange, Planned},
+    spec::{Input, JobSpec},
+    store::{PARALLEL_REQUESTS, Store},
+};
+
+use super::{MakeCode, catalog::Catalog, sample::sample_cuts};
+use crate::{
+    attempt::{Monitor, Site},
+    input::{Formats, Origin, Splitter, find_files, plan_reduces, total_bytes},
+    io::Io,
+};
+
+/// Every file of `inputs`, whole and in order.
+pub async fn find_inputs(storage: &Storage, inputs: &[Input]) -> Result<Vec<FileRange>> {
+    let whole =
+        |FileStatus { location, size, etag }, format| FileRange { location, etag, size, start: 0, end: size, format };
+    let finds = inputs.iter().map(|input| async move {
+        Ok(find_files(storage, &input.location)
+            .await?
+            .into_iter()
+            .map(|file| whole(file, input.format))
+            .collect::<Vec<_>>())
+    });
+    futures::stream::iter(finds.collect::<Vec<_>>()).buffered(PARALLEL_REQUESTS).try_concat().await
+}
+
+/// Why a job is planned.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    /// To run it.
+    Run,
+    /// Only to show the plan, so none of the job's code runs and nothing is written.
+    Show,
+}
+
+/// What planning needs.
+pub struct Planner<'a> {
+    /// The job.
+    pub spec: &'a JobSpec,
+    /// Its code.
+    pub code: MakeCode,
+    /// Where its files are.
+    pub storage: Arc<Storage>,
+    /// Where its incremental cache is.
+    pub store: &'a Store,
+    /// How many maps can run at once, if that is known.
+    pub slots: u64,
+    /// The folder that has its side files, if they are at hand.
+    pub side_files: Option<PathBuf>,
+    /// Counts the requests, and sees that planning is not stuck.
+    pub monitor: Arc<Monitor>,
+}
+
+impl Planner<'_> {
+    /// Plans the job on `files`. It blocks, within a runtime's context.
+    pub fn plan(self, files: &[FileRange], purpose: Purpose) -> Result<Planned> {
+        let (spec, mut code) = (self.spec, (self.code)(&self.spec.parameters)?);
+        code.check(&spec.settings, &spec.formats)?;
+        let io = Io::new(self.storage).metered(&self.monitor.meter);
+        let formats = Formats::new(code.0.input_format(), &spec.settings, &spec.formats)?;
+        let reduces = if code.0.is_map_only() { 0 } else { plan_reduces(files, &spec.settings) };
+        let splitter = Splitter {
+            formats: &formats,
+            settings: &spec.settings,
+            origin: Origin::Stored(io.clone(), 4 << 20, 2),
+            // The splits of a map-only job are its parts, which must not depend on the machine.
+            slots: if reduces == 0 { 0 } else { self.slots },
+            is_streaming: code.0.is_streaming(),
+        };
+        let cache = spec.cache.as_deref().filter(|_| reduces > 0);
+        let mut catalog = cache.map(|name| io.block_on(Catalog::load(self.store, name, spec, reduces))).transpose()?;
+        let mut planned = match &mut catalog {
+            Some(catalog) => catalog.plan(files, &splitter, spec)?,
+            None => {
+                Planned { splits: splitter.cut(files, splitter.split_bytes(total_bytes(files)))?, reduces, cuts: None }
+            }
+        };
+        if purpose == Purpose::Show {
+            return Ok(planned);
+        }
+        if planned.reduces > 1 && planned.cuts.is_none() && code.needs_sample() {
+            let site = Site::in_memory(planned.reduces, self.side_files);
+            planned.cuts = Some(sample_cuts(&mut code, &io, files, formats, &spec.settings, site, self.monitor)?);
+        }
+        if let Some((catalog, name)) = catalog.zip(cache) {
+            io.block_on(catalog.save(self.store, name, planned.cuts.clone()))?;
+        }
+        Ok(planned)
+    }
+}

@@ -1,0 +1,77 @@
+//! The jobs that a program has, by name.
+
+use std::collections::BTreeMap;
+
+use mayflow_protocol::{Error, Result, settings::Settings};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use crate::{
+    api::{MapReduce, Typed},
+    code::Code,
+    input::Formats,
+    output::Format,
+    streaming::{self, Streaming},
+};
+
+/// A job's code and its parameters, for one attempt.
+pub struct TaskCode(pub(crate) Box<dyn Code>);
+
+impl TaskCode {
+    /// Refuses settings that would fail every task. `formats` are those of the job's inputs.
+    pub fn check(&self, settings: &Settings, formats: &[Settings]) -> Result<()> {
+        Formats::new(self.0.input_format(), settings, formats)?;
+        Format::of_job(self.0.output_format(), settings)?;
+        self.0.check(settings)
+    }
+
+    /// Whether planning it runs its map.
+    pub fn needs_sample(&self) -> bool {
+        self.0.needs_cuts()
+    }
+}
+
+/// The code of the job type `J`.
+pub fn code_of<J: MapReduce>(parameters: &Value) -> Result<TaskCode> {
+    Ok(TaskCode(Box::new(Typed(parse::<J>(J::NAME, parameters)?))))
+}
+
+/// The code of a Streaming job.
+pub fn streaming_code(parameters: &Value) -> Result<TaskCode> {
+    Ok(TaskCode(Box::new(parse::<Streaming>(streaming::JOB_TYPE, parameters)?)))
+}
+
+fn parse<T: DeserializeOwned>(job_type: &str, parameters: &Value) -> Result<T> {
+    T::deserialize(parameters)
+        .map_err(|error| Error::invalid(format!("the job's parameters do not fit its type {job_type:?}: {error}")))
+}
+
+/// Makes a job's code from its parameters.
+pub type MakeCode = fn(&Value) -> Result<TaskCode>;
+
+/// The job types of one program. Streaming is always among them.
+#[derive(Clone, Debug)]
+pub struct Registry(BTreeMap<&'static str, MakeCode>);
+
+impl Default for Registry {
+    fn default() -> Self {
+        Self([(streaming::JOB_TYPE, streaming_code as MakeCode)].into())
+    }
+}
+
+impl Registry {
+    /// Adds a job type.
+    pub fn add<J: MapReduce>(&mut self) {
+        self.0.insert(J::NAME, code_of::<J>);
+    }
+
+    /// What makes the code of `job_type`.
+    pub fn find(&self, job_type: &str) -> Result<MakeCode> {
+        self.0.get(job_type).copied().ok_or_else(|| {
+            let known: Vec<_> = self.0.keys().collect();
+            Error::invalid(format!(
+                "the job's program has no job named {job_type:?}, only {known:?}. Give the job the program that has it"
+            ))
+        })
+    }
+}

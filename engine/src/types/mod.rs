@@ -1,0 +1,11 @@
+//! Keys and values: how they are encoded for the shuffle, and how they are written as text.
+
+pub(crate) mod java;
+mod key;
+mod text;
+mod value;
+
+pub use key::{AsKey, Key, KeyField};
+pub use text::{Json, Text};
+pub use value::Value;
+pub(crate) use value::ValueText;

@@ -1,0 +1,373 @@
+AWSTemplateFormatVersion: "2010-09-09"
+Description: Mayflow's bucket, JobTracker and workers. The stack's name, which must be in lower case, starts the bucket's.
+
+Parameters:
+  CodeBucket: {Type: String, Description: The bucket that holds the zip which infra/build made}
+  CodeKey: {Type: String, Description: That zip's key}
+  Architecture: {Type: String, Default: x86_64, AllowedValues: [x86_64, arm64], Description: What the zip was built for}
+  WorkerImage: {Type: String, Default: "", Description: "An image in ECR to run as the worker instead, such as one with Python"}
+  NatsUrl:
+    Type: String
+    AllowedPattern: "[^@]+"
+    ConstraintDescription: must hold no credentials; put those in the secret
+    Description: A NATS server that the functions can reach
+  NatsSecretArn: {Type: String, Default: "", Description: "Its credentials, in Secrets Manager or SSM"}
+  InputBuckets: {Type: CommaDelimitedList, Default: "", Description: "Buckets that jobs may read, beside data/ in the stack's own"}
+  OutputBuckets: {Type: CommaDelimitedList, Default: "", Description: Buckets that jobs may read and write}
+  MaxWorkers: {Type: Number, Default: 100, MinValue: 1, Description: The most workers to run at once}
+  WorkerMemory: {Type: Number, Default: 1769, MinValue: 256, MaxValue: 10240, Description: "In MB. Each 1,769 is a core and a slot"}
+  WorkerDisk: {Type: Number, Default: 4096, MinValue: 512, MaxValue: 10240, Description: "In MB, for programs, side files and spills"}
+  Timeout: {Type: Number, Default: 900, MinValue: 15, MaxValue: 900, Description: "Each function's life, in seconds. Jobs may be longer"}
+  SubnetIds: {Type: CommaDelimitedList, Default: "", Description: "Subnets for the functions, if NATS is in a VPC"}
+  SecurityGroupIds: {Type: CommaDelimitedList, Default: "", Description: Their security groups}
+  LogRetentionDays: {Type: Number, Default: 14, Description: How long the functions' logs are kept}
+  OtlpEndpoint: {Type: String, Default: "", Description: Where to send traces and metrics}
+
+Conditions:
+  HasImage: !Not [!Equals [!Ref WorkerImage, ""]]
+  HasNatsSecret: !Not [!Equals [!Ref NatsSecretArn, ""]]
+  HasInputs: !Not [!Equals [!Join ["", !Ref InputBuckets], ""]]
+  HasOutputs: !Not [!Equals [!Join ["", !Ref OutputBuckets], ""]]
+  HasVpc: !Not [!Equals [!Join ["", !Ref SubnetIds], ""]]
+
+# The bucket and the functions refer to each other, so each is named by a rule and not by a reference.
+Resources:
+  Bucket:
+    Type: AWS::S3::Bucket
+    DependsOn: WakeOnSubmit
+    DeletionPolicy: RetainExceptOnCreate
+    UpdateReplacePolicy: Retain
+    Properties:
+      BucketName: !Sub ${AWS::StackName}-${AWS::AccountId}
+      BucketEncryption:
+        ServerSideEncryptionConfiguration:
+          - ServerSideEncryptionByDefault: {SSEAlgorithm: AES256}
+      PublicAccessBlockConfiguration:
+        BlockPublicAcls: true
+        BlockPublicPolicy: true
+        IgnorePublicAcls: true
+        RestrictPublicBuckets: true
+      # The JobTracker cleans up after itself, but only while it runs.
+      LifecycleConfiguration:
+        Rules:
+          - {Id: uploads, Status: Enabled, AbortIncompleteMultipartUpload: {DaysAfterInitiation: 7}}
+          - {Id: scratch, Status: Enabled, Prefix: mayflow/scratch/, ExpirationInDays: 30}
+          - {Id: intermediate, Status: Enabled, Prefix: mayflow/intermediate/, ExpirationInDays: 30}
+          - {Id: logs, Status: Enabled, Prefix: mayflow/jobs/, ExpirationInDays: 30}
+          - {Id: programs, Status: Enabled, Prefix: mayflow/programs/cache/, ExpirationInDays: 30}
+      NotificationConfiguration:
+        LambdaConfigurations:
+          - Event: s3:ObjectCreated:*
+            Function: !GetAtt JobTracker.Arn
+            Filter: {S3Key: {Rules: [{Name: prefix, Value: mayflow/live/}]}}
+
+  BucketPolicy:
+    Type: AWS::S3::BucketPolicy
+    Properties:
+      Bucket: !Ref Bucket
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Deny
+            Principal: "*"
+            Action: s3:*
+            Resource: [!GetAtt Bucket.Arn, !Sub "${Bucket.Arn}/*"]
+            Condition: {Bool: {aws:SecureTransport: "false"}}
+
+  JobTracker:
+    Type: AWS::Lambda::Function
+    Properties:
+      FunctionName: !Sub ${AWS::StackName}-jobtracker
+      Code: {S3Bucket: !Ref CodeBucket, S3Key: !Ref CodeKey}
+      Runtime: provided.al2023
+      Handler: bootstrap
+      Architectures: [!Ref Architecture]
+      Role: !GetAtt JobTrackerRole.Arn
+      MemorySize: 1024
+      Timeout: !Ref Timeout
+      # It starts its own successor, and only while a job is unfinished.
+      RecursiveLoop: Allow
+      VpcConfig: !If [HasVpc, {SubnetIds: !Ref SubnetIds, SecurityGroupIds: !Ref SecurityGroupIds}, !Ref AWS::NoValue]
+      Environment:
+        Variables:
+          MAYFLOW_ROLE: jobtracker
+          MAYFLOW_STORE: !Sub s3://${AWS::StackName}-${AWS::AccountId}/mayflow
+          MAYFLOW_NATS: !Ref NatsUrl
+          MAYFLOW_NATS_SECRET: !Ref NatsSecretArn
+          MAYFLOW_LOG_FORMAT: json
+          OTEL_EXPORTER_OTLP_ENDPOINT: !Ref OtlpEndpoint
+          MAYFLOW_WORKER_FUNCTION: !Ref Worker
+          MAYFLOW_WORKER_MEMORY_MB: !Ref WorkerMemory
+          MAYFLOW_MAX_WORKERS: !Ref MaxWorkers
+
+  Worker:
+    Type: AWS::Lambda::Function
+    Properties:
+      FunctionName: !Sub ${AWS::StackName}-worker
+      PackageType: !If [HasImage, Image, Zip]
+      Code: !If [HasImage, {ImageUri: !Ref WorkerImage}, {S3Bucket: !Ref CodeBucket, S3Key: !Ref CodeKey}]
+      Runtime: !If [HasImage, !Ref AWS::NoValue, provided.al2023]
+      Handler: !If [HasImage, !Ref AWS::NoValue, bootstrap]
+      Architectures: [!Ref Architecture]
+      Role: !GetAtt WorkerRole.Arn
+      MemorySize: !Ref WorkerMemory
+      EphemeralStorage: {Size: !Ref WorkerDisk}
+      Timeout: !Ref Timeout
+      RecursiveLoop: Allow
+      VpcConfig: !If [HasVpc, {SubnetIds: !Ref SubnetIds, SecurityGroupIds: !Ref SecurityGroupIds}, !Ref AWS::NoValue]
+      Environment:
+        Variables:
+          MAYFLOW_ROLE: worker
+          MAYFLOW_STORE: !Sub s3://${AWS::StackName}-${AWS::AccountId}/mayflow
+          MAYFLOW_NATS: !Ref NatsUrl
+          MAYFLOW_NATS_SECRET: !Ref NatsSecretArn
+          MAYFLOW_LOG_FORMAT: json
+          OTEL_EXPORTER_OTLP_ENDPOINT: !Ref OtlpEndpoint
+          MAYFLOW_TASK_ROLE: !Sub arn:aws:iam::${AWS::AccountId}:role/${AWS::StackName}-task
+
+  # Mayflow does its own retrying, and a late invoke is of no use.
+  JobTrackerInvokes:
+    Type: AWS::Lambda::EventInvokeConfig
+    Properties: {FunctionName: !Ref JobTracker, Qualifier: $LATEST, MaximumRetryAttempts: 0, MaximumEventAgeInSeconds: 60}
+
+  WorkerInvokes:
+    Type: AWS::Lambda::EventInvokeConfig
+    Properties: {FunctionName: !Ref Worker, Qualifier: $LATEST, MaximumRetryAttempts: 0, MaximumEventAgeInSeconds: 60}
+
+  WakeOnSubmit:
+    Type: AWS::Lambda::Permission
+    Properties:
+      FunctionName: !Ref JobTracker
+      Action: lambda:InvokeFunction
+      Principal: s3.amazonaws.com
+      SourceAccount: !Ref AWS::AccountId
+      SourceArn: !Sub arn:aws:s3:::${AWS::StackName}-${AWS::AccountId}
+
+  Schedule:
+    Type: AWS::Events::Rule
+    Properties:
+      Description: Wakes the JobTracker, in case an event or a handover was lost
+      ScheduleExpression: rate(1 minute)
+      Targets: [{Id: jobtracker, Arn: !GetAtt JobTracker.Arn}]
+
+  WakeOnSchedule:
+    Type: AWS::Lambda::Permission
+    Properties: {FunctionName: !Ref JobTracker, Action: lambda:InvokeFunction, Principal: events.amazonaws.com, SourceArn: !GetAtt Schedule.Arn}
+
+  JobTrackerLogs:
+    Type: AWS::Logs::LogGroup
+    Properties: {LogGroupName: !Sub "/aws/lambda/${AWS::StackName}-jobtracker", RetentionInDays: !Ref LogRetentionDays}
+
+  WorkerLogs:
+    Type: AWS::Logs::LogGroup
+    Properties: {LogGroupName: !Sub "/aws/lambda/${AWS::StackName}-worker", RetentionInDays: !Ref LogRetentionDays}
+
+  # Every role may list what it reads: without that, S3 answers 403 for a key that is only missing.
+  JobTrackerRole:
+    Type: AWS::IAM::Role
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Action: sts:AssumeRole
+            Principal: {Service: lambda.amazonaws.com}
+      ManagedPolicyArns: !If [HasVpc, [arn:aws:iam::aws:policy/service-role/AWSLambdaVPCAccessExecutionRole], !Ref AWS::NoValue]
+      Policies:
+        - PolicyName: jobtracker
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Effect: Allow
+                Action: [s3:ListBucket]
+                Resource: !Sub arn:aws:s3:::${AWS::StackName}-${AWS::AccountId}
+              - Effect: Allow
+                Action: [s3:GetObject, s3:PutObject, s3:AbortMultipartUpload]
+                Resource:
+                  - !Sub arn:aws:s3:::${AWS::StackName}-${AWS::AccountId}/mayflow/*
+                  - !Sub arn:aws:s3:::${AWS::StackName}-${AWS::AccountId}/data/*
+              - Effect: Allow
+                Action: [s3:DeleteObject]
+                Resource:
+                  - !Sub arn:aws:s3:::${AWS::StackName}-${AWS::AccountId}/mayflow/*
+                  - !Sub arn:aws:s3:::${AWS::StackName}-${AWS::AccountId}/data/*/_COMMITTING
+              - !If
+                - HasOutputs
+                - Effect: Allow
+                  Action: [s3:ListBucket]
+                  Resource: !Split [",", !Sub ["arn:aws:s3:::${Names}", {Names: !Join [",arn:aws:s3:::", !Ref OutputBuckets]}]]
+                - !Ref AWS::NoValue
+              - !If
+                - HasOutputs
+                - Effect: Allow
+                  Action: [s3:GetObject, s3:PutObject, s3:AbortMultipartUpload]
+                  Resource: !Split [",", !Sub ["arn:aws:s3:::${Names}/*", {Names: !Join ["/*,arn:aws:s3:::", !Ref OutputBuckets]}]]
+                - !Ref AWS::NoValue
+              - !If
+                - HasOutputs
+                - Effect: Allow
+                  Action: [s3:DeleteObject]
+                  Resource: !Split [",", !Sub ["arn:aws:s3:::${Names}/*/_COMMITTING", {Names: !Join ["/*/_COMMITTING,arn:aws:s3:::", !Ref OutputBuckets]}]]
+                - !Ref AWS::NoValue
+              - Effect: Allow
+                Action: [lambda:InvokeFunction]
+                Resource:
+                  - !Sub arn:aws:lambda:${AWS::Region}:${AWS::AccountId}:function:${AWS::StackName}-jobtracker
+                  - !Sub arn:aws:lambda:${AWS::Region}:${AWS::AccountId}:function:${AWS::StackName}-worker
+              - Effect: Allow
+                Action: [logs:CreateLogStream, logs:PutLogEvents]
+                Resource: !GetAtt JobTrackerLogs.Arn
+              - !If
+                - HasNatsSecret
+                - Effect: Allow
+                  Action: [secretsmanager:GetSecretValue, ssm:GetParameter]
+                  Resource: !Ref NatsSecretArn
+                - !Ref AWS::NoValue
+
+  WorkerRole:
+    Type: AWS::IAM::Role
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Action: sts:AssumeRole
+            Principal: {Service: lambda.amazonaws.com}
+      ManagedPolicyArns: !If [HasVpc, [arn:aws:iam::aws:policy/service-role/AWSLambdaVPCAccessExecutionRole], !Ref AWS::NoValue]
+      Policies:
+        - PolicyName: worker
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Effect: Allow
+                Action: [s3:ListBucket]
+                Resource: !Sub arn:aws:s3:::${AWS::StackName}-${AWS::AccountId}
+              - Effect: Allow
+                Action: [s3:GetObject]
+                Resource:
+                  - !Sub arn:aws:s3:::${AWS::StackName}-${AWS::AccountId}/mayflow/specs/*
+                  - !Sub arn:aws:s3:::${AWS::StackName}-${AWS::AccountId}/mayflow/programs/*
+              - Effect: Allow
+                Action: [s3:PutObject]
+                Resource: !Sub arn:aws:s3:::${AWS::StackName}-${AWS::AccountId}/mayflow/jobs/*/logs/*
+              - Effect: Allow
+                Action: [sts:AssumeRole]
+                Resource: !Sub arn:aws:iam::${AWS::AccountId}:role/${AWS::StackName}-task
+              - Effect: Allow
+                Action: [logs:CreateLogStream, logs:PutLogEvents]
+                Resource: !GetAtt WorkerLogs.Arn
+              - !If
+                - HasNatsSecret
+                - Effect: Allow
+                  Action: [secretsmanager:GetSecretValue, ssm:GetParameter]
+                  Resource: !Ref NatsSecretArn
+                - !Ref AWS::NoValue
+
+  # What a job's own code runs as. It cannot read the NATS secret, invoke a function, delete, or write a job's log.
+  TaskRole:
+    Type: AWS::IAM::Role
+    Properties:
+      RoleName: !Sub ${AWS::StackName}-task
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Action: sts:AssumeRole
+            Principal: {AWS: !GetAtt WorkerRole.Arn}
+      Policies:
+        - PolicyName: task
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Effect: Allow
+                Action: [s3:ListBucket]
+                Resource: !Sub arn:aws:s3:::${AWS::StackName}-${AWS::AccountId}
+              - Effect: Allow
+                Action: [s3:GetObject]
+                Resource:
+                  - !Sub arn:aws:s3:::${AWS::StackName}-${AWS::AccountId}/mayflow/*
+                  - !Sub arn:aws:s3:::${AWS::StackName}-${AWS::AccountId}/data/*
+              - Effect: Allow
+                Action: [s3:PutObject]
+                Resource:
+                  - !Sub arn:aws:s3:::${AWS::StackName}-${AWS::AccountId}/mayflow/scratch/*
+                  - !Sub arn:aws:s3:::${AWS::StackName}-${AWS::AccountId}/mayflow/cache/*
+                  - !Sub arn:aws:s3:::${AWS::StackName}-${AWS::AccountId}/mayflow/intermediate/*
+                  - !Sub arn:aws:s3:::${AWS::StackName}-${AWS::AccountId}/mayflow/jobs/*/plans/*
+                  - !Sub arn:aws:s3:::${AWS::StackName}-${AWS::AccountId}/data/*
+              - !If
+                - HasInputs
+                - Effect: Allow
+                  Action: [s3:ListBucket]
+                  Resource: !Split [",", !Sub ["arn:aws:s3:::${Names}", {Names: !Join [",arn:aws:s3:::", !Ref InputBuckets]}]]
+                - !Ref AWS::NoValue
+              - !If
+                - HasInputs
+                - Effect: Allow
+                  Action: [s3:GetObject]
+                  Resource: !Split [",", !Sub ["arn:aws:s3:::${Names}/*", {Names: !Join ["/*,arn:aws:s3:::", !Ref InputBuckets]}]]
+                - !Ref AWS::NoValue
+              - !If
+                - HasOutputs
+                - Effect: Allow
+                  Action: [s3:ListBucket]
+                  Resource: !Split [",", !Sub ["arn:aws:s3:::${Names}", {Names: !Join [",arn:aws:s3:::", !Ref OutputBuckets]}]]
+                - !Ref AWS::NoValue
+              - !If
+                - HasOutputs
+                - Effect: Allow
+                  Action: [s3:GetObject]
+                  Resource: !Split [",", !Sub ["arn:aws:s3:::${Names}/*", {Names: !Join ["/*,arn:aws:s3:::", !Ref OutputBuckets]}]]
+                - !Ref AWS::NoValue
+              - !If
+                - HasOutputs
+                - Effect: Allow
+                  Action: [s3:PutObject]
+                  Resource: !Split [",", !Sub ["arn:aws:s3:::${Names}/*", {Names: !Join ["/*,arn:aws:s3:::", !Ref OutputBuckets]}]]
+                - !Ref AWS::NoValue
+
+  ClientPolicy:
+    Type: AWS::IAM::ManagedPolicy
+    Properties:
+      Description: Lets its holder submit and steer jobs, and so run code as the task role
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Action: [s3:ListBucket]
+            Resource: !Sub arn:aws:s3:::${AWS::StackName}-${AWS::AccountId}
+          - Effect: Allow
+            Action: [s3:GetObject, s3:PutObject, s3:DeleteObject, s3:AbortMultipartUpload]
+            Resource:
+              - !Sub arn:aws:s3:::${AWS::StackName}-${AWS::AccountId}/mayflow/*
+              - !Sub arn:aws:s3:::${AWS::StackName}-${AWS::AccountId}/data/*
+          - !If
+            - HasInputs
+            - Effect: Allow
+              Action: [s3:ListBucket]
+              Resource: !Split [",", !Sub ["arn:aws:s3:::${Names}", {Names: !Join [",arn:aws:s3:::", !Ref InputBuckets]}]]
+            - !Ref AWS::NoValue
+          - !If
+            - HasInputs
+            - Effect: Allow
+              Action: [s3:GetObject]
+              Resource: !Split [",", !Sub ["arn:aws:s3:::${Names}/*", {Names: !Join ["/*,arn:aws:s3:::", !Ref InputBuckets]}]]
+            - !Ref AWS::NoValue
+          - !If
+            - HasOutputs
+            - Effect: Allow
+              Action: [s3:ListBucket]
+              Resource: !Split [",", !Sub ["arn:aws:s3:::${Names}", {Names: !Join [",arn:aws:s3:::", !Ref OutputBuckets]}]]
+            - !Ref AWS::NoValue
+          - !If
+            - HasOutputs
+            - Effect: Allow
+              Action: [s3:GetObject]
+              Resource: !Split [",", !Sub ["arn:aws:s3:::${Names}/*", {Names: !Join ["/*,arn:aws:s3:::", !Ref OutputBuckets]}]]
+            - !Ref AWS::NoValue
+
+Outputs:
+  Store: {Value: !Sub "s3://${Bucket}/mayflow", Description: What clients set MAYFLOW_STORE to}
+  Data: {Value: !Sub "s3://${Bucket}/data", Description: A place for inputs and outputs}
+  ClientPolicyArn: {Value: !Ref ClientPolicy, Description: The policy to attach to clients}
+  WorkerFunction: {Value: !Ref Worker, Description: "For `mayflow coordinator --worker-function`"}

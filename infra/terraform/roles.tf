@@ -1,0 +1,84 @@
+locals {
+  own = aws_s3_bucket.this.arn
+  inputs = formatlist("arn:aws:s3:::%s", var.input_buckets)
+  outputs = formatlist("arn:aws:s3:::%s", var.output_buckets)
+  store = "${local.own}/mayflow"
+  written = concat(["${local.own}/data/*"], formatlist("%s/*", local.outputs))
+  read = concat(["${local.store}/*"], local.written, formatlist("%s/*", local.inputs))
+
+  # For each holder, pairs of actions and resources.
+  grants = {
+    jobtracker = [
+      [["s3:ListBucket"], concat([local.own], local.outputs)],
+      [["s3:GetObject", "s3:PutObject", "s3:AbortMultipartUpload"], concat(["${local.store}/*"], local.written)],
+      [["s3:DeleteObject"], concat(["${local.store}/*"], formatlist("%s/_COMMITTING", local.written))],
+      [["lambda:InvokeFunction"], formatlist("arn:aws:lambda:*:${data.aws_caller_identity.this.account_id}:function:${var.name}-%s", keys(local.functions))],
+      [["logs:CreateLogStream", "logs:PutLogEvents"], ["${aws_cloudwatch_log_group.this["jobtracker"].arn}:*"]],
+      [["secretsmanager:GetSecretValue", "ssm:GetParameter"], compact([var.nats_secret_arn])],
+    ]
+    worker = [
+      [["s3:ListBucket"], [local.own]],
+      [["s3:GetObject"], ["${local.store}/specs/*", "${local.store}/programs/*"]],
+      [["s3:PutObject"], ["${local.store}/jobs/*/logs/*"]],
+      [["sts:AssumeRole"], [aws_iam_role.task.arn]],
+      [["logs:CreateLogStream", "logs:PutLogEvents"], ["${aws_cloudwatch_log_group.this["worker"].arn}:*"]],
+      [["secretsmanager:GetSecretValue", "ssm:GetParameter"], compact([var.nats_secret_arn])],
+    ]
+    task = [
+      [["s3:ListBucket"], concat([local.own], local.inputs, local.outputs)],
+      [["s3:GetObject"], local.read],
+      [["s3:PutObject"], concat(formatlist("${local.store}/%s/*", ["scratch", "cache", "intermediate", "jobs/*/plans"]), local.written)],
+    ]
+    client = [
+      [["s3:ListBucket"], concat([local.own], local.inputs, local.outputs)],
+      [["s3:GetObject"], local.read],
+      [["s3:PutObject", "s3:DeleteObject", "s3:AbortMultipartUpload"], ["${local.store}/*", "${local.own}/data/*"]],
+    ]
+  }
+  policies = {
+    for holder, grants in local.grants : holder => jsonencode({
+      Version = "2012-10-17"
+      Statement = [for grant in grants : { Effect = "Allow", Action = grant[0], Resource = grant[1] } if length(grant[1]) > 0]
+    })
+  }
+}
+
+resource "aws_iam_role" "function" {
+  for_each = local.functions
+  name = "${var.name}-${each.key}"
+  assume_role_policy = jsonencode({
+    Version = "2012-10-17"
+    Statement = [{ Effect = "Allow", Action = "sts:AssumeRole", Principal = { Service = "lambda.amazonaws.com" } }]
+  })
+}
+
+resource "aws_iam_role_policy" "function" {
+  for_each = local.functions
+  role = aws_iam_role.function[each.key].id
+  policy = local.policies[each.key]
+}
+
+resource "aws_iam_role_policy_attachment" "vpc" {
+  for_each = toset(length(var.subnet_ids) > 0 ? keys(local.functions) : [])
+  role = aws_iam_role.function[each.key].id
+  policy_arn = "arn:aws:iam::aws:policy/service-role/AWSLambdaVPCAccessExecutionRole"
+}
+
+resource "aws_iam_role" "task" {
+  name = "${var.name}-task"
+  assume_role_policy = jsonencode({
+    Version = "2012-10-17"
+    Statement = [{ Effect = "Allow", Action = "sts:AssumeRole", Principal = { AWS = aws_iam_role.function["worker"].arn } }]
+  })
+}
+
+resource "aws_iam_role_policy" "task" {
+  role = aws_iam_role.task.id
+  policy = local.policies["task"]
+}
+
+resource "aws_iam_policy" "client" {
+  name = "${var.name}-client"
+  description = "Lets its holder submit and steer jobs, and so run code as the task role"
+  policy = local.policies["client"]
+}

@@ -1,0 +1,68 @@
+//! The leader's summary of its cluster, which any process can read from the store.
+
+use serde::{Deserialize, Serialize};
+
+use crate::message::Health;
+
+/// This release's version.
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");
+/// The leader rewrites an unchanged summary this often.
+pub const REFRESH_INTERVAL_MS: u64 = 20_000;
+
+/// A cluster at one moment.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct ClusterStatus {
+    /// The host of the JobTracker that leads.
+    pub leader: String,
+    /// Its epoch, which rises with each takeover.
+    pub epoch: u64,
+    /// Its version.
+    pub version: String,
+    /// Whether it starts worker functions as they are needed.
+    pub autoscales: bool,
+    /// Why the last attempt to start one failed, unless one has reported since.
+    pub autoscaler_fault: Option<String>,
+    /// When this summary was made, in milliseconds since 1970.
+    pub updated_ms: u64,
+    /// Tasks that are running, or could be. Scale containers on this.
+    pub backlog: u64,
+    /// The slots of all workers.
+    pub slots: u64,
+    /// Those that hold an attempt.
+    pub busy_slots: u64,
+    /// The workers.
+    pub trackers: Vec<TrackerStatus>,
+}
+
+impl ClusterStatus {
+    /// Whether the leader that wrote it seems to be running still.
+    pub fn is_fresh(&self, now_ms: u64) -> bool {
+        now_ms < self.updated_ms + REFRESH_INTERVAL_MS * 3 / 2
+    }
+}
+
+/// A worker, as the leader last heard it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct TrackerStatus {
+    /// Its name.
+    pub id: String,
+    /// Its version.
+    pub version: String,
+    /// Whether it is a function, with a time limit.
+    pub is_function: bool,
+    /// Whether it takes tasks.
+    pub health: Health,
+    /// Whether it has missed three heartbeats.
+    pub silent: bool,
+    /// How many attempts it can run at once.
+    pub slots: u32,
+    /// How many it runs.
+    pub busy_slots: u32,
+}
+
+/// The name of this machine.
+pub fn host_name() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into_owned()
+}

@@ -1,0 +1,89 @@
+//! What stands between a job's maps and its reduces.
+
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    AttemptId, JobId, TaskId, TaskKind,
+    settings::{self, Settings},
+};
+
+/// Below this size, a request costs more than the bytes that it brings.
+const SMALL_SEGMENT_BYTES: u64 = 256 << 10;
+/// A merge reads up to this many objects, which is one pass at the default width, and this many bytes.
+const MERGE_OBJECTS: u64 = 128;
+const MERGE_BYTES: u64 = 4 << 30;
+/// An index task reads up to this many objects, and holds this many offsets.
+const INDEX_OBJECTS: u64 = 1000;
+const INDEX_OFFSETS: u64 = 4 << 20;
+
+/// The object that a task's winning attempt wrote.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct MapOutput {
+    /// The task's index.
+    pub task: u32,
+    /// The attempt's number.
+    pub attempt: u32,
+    /// The object's size.
+    pub bytes: u64,
+    /// Its name in the job's incremental cache, if it is there and not in the job's scratch folder.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cached: Option<String>,
+}
+
+impl MapOutput {
+    /// The attempt, given what kind of task it was.
+    pub fn attempt(&self, job: JobId, kind: TaskKind) -> AttemptId {
+        TaskId { job, kind, index: self.task }.attempt(self.attempt)
+    }
+}
+
+/// The frozen list that every task of one phase reads in one round.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ShuffleInputs {
+    /// Whether maps or merges wrote the outputs.
+    pub producer: TaskKind,
+    /// The outputs, in the order of the input.
+    pub outputs: Vec<MapOutput>,
+    /// The index of each [share](share) of the outputs, if there are any.
+    pub indexes: Vec<MapOutput>,
+    /// How many tasks read this list.
+    pub readers: u32,
+}
+
+/// Which of `outputs` outputs the index or merge task `task` of `tasks` takes.
+pub fn share(outputs: usize, task: usize, tasks: usize) -> Range<usize> {
+    outputs * task / tasks..outputs * (task + 1) / tasks
+}
+
+/// The kind and number of the tasks that should run between the maps and the reduces, if any should.
+pub fn middle_phase(objects: u64, bytes: u64, reduces: u32, settings: &Settings) -> Option<(TaskKind, u32)> {
+    let segments = objects * u64::from(reduces);
+    let tasks = |kind, each: u64| Some((kind, objects.div_ceil(each) as u32));
+    if objects < 2 || reduces == 0 {
+        None
+    } else if segments > settings.number(&settings::MERGE_SEGMENTS) && bytes / segments < SMALL_SEGMENT_BYTES {
+        tasks(TaskKind::Merge, (MERGE_BYTES / (bytes / objects).max(1)).clamp(2, MERGE_OBJECTS))
+    } else if segments > settings.number(&settings::INDEX_SEGMENTS) && reduces > 1 {
+        tasks(TaskKind::Index, (INDEX_OFFSETS / u64::from(reduces)).min(INDEX_OBJECTS))
+    } else {
+        None
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_middle_phase_follows_the_shape_of_the_shuffle() {
+        let choose = |maps: u64, reduces: u32, segment: u64| {
+            middle_phase(maps, maps * u64::from(reduces) * segment, reduces, &Settings::default())
+        };
+        assert_eq!(choose(100, 100, 10), None);
+        assert_eq!(choose(2000, 20, 10), Some((TaskKind::Index, 2)));
+        assert_eq!(choose(2000, 500, 10), Some((TaskKind::Merge, 16)));
+        assert_eq!(choose(2000, 500, 1 << 20), Some((TaskKind::Index, 2)));
+    }
+}

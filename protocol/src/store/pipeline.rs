@@ -1,0 +1,60 @@
+//! A pipeline: ordinary jobs that wait for each other, and a record of which they are.
+
+use serde::{Deserialize, Serialize};
+
+use super::Store;
+use crate::{
+    Error, JobId, Result,
+    fs::{Location, if_found},
+    status::JobState,
+};
+
+/// The latest submission of a pipeline.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PipelineRecord {
+    /// The name that people see.
+    pub name: String,
+    /// Its steps, each after those that it reads.
+    pub steps: Vec<StepRecord>,
+}
+
+/// One step.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct StepRecord {
+    /// Its name.
+    pub name: String,
+    /// The steps whose outputs it reads.
+    pub after: Vec<String>,
+    /// A digest of all that the user said of it and of those steps.
+    pub definition: String,
+    /// Its job.
+    pub job: JobId,
+    /// That job's output.
+    pub output: Location,
+    /// Whether the output is only for later steps.
+    pub intermediate: bool,
+}
+
+impl Store {
+    /// A pipeline's record, if it has one.
+    pub async fn pipeline(&self, id: &str) -> Result<Option<PipelineRecord>> {
+        if !id.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
+            return Err(Error::invalid(format!("{id:?} is not a pipeline's ID")));
+        }
+        if_found(self.read(&self.layout.pipeline(id)).await)
+    }
+
+    /// Deletes a pipeline's intermediate outputs if every step has succeeded. Until then a resubmit may need them.
+    pub async fn clean_pipeline(&self, id: &str) -> Result<()> {
+        let steps = self.pipeline(id).await?.unwrap_or_default().steps;
+        for step in steps.iter().rev() {
+            if self.history(step.job).await?.is_none_or(|status| status.state != JobState::Succeeded) {
+                return Ok(());
+            }
+        }
+        for step in steps.iter().filter(|step| step.intermediate) {
+            self.fs.delete_folder(&step.output).await?;
+        }
+        Ok(())
+    }
+}

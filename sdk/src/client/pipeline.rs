@@ -1,0 +1,242 @@
+//! Submitting and following a pipeline. Each step is an ordinary job that the JobTracker holds back until its inputs exist.
+
+use std::collections::BTreeSet;
+
+use mayflow_protocol::{
+    Error, ErrorKind, Result, abridge, digest,
+    fs::if_found,
+    settings::JOB_NAME,
+    spec::{Input, SUCCESS_FILE, Step},
+    status::{JobState, JobStatus},
+    store::{PipelineRecord, StepRecord},
+};
+use serde_json::json;
+
+use super::{JobClient, RunningJob, submission::Submission};
+use crate::{Pipeline, pipeline::PlannedStep};
+
+const MAX_STEPS: usize = 200;
+const MAX_NAME_BYTES: usize = 100;
+
+/// A submitted pipeline. Dropping this does nothing to one on a cluster.
+#[derive(Clone, Debug)]
+pub struct RunningPipeline {
+    client: JobClient,
+    id: String,
+    record: PipelineRecord,
+}
+
+impl RunningPipeline {
+    pub(super) async fn attach(client: &JobClient, id: &str) -> Result<Self> {
+        let missing =
+            || Error::new(ErrorKind::NotFound, format!("there is no {id} in {}", client.store().layout.root()));
+        Ok(Self {
+            client: client.clone(),
+            id: id.to_owned(),
+            record: client.store().pipeline(id).await?.ok_or_else(missing)?,
+        })
+    }
+
+    /// The pipeline's ID, by which any client can [attach](JobClient::pipeline) to it.
+    pub fn id(&self) -> &str {
+        &self.id
+    }
+
+    /// Each step's name and job, in the order in which they were added.
+    pub fn steps(&self) -> impl Iterator<Item = (&str, RunningJob)> {
+        self.record.steps.iter().map(|step| (step.name.as_str(), RunningJob::new(self.client.clone(), step.job, 0)))
+    }
+
+    /// Waits for every step to end, and returns their statuses. If any did not succeed, the first of those is the error.
+    pub async fn wait(&self) -> Result<Vec<JobStatus>> {
+        let mut results = Vec::new();
+        for step in &self.record.steps {
+            let result = RunningJob::new(self.client.clone(), step.job, 0).wait().await;
+            results.push(result.map_err(|error| error.context(format_args!("step {:?}", step.name))));
+        }
+        // The JobTracker does this too, but only after it has said that the last step is done.
+        self.client.store().clean_pipeline(&self.id).await?;
+        results.into_iter().collect()
+    }
+
+    /// Asks for every unfinished step to be killed, without waiting.
+    pub async fn kill(&self) -> Result<()> {
+        for step in self.record.steps.iter().rev() {
+            RunningJob::new(self.client.clone(), step.job, 0).kill().await?;
+        }
+        Ok(())
+    }
+}
+
+/// A step, and what an earlier submission left of it.
+struct Draft {
+    name: String,
+    /// The places of the steps that it reads.
+    after: Vec<usize>,
+    definition: String,
+    is_intermediate: bool,
+    submission: Submission,
+    earlier: Option<(StepRecord, JobState)>,
+    is_kept: bool,
+}
+
+pub(super) async fn submit(client: &JobClient, Pipeline { name, steps }: Pipeline) -> Result<RunningPipeline> {
+    let outputs: BTreeSet<_> = steps.iter().filter_map(|step| step.job.output.as_ref()).collect();
+    let id = format!("pipeline_{}", &digest(&json!([name, outputs]).to_string())[..16]);
+    check_graph(&steps)?;
+    let (store, mut drafts) = (client.store(), Vec::new());
+    let earlier = store.pipeline(&id).await?.unwrap_or_default();
+    for step in steps {
+        let context = format!("step {:?}", step.name);
+        drafts.push(Draft::new(client, &name, step, &drafts, &earlier).await.map_err(|error| error.context(context))?);
+    }
+    choose_what_to_keep(client, &mut drafts).await?;
+
+    let mut record = PipelineRecord { name: abridge(&name, MAX_NAME_BYTES), steps: Vec::new() };
+    for draft in drafts {
+        let context = format!("step {:?}", draft.name);
+        record.steps.push(draft.submit(client, &id, &record.steps).await.map_err(|error| error.context(context))?);
+    }
+    store.write(&store.layout.pipeline(&id), &record).await?;
+    // The steps may all have finished before the JobTracker could know which they are.
+    store.clean_pipeline(&id).await?;
+    client.nudge().await;
+    Ok(RunningPipeline { client: client.clone(), id, record })
+}
+
+fn check_graph(steps: &[PlannedStep]) -> Result<()> {
+    if !(1..=MAX_STEPS).contains(&steps.len()) {
+        return Err(Error::invalid(format!("a pipeline has from 1 to {MAX_STEPS} steps")));
+    }
+    for (at, PlannedStep { name, after, job }) in steps.iter().enumerate() {
+        let is_earlier = |name: &String| steps[..at].iter().any(|step| step.name == *name);
+        let fault = if name.is_empty() || name.len() > MAX_NAME_BYTES || is_earlier(name) {
+            format!("needs a name of its own, of up to {MAX_NAME_BYTES} bytes")
+        } else if let Some(unknown) = after.iter().find(|name| !is_earlier(name)) {
+            format!("is after {unknown:?}, which is no earlier step. List each step below those that it reads")
+        } else if job.output.is_none() && !steps.iter().any(|step| step.after.contains(name)) {
+            "has no output, and no step reads it. Give it an output".to_owned()
+        } else if job.output.is_some() && steps[..at].iter().any(|step| step.job.output == job.output) {
+            "has the output of an earlier step. Give it its own".to_owned()
+        } else {
+            continue;
+        };
+        return Err(Error::invalid(format!("the step {name:?} {fault}")));
+    }
+    Ok(())
+}
+
+impl Draft {
+    async fn new(
+        client: &JobClient,
+        pipeline: &str,
+        step: PlannedStep,
+        before: &[Self],
+        earlier: &PipelineRecord,
+    ) -> Result<Self> {
+        let PlannedStep { name, after, mut job } = step;
+        let after: Vec<_> = (0..before.len()).filter(|at| after.contains(&before[*at].name)).collect();
+        let (is_intermediate, own_inputs) = (job.output.is_none(), job.inputs.len());
+        if !job.settings.has(&JOB_NAME) {
+            job = job.name(format_args!("{pipeline}: {name}"));
+        }
+        // Where intermediate outputs go is settled only as each step is submitted.
+        let unsettled = client.store().layout.intermediate("unsettled");
+        job.inputs.extend(after.iter().map(|_| Input { location: unsettled.clone(), format: 0 }));
+        job.output.get_or_insert(unsettled);
+        let mut submission = Submission::new(client, job).await?;
+        submission.spec.inputs.truncate(own_inputs);
+
+        // The program is left out: rebuilding it to mend a later step must not rerun this one.
+        let (spec, parents): (_, Vec<_>) = (&submission.spec, after.iter().map(|at| &before[*at].definition).collect());
+        let said = json!([
+            spec.job_type,
+            spec.parameters,
+            spec.settings,
+            spec.side_files,
+            spec.inputs,
+            spec.formats,
+            spec.output,
+            parents
+        ]);
+        let mut draft = Self {
+            name,
+            after,
+            definition: digest(&said.to_string()),
+            is_intermediate,
+            submission,
+            earlier: None,
+            is_kept: false,
+        };
+        if let Some(record) = earlier.steps.iter().find(|record| record.name == draft.name) {
+            let status = if_found(RunningJob::new(client.clone(), record.job, 0).poll().await)?;
+            let state = status.map_or(JobState::Failed, |status| status.state);
+            draft.is_kept =
+                record.definition == draft.definition && !matches!(state, JobState::Failed | JobState::Killed);
+            draft.earlier = Some((record.clone(), state));
+        }
+        Ok(draft)
+    }
+
+    fn has_succeeded(&self) -> bool {
+        matches!(self.earlier, Some((_, JobState::Succeeded)))
+    }
+
+    async fn submit(self, client: &JobClient, pipeline: &str, before: &[StepRecord]) -> Result<StepRecord> {
+        let Self { name, after, definition, is_intermediate, mut submission, earlier, is_kept } = self;
+        let earlier = match earlier {
+            Some((record, _)) if is_kept => return Ok(record),
+            earlier => earlier.map(|(record, _)| record.job),
+        };
+        let (spec, parents) = (&mut submission.spec, || after.iter().map(|at| &before[*at]));
+        let jobs: Vec<_> = parents().map(|parent| parent.job).collect();
+        // A client that dies before it writes the record finds the same jobs when it is run again.
+        let key = spec.key.insert(digest(&json!([pipeline, name, definition, earlier, jobs]).to_string()));
+        if is_intermediate {
+            spec.output = client.store().layout.intermediate(key);
+        }
+        spec.inputs.extend(parents().map(|parent| Input { location: parent.output.clone(), format: 0 }));
+        spec.step = Some(Step { pipeline: pipeline.to_owned(), after: jobs, intermediate: is_intermediate });
+        let (output, after) = (spec.output.clone(), parents().map(|parent| parent.name.clone()).collect());
+        Ok(StepRecord {
+            name,
+            after,
+            definition,
+            job: submission.submit(client).await?,
+            output,
+            intermediate: is_intermediate,
+        })
+    }
+}
+
+/// Gives up each earlier job that cannot serve, and checks the outputs of those that will run before any starts.
+async fn choose_what_to_keep(client: &JobClient, drafts: &mut [Draft]) -> Result<()> {
+    for at in (0..drafts.len()).rev() {
+        let is_read =
+            drafts.iter().any(|reader| reader.after.contains(&at) && !(reader.is_kept && reader.has_succeeded()));
+        let draft = &mut drafts[at];
+        if let Some((record, JobState::Succeeded)) = &draft.earlier
+            && (is_read || !draft.is_intermediate)
+        {
+            draft.is_kept &= client.store().fs.head(&record.output.join(SUCCESS_FILE)).await?.is_some();
+        }
+    }
+    for at in 0..drafts.len() {
+        drafts[at].is_kept &=
+            drafts[at].has_succeeded() || drafts[at].after.iter().all(|parent| drafts[*parent].is_kept);
+        let draft = &drafts[at];
+        if let Some((record, JobState::Prep | JobState::Running)) = draft.earlier.as_ref().filter(|_| !draft.is_kept) {
+            return Err(Error::new(
+                ErrorKind::AlreadyExists,
+                format!(
+                    "an earlier run of the step {:?} has not ended. Wait for {}, or kill it",
+                    draft.name, record.job
+                ),
+            ));
+        }
+        if !draft.is_kept && !draft.is_intermediate {
+            client.store().check_output(&draft.submission.spec.output).await?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,151 @@
+//! From a [`Job`] to a job in the store: checks, then the plan, then the writes.
+
+use std::sync::Arc;
+
+use mayflow_engine::{
+    attempt::Monitor,
+    task::{MakeCode, Planner, Purpose, cache_name, find_inputs},
+};
+use mayflow_protocol::{
+    Error, JobId, Result, abridge,
+    clock::Clock,
+    cost::Meter,
+    digest,
+    fs::Location,
+    plan::{FileRange, Planned},
+    settings,
+    spec::JobSpec,
+    telemetry::TraceParent,
+};
+
+use super::{Cluster, JobClient, JobPlan, payload::Payload};
+use crate::{Job, embedded::Embedded};
+
+const MAX_NAME_BYTES: usize = 256;
+const MAX_PARAMETER_BYTES: usize = 16 << 20;
+/// Every process of a job reads its spec, and a planned job needs its inputs only to show them.
+const INPUTS_SHOWN: usize = 100;
+
+/// A job that has been checked as far as it can be without looking at its input.
+pub(super) struct Submission {
+    pub(super) spec: JobSpec,
+    job: Job,
+    payload: Payload,
+}
+
+impl Submission {
+    pub(super) async fn new(client: &JobClient, job: Job) -> Result<Self> {
+        if let Some(fault) = job.fault {
+            return Err(fault);
+        }
+        let (Some(output), false) = (job.output.clone(), job.inputs.is_empty()) else {
+            return Err(Error::invalid("a job needs an input and an output"));
+        };
+        check_place(&output, client.store().layout.root())?;
+        let mut spec = JobSpec {
+            name: abridge(job.settings.text(&settings::JOB_NAME).unwrap_or(&job.job_type), MAX_NAME_BYTES),
+            submitted_ms: Clock::system().now_ms(),
+            write_id: fastrand::u64(..),
+            key: job.key.as_deref().map(digest),
+            parameters: job.parameters(),
+            settings: job.settings.clone(),
+            inputs: job.inputs.clone(),
+            formats: job.formats.clone(),
+            ..JobSpec::new(&job.job_type, output)
+        };
+        if spec.parameters.to_string().len() > MAX_PARAMETER_BYTES {
+            return Err(Error::invalid("the job's parameters pass the limit of 16 MiB. Keep large data in side files"));
+        }
+        if let Some(code) = job.local_code() {
+            code(&spec.parameters)?.check(&spec.settings, &spec.formats)?;
+        }
+        let payload = Payload::read(&job, &mut spec, client.store(), client.is_embedded()).await?;
+        spec.cache = cache_name(&spec);
+        Ok(Self { spec, job, payload })
+    }
+
+    /// The plan, with nothing written.
+    pub(super) async fn show(self, client: &JobClient) -> Result<JobPlan> {
+        let absent = || Error::invalid("planning needs the job's code, so a job that is only named has no dry run");
+        let code = self.job.local_code().ok_or_else(absent)?;
+        client.store().check_output(&self.spec.output).await?;
+        let files = find_inputs(&client.0.storage, &self.spec.inputs).await?;
+        let planned = plan(client, code, self.spec.clone(), files, Purpose::Show).await?;
+        Ok(JobPlan::new(&self.spec, &planned, client.store().is_billed()))
+    }
+
+    /// Its requests and its span become the job's.
+    pub(super) async fn submit(mut self, client: &JobClient) -> Result<JobId> {
+        let parent = self.job.trace.or_else(TraceParent::current).unwrap_or_default();
+        let span = parent.start("submit", self.spec.submitted_ms).with("mayflow.name", &self.spec.name);
+        self.spec.trace = span.id();
+        let result = Meter::default().measure(Box::pin(self.write(client))).await;
+        span.end(Clock::system().now_ms(), result.as_ref().err().map(ToString::to_string).as_deref());
+        result
+    }
+
+    async fn write(self, client: &JobClient) -> Result<JobId> {
+        let (Self { mut spec, job, payload }, shared, store) = (self, &client.0, client.store());
+        if let Cluster::Embedded(cluster) = &shared.cluster {
+            // Starting also ends the jobs of embedded clusters that died, which may hold this output.
+            spec.queue = cluster
+                .get_or_try_init(|| Embedded::start(store.layout.root().clone(), &shared.options))
+                .await?
+                .queue()?;
+        }
+        if let Some(id) = store.resume_by_key(&spec).await? {
+            return Ok(id);
+        }
+        let waits = spec.step.as_ref().is_some_and(|step| !step.after.is_empty());
+        let inputs = if waits { &[][..] } else { &spec.inputs };
+        let (files, output_is_free) =
+            tokio::join!(find_inputs(&shared.storage, inputs), store.check_output(&spec.output));
+        if let Err(refusal) = output_is_free {
+            // A submit with the same key may have got ahead of this one.
+            return store.resume_by_key(&spec).await?.ok_or(refusal);
+        }
+        // The client has no copy of the side files that a sample's map may open.
+        let can_plan = |code: &MakeCode| {
+            !waits && (spec.side_files.is_empty() || code(&spec.parameters).is_ok_and(|code| !code.needs_sample()))
+        };
+        let planned = match (job.local_code().filter(can_plan), files?) {
+            (Some(code), files) => Some(plan(client, code, spec.clone(), files, Purpose::Run).await?),
+            (None, _) => None,
+        };
+        if planned.is_some() {
+            spec.inputs.truncate(INPUTS_SHOWN);
+        }
+        spec.submitted_ms = Clock::system().now_ms();
+        payload.upload(&mut spec, store).await?;
+        match client.embedded() {
+            Some(cluster) => cluster.with_code(spec.write_id, job.code, store.submit(spec, planned.as_ref())).await,
+            None => store.submit(spec, planned.as_ref()).await,
+        }
+    }
+}
+
+fn check_place(output: &Location, root: &Location) -> Result<()> {
+    if *output == output.root() || output == root || root.below(output).is_some() {
+        return Err(Error::invalid(format!("the output {output} must be a new folder, and must not hold the store")));
+    }
+    Ok(())
+}
+
+/// Runs on a thread of its own, because it calls the job's code.
+async fn plan(
+    client: &JobClient,
+    code: MakeCode,
+    spec: JobSpec,
+    files: Vec<FileRange>,
+    purpose: Purpose,
+) -> Result<Planned> {
+    let slots = if client.is_embedded() { client.0.options.slot_count().into() } else { 0 };
+    let (storage, store, monitor) =
+        (client.0.storage.clone(), client.store().clone(), Arc::new(Monitor::metered(Meter::current())));
+    let plan = move || {
+        Planner { spec: &spec, code, storage, store: &store, slots, side_files: None, monitor }.plan(&files, purpose)
+    };
+    tokio::task::spawn_blocking(plan)
+        .await
+        .map_err(|error| Error::other(format!("planning the job failed: {error}")))?
+}

@@ -1,0 +1,192 @@
+//! The jobs of one run, and the clients that submit and steer them.
+
+use std::collections::BTreeSet;
+
+use mayflow_protocol::{
+    ErrorKind, JobId, Result,
+    message::Message,
+    spec::{Input, JobSpec, Step},
+    status::Priority,
+    store::{PipelineRecord, Queue, Request, StepRecord},
+};
+
+use super::{
+    process::Process,
+    scenario::Simulation,
+    tasks::{DIRTY, POISONED, planned},
+    verdict::{BAD_RECORDS_ALLOWED, THRIFTY},
+    world::location,
+};
+
+/// What a client sets out to do.
+pub(super) struct Plan {
+    pub(super) spec: JobSpec,
+    /// The step before it, if it ends a pipeline.
+    pub(super) first_step: Option<JobSpec>,
+    pub(super) kills: bool,
+}
+
+impl Simulation {
+    /// Some plans repeat the one before with the same key, and some are rivals for its output.
+    pub(super) fn plans(&self) -> Vec<Plan> {
+        let draw_spec = |output: &str| {
+            let name = [POISONED, DIRTY, THRIFTY].get(self.world.draw(0..12) as usize).unwrap_or(&"job");
+            self.spec(name, output, self.world.draw(1..7))
+        };
+        let mut plans: Vec<Plan> = Vec::new();
+        for number in 0..self.world.draw(1..4) {
+            let mut spec = draw_spec(&format!("out-{number}"));
+            match (plans.last(), self.world.draw(0..6)) {
+                (Some(last), 0) => spec = last.spec.clone(),
+                (Some(last), 1) => spec.output = last.spec.output.clone(),
+                _ => {}
+            }
+            plans.push(Plan { spec, first_step: None, kills: self.world.draw(0..4) == 0 });
+        }
+        if self.world.draw(0..4) == 0 {
+            let first_step = Some(draw_spec("store/intermediate/first"));
+            plans.push(Plan { spec: draw_spec("out-last"), first_step, kills: self.world.draw(0..8) == 0 });
+        }
+        plans
+    }
+
+    pub(super) fn spec(&self, name: &str, output: &str, maps: u64) -> JobSpec {
+        let mut spec = JobSpec::new(name, location(output));
+        (spec.key, spec.parameters) =
+            (Some(output.replace('/', "-")), serde_json::json!([maps, self.world.draw(0..4)]));
+        spec.cache = (self.world.draw(0..3) == 0).then(|| "shared".to_owned());
+        let middle =
+            ["mayflow.shuffle.index.segments", "mayflow.shuffle.merge.segments"].get(self.world.draw(0..5) as usize);
+        let budget = (name == THRIFTY).then_some(("mayflow.budget.usd", "0.00001"));
+        // Limits so high that only a poisoned job reaches them.
+        let settings = [
+            ("mapred.map.max.attempts", if name == POISONED { "4" } else { "100" }),
+            ("mapred.reduce.max.attempts", "100"),
+            ("mayflow.task.maxkills", "500"),
+            ("mapred.task.timeout", "8000"),
+            ("mayflow.bad.records.max", &BAD_RECORDS_ALLOWED.to_string()),
+        ];
+        for (name, value) in settings.into_iter().chain(middle.map(|name| (*name, "0"))).chain(budget) {
+            spec.settings.set(name, value).unwrap();
+        }
+        spec
+    }
+
+    /// Repeats `call` in a new process until one survives it and finds the store available.
+    async fn persist<T>(&self, call: impl AsyncFn(&Process) -> Result<T>) -> Result<T> {
+        loop {
+            let process = self.process("client");
+            match process.run(call(&process)).await {
+                Some(Err(error)) if error.kind() == ErrorKind::Unavailable => {}
+                Some(result) => return result,
+                None => {}
+            }
+            self.world.sleep(1..500).await;
+        }
+    }
+
+    /// Returns none if a rival has the output.
+    pub(super) async fn submit(&self, spec: &JobSpec) -> Option<JobId> {
+        // A setup task plans every step, and some other jobs.
+        let planned = (spec.step.is_none() && self.world.draw(0..4) > 0).then(|| planned(spec));
+        let submit = async |process: &Process| {
+            let (store, write_id) = (process.store(), self.world.draw(0..u64::MAX));
+            let spec = JobSpec { write_id, submitted_ms: self.world.state().clock.now_ms(), ..spec.clone() };
+            let job = match store.resume_by_key(&spec).await? {
+                Some(job) => job,
+                None => store.submit(spec, planned.as_ref()).await?,
+            };
+            process.bus().send(&Message::Nudge);
+            Ok(job)
+        };
+        self.persist(submit)
+            .await
+            .inspect_err(|error| assert_eq!(error.kind(), ErrorKind::AlreadyExists, "{error}"))
+            .ok()
+    }
+
+    /// Returns the job of the last step.
+    async fn submit_pipeline(&self, first: &JobSpec, last: &JobSpec) -> Option<JobId> {
+        let (mut record, mut inputs) = (PipelineRecord::default(), Vec::new());
+        for (spec, intermediate) in [(first, true), (last, false)] {
+            let step = Some(Step {
+                pipeline: "pipeline".into(),
+                after: record.steps.iter().map(|step| step.job).collect(),
+                intermediate,
+            });
+            let job = self.submit(&JobSpec { step, inputs: inputs.clone(), ..spec.clone() }).await?;
+            let (name, after, definition) = Default::default();
+            record.steps.push(StepRecord { name, after, definition, job, output: spec.output.clone(), intermediate });
+            inputs.push(Input { location: spec.output.clone(), format: 0 });
+        }
+        let write = async |process: &Process| {
+            let store = process.store();
+            store.write(&store.layout.pipeline("pipeline"), &record).await?;
+            store.clean_pipeline("pipeline").await
+        };
+        self.persist(write).await.unwrap();
+        record.steps.last().map(|step| step.job)
+    }
+
+    pub(super) async fn client(&self, plan: &Plan) -> Option<JobId> {
+        self.world.sleep(0..[50, 3000][self.world.draw(0..2) as usize]).await;
+        let job = match &plan.first_step {
+            Some(first) => self.submit_pipeline(first, &plan.spec).await?,
+            None => self.submit(&plan.spec).await?,
+        };
+        self.world.sleep(0..2000).await;
+        let latest = self.world.state().checker.started.iter().rfind(|attempt| attempt.job() == job).copied();
+        let request = match (latest, self.world.draw(0..3)) {
+            _ if plan.kills => Request::Kill,
+            (Some(attempt), 0) => Request::KillTask(attempt),
+            (Some(attempt), 1) => Request::FailTask(attempt),
+            _ => Request::SetPriority(0, Priority::High),
+        };
+        if plan.kills && self.world.draw(0..2) == 0 {
+            self.await_last_task(job).await;
+        }
+        let steer = async |process: &Process| {
+            let (store, now_ms) = (process.store(), self.world.state().clock.now_ms());
+            if plan.kills {
+                store.kill(job, &store.spec(job).await?, now_ms).await?;
+            } else if store.is_live(job, Queue::Cluster).await? {
+                store.request(job, Queue::Cluster, request).await?;
+            }
+            process.bus().send(&Message::Nudge);
+            Ok(())
+        };
+        self.persist(steer).await.unwrap();
+        Some(job)
+    }
+
+    /// Waits until the job is about to commit, so that a kill races with that.
+    async fn await_last_task(&self, job: JobId) {
+        let is_near = || {
+            let state = self.world.state();
+            let (spec, manifests) =
+                (&state.checker.jobs[&job].spec, state.below(&location(&format!("store/scratch/{job}/manifests"))));
+            let planned = planned(spec);
+            let parts = if planned.reduces == 0 { planned.splits.len() } else { planned.reduces as usize };
+            manifests.len() + 1 >= parts.max(2) || state.history(job).is_some()
+        };
+        while !is_near() {
+            self.world.sleep(20..60).await;
+        }
+    }
+
+    pub(super) fn judge(&self, plans: &[Plan], submitted: &[Option<JobId>]) {
+        let mut judged = BTreeSet::new();
+        for (plan, job) in plans.iter().zip(submitted) {
+            let spec = &plan.spec;
+            let same_output = || plans.iter().zip(submitted).filter(|(other, _)| other.spec.output == spec.output);
+            let has_rival = same_output().any(|(other, _)| other.spec.key != spec.key);
+            assert!(job.is_some() || has_rival, "a job with no rival was refused its output");
+            let Some(job) = job else { continue };
+            let mut twins = same_output().filter(|(other, _)| other.spec.key == spec.key).filter_map(|(_, twin)| *twin);
+            assert!(twins.all(|twin| twin == *job), "one idempotency key gave two jobs");
+            if judged.insert(job) {
+                self.world.state().judge(*job, has_rival || same_output().any(|(other, _)| other.kills));
+            }
+        }
+    }
+}
