@@ -1,6 +1,6 @@
 # shellcheck shell=bash
 # Sourced by the project's scripts. Finds programs on PATH, installs the missing ones under .tools/ without
-# root or Docker, and starts servers on free loopback ports.
+# Docker or, Chromium aside, root, and starts servers on free loopback ports.
 
 ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 TOOLS=${MAYFLOW_TOOLS:-$ROOT/.tools}
@@ -13,6 +13,8 @@ die() {
 }
 
 have() { command -v "$1" >/dev/null; }
+
+as_root() { if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi >&2; }
 
 # from_debian PACKAGE PROGRAM: unpacks the package without installing it, so no service starts.
 from_debian() {
@@ -50,7 +52,11 @@ install_tool() {
     aws) from_pypi aws awscli ;;
     tofu) from_conda tofu opentofu terraform-provider-aws ;;
     docker-compose) conda_env compose docker-compose && ln -sf "$(find "$TOOLS/compose" -type f -name docker-compose | head -n 1)" "$TOOLS/bin/" ;;
-    chromium) apt-get -qq update >&2 && apt-get -qq install -y --no-install-recommends chromium >&2 ;;
+    chromium) as_root apt-get -qq update && as_root apt-get -qq install -y --no-install-recommends chromium ;;
+    duckdb-python)
+      from_pypi "$1" duckdb==2.0.1 && rm "$TOOLS/bin/$1" &&
+        printf '#!/bin/sh\nexec "%s" "$@"\n' "$TOOLS/$1/bin/python" >"$TOOLS/bin/$1" && chmod +x "$TOOLS/bin/$1"
+      ;;
     localstack-python)
       conda_env localstack python=3.13 pip && "$TOOLS/localstack/bin/pip" install -q --root-user-action ignore \
         'localstack-core[runtime]==4.14.0' 'cbor2<6' pyopenssl==25.3.0 'localstack-twisted<26' >&2 &&

@@ -116,7 +116,8 @@ fn the_in_process_bus_keeps_the_contract() {
 fn nats_keeps_the_contract() {
     let sandbox = Sandbox::default();
     let (_server, port) = start_nats(&sandbox, "-1", &[]);
-    let nats = sandbox.runtime.block_on(Nats::connect(&format!("nats://127.0.0.1:{port}"), &Default::default())).unwrap();
+    let nats =
+        sandbox.runtime.block_on(Nats::connect(&format!("nats://127.0.0.1:{port}"), &Default::default())).unwrap();
     until("a connection", || nats.is_connected());
     sandbox.runtime.block_on(bus_contract(Arc::new(nats)));
 }

@@ -2,8 +2,11 @@
 
 pub mod chaos;
 pub mod cluster;
+pub mod data;
+pub mod http;
 pub mod probe;
 pub mod process;
 pub mod proxy;
 pub mod sandbox;
+pub mod scale;
 pub mod sim;

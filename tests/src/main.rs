@@ -1,7 +1,13 @@
-//! `mayflow-lab`: long runs of the simulator and the chaos test. It is also the program of the tests' jobs.
+//! `mayflow-lab`: long runs of the simulator and the chaos test, and the benchmark's helpers. It is also the program of the tests' jobs.
 
 use clap::Parser;
-use mayflow_tests::{chaos, probe::Probe, sim};
+use mayflow_tests::{
+    chaos, data,
+    probe::Probe,
+    proxy::{Fault, Proxy},
+    sandbox::s3_endpoint,
+    scale, sim,
+};
 
 #[derive(Parser)]
 enum Lab {
@@ -24,6 +30,17 @@ enum Lab {
     },
     /// Measures how long scheduling stops when the leader is killed or frozen. Start it through tests/with-servers
     Failover,
+    /// Measures one JobTracker under many simulated workers. Start it through tests/with-servers
+    Scale {
+        #[arg(long, default_value_t = 2000)]
+        trackers: u32,
+        #[arg(long, default_value_t = 100_000)]
+        tasks: u32,
+    },
+    /// Writes seeded data
+    Generate { shape: data::Shape, folder: std::path::PathBuf, bytes: usize, files: usize },
+    /// Prints an endpoint at which each S3 request waits first. Start it through tests/with-servers
+    Proxy { delay_ms: u64 },
 }
 
 fn main() {
@@ -31,6 +48,16 @@ fn main() {
     match Lab::parse() {
         Lab::Simulate { first, seeds, trace } => println!("{:#?}", sim::run_seeds(first..first + seeds, trace)),
         Lab::Chaos { jobs, seed } => println!("{jobs} jobs in a row were exact, through {:#?}", chaos::run(jobs, seed)),
+        Lab::Scale { trackers, tasks } => scale::measure(trackers, tasks),
+        Lab::Generate { shape, folder, bytes, files } => data::generate(shape, &folder, bytes, files).unwrap(),
+        Lab::Proxy { delay_ms } => {
+            let proxy = Proxy::start(&s3_endpoint());
+            proxy.set(move |_| Fault::Delay(delay_ms));
+            println!("{}", proxy.endpoint());
+            loop {
+                std::thread::park();
+            }
+        }
         Lab::Failover => chaos::measure_failover(),
     }
 }

@@ -14,6 +14,8 @@ use std::{
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fault {
     None,
+    /// It waits this many milliseconds first.
+    Delay(u64),
     /// 503 SlowDown, with no effect.
     Throttle,
     /// The connection closes, with no effect.
@@ -86,7 +88,9 @@ fn relay(mut client: &TcpStream, upstream: SocketAddr, policy: &Mutex<Policy>) -
     let fault = policy.lock().unwrap()(first_line);
     let forward = || {
         let (mut server, mut answer) = (TcpStream::connect(upstream)?, Vec::new());
-        server.write_all(&[head.trim_end().as_bytes(), b"\r\nConnection: close\r\n\r\n", &body].concat())?;
+        server.set_nodelay(true)?;
+        server.write_all(&[head.trim_end().as_bytes(), b"\r\nConnection: close\r\n\r\n"].concat())?;
+        server.write_all(&body)?;
         server.read_to_end(&mut answer).map(|_| answer)
     };
     let canned = |status: &str, body: &str| {
@@ -95,6 +99,10 @@ fn relay(mut client: &TcpStream, upstream: SocketAddr, policy: &Mutex<Policy>) -
     };
     let answer = match fault {
         Fault::None => forward()?,
+        Fault::Delay(milliseconds) => {
+            thread::sleep(std::time::Duration::from_millis(milliseconds));
+            forward()?
+        }
         Fault::Throttle => canned("503 Slow Down", "<Error><Code>SlowDown</Code><Message>Slow down</Message></Error>"),
         Fault::CutBefore => Vec::new(),
         Fault::CutAfter => forward().map(|answer| answer[..answer.len() / 2].to_vec())?,

@@ -130,7 +130,13 @@ impl Sandbox {
         let marker: serde_json::Value = serde_json::from_slice(&self.read(&format!("{output}/_SUCCESS"))).unwrap();
         let mut names: Vec<String> = serde_json::from_value(marker["parts"].clone()).unwrap();
         names.sort();
-        assert_eq!(self.list(output).into_iter().filter(|name| name != "_SUCCESS").collect::<Vec<_>>(), names);
+        assert_eq!(
+            self.list(output)
+                .into_iter()
+                .filter(|name| name != "_SUCCESS" && !name.starts_with("_bad_records/"))
+                .collect::<Vec<_>>(),
+            names
+        );
         names.into_iter().map(|name| (name.clone(), self.read(&format!("{output}/{name}")))).collect()
     }
 
@@ -148,6 +154,11 @@ impl Sandbox {
 
     pub fn mayflow(&self, args: &[&str]) -> Said {
         Said::by(&mut self.command(built("mayflow"), args))
+    }
+
+    /// Runs `mayflow` with these arguments, as a shell would cut them.
+    pub fn run(&self, arguments: &str) -> Said {
+        self.shell(&format!("exec \"$0\" {arguments}"))
     }
 
     pub fn example(&self, name: &str, args: &[&str]) -> Said {
@@ -192,6 +203,11 @@ impl Sandbox {
         let key = self.locate(url).as_s3().unwrap().1.replace('/', "%2F");
         self.curl("GET", &format!("?prefix={key}&uploads=")).matches("<UploadId>").count()
     }
+}
+
+/// A file or folder of the project.
+pub fn project(name: &str) -> PathBuf {
+    PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("..").join(name)
 }
 
 /// Seeded lines of words, some of which repeat.

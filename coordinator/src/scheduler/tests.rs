@@ -5,7 +5,7 @@ use mayflow_protocol::{
     cost::Usage,
     fs::Location,
     message::{Function, Health, InvokeToken},
-    plan::Plan,
+    plan::{Plan, Portion},
     spec::JobSpec,
     store::Queue,
     task::{Launch, Outcome, Progress, Success},
@@ -20,6 +20,8 @@ struct Script {
     now_ms: u64,
     /// Launches that have not been looked at, as `tracker:map_attempt`.
     launched: Vec<String>,
+    /// What the latest of them reads.
+    portion: Option<Portion>,
     appends: u32,
     invokes: Vec<InvokeToken>,
     /// What the next heartbeats say of their trackers, and of what their results used.
@@ -51,8 +53,8 @@ impl Script {
         spec.plan = Some(Plan { id: 0, maps, reduces: 0, pages: vec![0] });
         let autoscaling = max_workers.map(|max_workers| Autoscaling { max_workers, slots_per_worker: 1 });
         let scheduler = Scheduler::new(1, &Config { autoscaling, ..Config::new(Queue::Cluster) }, 0);
-        let (launched, appends, invokes, function, usage, closed) = Default::default();
-        let mut script = Self { scheduler, now_ms: 1000, launched, appends, invokes, function, usage, closed };
+        let (launched, portion, appends, invokes, function, usage, closed) = Default::default();
+        let mut script = Self { scheduler, now_ms: 1000, launched, portion, appends, invokes, function, usage, closed };
         script.feed(Input::Loaded(job(), Box::new(Replayed::new(spec))));
         script
     }
@@ -68,9 +70,13 @@ impl Script {
                 Effect::Close(closing) => self.closed = Some(closing.status),
                 Effect::Send(tracker, actions) => {
                     for action in actions {
-                        if let TaskTrackerAction::LaunchTask(Launch { attempt: AttemptId { task, number }, .. }) =
-                            action
+                        if let TaskTrackerAction::LaunchTask(Launch {
+                            attempt: AttemptId { task, number },
+                            portion,
+                            ..
+                        }) = action
                         {
+                            self.portion = portion;
                             self.launched.push(format!("{tracker}:{}_{number}", task.index));
                         }
                     }
@@ -252,12 +258,8 @@ fn what_a_map_hands_back_becomes_a_new_task() {
     let mut script = Script::new(1, &[]);
     script.idle("a");
     let stopped = Outcome::Succeeded(Box::new(Success { stopped_at: Some(40), ..Success::default() }));
-    let mut launched = script.end("a", "0_0", stopped);
-    script.wait(500);
-    launched.extend(script.idle("a"));
-    assert_eq!(launched, ["a:1_0"]);
-    script.end("a", "1_0", succeeded());
-    assert_eq!(script.closed.unwrap().maps.done, 2);
+    assert_eq!(script.end("a", "0_0", stopped), ["a:1_0"]);
+    assert_eq!(script.portion, Some(Portion { split: 0, first: 40, end: None }));
 }
 
 #[test]
@@ -285,7 +287,7 @@ fn a_job_is_stopped_once_it_passes_its_budget() {
     for map in 0..3 {
         assert!(script.closed.is_none());
         script.end("a", &format!("{map}_0"), succeeded());
-        script.wait(300);
+        script.wait(1000);
     }
     assert!(script.diagnostic().contains("mayflow.budget.usd"), "{:?}", script.closed);
 }

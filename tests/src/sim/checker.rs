@@ -35,6 +35,8 @@ pub(super) struct Checker {
     pub(super) jobs: BTreeMap<JobId, Logged>,
     pub(super) violations: Vec<String>,
     pub(super) started: BTreeSet<AttemptId>,
+    /// Tasks that cover part of a split. A new leader may have cut that split elsewhere, and then drops their results.
+    pieces: BTreeSet<TaskId>,
 }
 
 macro_rules! require {
@@ -70,7 +72,8 @@ impl Checker {
             match *action {
                 TaskTrackerAction::Acknowledge(attempt) => {
                     let job = &self.jobs[&attempt.job()];
-                    let superseded = job.ever_won.iter().any(|won| won.task == attempt.task)
+                    let superseded = self.pieces.contains(&attempt.task)
+                        || job.ever_won.iter().any(|won| won.task == attempt.task)
                         || (attempt.task.kind.reads_shuffle() && job.rounds > 0);
                     require!(
                         self,
@@ -85,6 +88,7 @@ impl Checker {
                         job.epochs.contains(epoch),
                         "{attempt} was launched before epoch {epoch} was logged"
                     );
+                    self.pieces.extend(launch.portion.map(|_| attempt.task));
                     for earlier in job.spec.step.iter().flat_map(|step| &step.after) {
                         require!(
                             self,

@@ -191,7 +191,8 @@ impl Simulation {
 
     async fn function(&self, invoke: Invoke) {
         self.world.sleep(20..1500).await;
-        let (clock, life) = (self.world.state().clock, Duration::from_millis(self.world.draw(4000..20_000)));
+        let life = Duration::from_millis(self.world.draw(4000..20_000));
+        let clock = self.world.state().clock;
         self.world.state().count("functions");
         let body = async |process: &Process, drain: &CancellationToken| match invoke {
             Invoke::Worker(token) => self.work(process, Some(Lifetime::new(token, life)), drain).await,

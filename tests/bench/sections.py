@@ -1,0 +1,155 @@
+"""Each section of the benchmark. Start it with tests/bench/run."""
+
+import argparse
+import shutil
+import subprocess
+from dataclasses import replace
+from statistics import median
+
+import peers
+from measure import Run, header, measure, requests, row, wall
+from servers import DIRECT, cluster, fs, new_prefix
+from work import BENCH, LAB, LARGE, MAYFLOW, ONE_LINE, SHAPES, SORT, TINY, WORDCOUNT, Work
+
+OUTPUT = BENCH / "output"
+answers: dict[Work, str] = {}
+
+
+def check(work: Work) -> None:
+    digest = work.digest(OUTPUT)
+    assert answers.setdefault(work, digest) == digest, f"two answers to {work.name} differ"
+
+
+def on_disk(engine, work: Work, verify: bool) -> Run:
+    shutil.rmtree(OUTPUT, ignore_errors=True)
+    subprocess.run(["cat", *work.data().iterdir()], stdout=subprocess.DEVNULL, check=True)
+    run = measure(engine(work, work.data(), OUTPUT))
+    if verify:
+        check(work)
+    return run
+
+
+def compare(work: Work, runs: int, engines: list, once: tuple = ()) -> None:
+    """Interleaves `engines`, of which the first is the yardstick."""
+    rounds = [[on_disk(engine, work, verify=turn == 0) for engine in engines] for turn in range(runs)]
+    results = [*zip(*rounds, strict=True), *([on_disk(engine, work, verify=True)] for engine in once)]
+    for engine, each in zip([*engines, *once], results, strict=True):
+        cpu, peak = median(run.cpu for run in each), round(median(run.peak_mib for run in each))
+        row(work.name, engine.__name__, wall(each), cpu, peak, wall(each) / wall(results[0]))
+
+
+COLUMNS = ["Work", "Engine", "Wall s", "CPU s", "Peak MiB", "Times Mayflow's"]
+
+
+def embedded(runs: int) -> None:
+    header("Embedded, on local files", *COLUMNS)
+    for work in [*LARGE, ONE_LINE, TINY]:
+        extra = [peers.streaming] if work == SORT else []
+        compare(work, runs, [peers.mayflow, peers.mayflow_fsync, peers.duckdb, *extra], (peers.hadoop, peers.spark))
+
+
+def shapes(runs: int) -> None:
+    header("Other shapes of data", *COLUMNS)
+    for work in SHAPES:
+        compare(work, runs, [peers.mayflow, peers.duckdb])
+        shutil.rmtree(work.data())
+
+
+def tenfold(runs: int) -> None:
+    header("Ten times the data, run once", "Work", "Wall s", "Times the small run's", "Peak MiB", "The small run's")
+    for work in LARGE:
+        small, larger = [on_disk(peers.mayflow, work, verify=False) for _ in range(runs)], replace(work, size=work.size * 10)
+        large = on_disk(peers.mayflow, larger, verify=False)
+        row(work.name, large.wall, large.wall / wall(small), round(large.peak_mib), round(small[0].peak_mib))
+        shutil.rmtree(larger.data())
+
+
+def on_s3(work: Work, source: str, variables: dict, verify: bool) -> Run:
+    output = new_prefix()
+    run = measure(peers.mayflow(work, source, output), variables)
+    if verify:
+        shutil.rmtree(OUTPUT, ignore_errors=True)
+        fs("get", output, OUTPUT)
+        check(work)
+    fs("rm", "-r", output)
+    return run
+
+
+def minio(runs: int) -> None:
+    header("On NATS and MinIO", "Work", "Wall s", "Requests", "Embedded s", "Moving the bytes s", "Over their sum")
+    with cluster() as variables:
+        for work in [*LARGE, ONE_LINE, TINY]:
+            source, size, local, puts, gets, remote = new_prefix(), work.size, [], [], [], []
+            for turn in range(runs):
+                local.append(on_disk(peers.mayflow, work, verify=turn == 0))
+                puts.append(measure([MAYFLOW, "fs", "put", "-f", *work.data().iterdir(), f"{source}/"], DIRECT))
+                gets.append(measure(["sh", "-c", '"$0" fs cat "$1" >/dev/null', MAYFLOW, source], DIRECT))
+                remote.append(on_s3(work, source, variables, verify=turn == 0))
+            counters = remote[0].status["counters"]
+            shuffled = counters["Map-Reduce Framework"]["MAP_OUTPUT_MATERIALIZED_BYTES"]
+            written = counters["File Output Format Counters"]["BYTES_WRITTEN"]
+            moving = (wall(gets) * (size + shuffled) + wall(puts) * (shuffled + written)) / size
+            sums = [moving, wall(remote) / (wall(local) + moving)] if work in LARGE else ["", ""]
+            row(work.name, wall(remote), requests(remote[-1]), wall(local), *sums)
+            fs("rm", "-r", source)
+
+
+def latency(runs: int) -> None:
+    header("Through a proxy", "Work", "No delay s", "30 ms for each request s", "Ratio")
+    with cluster(0) as near, cluster(30) as far:
+        for work in [ONE_LINE, SORT]:
+            fs("put", work.data(), source := new_prefix())
+            rounds = [[on_s3(work, source, each, verify=turn == 0) for each in (near, far)] for turn in range(runs)]
+            quick, slow = map(wall, zip(*rounds, strict=True))
+            row(work.name, quick, slow, slow / quick)
+            fs("rm", "-r", source)
+
+
+def scale(_: int) -> None:
+    print("\nScale\n", flush=True)
+    subprocess.run([LAB, "scale"], check=True)
+    with cluster() as variables:
+        job = peers.mayflow(WORDCOUNT, Work("", "wordcount", "text", 20_000_000).data(), new_prefix())
+        run = measure([*job, "-Dmapreduce.job.maps=2000", "--reducers=500"], variables)
+        tasks = [run.status[kind]["total"] for kind in ("maps", "merges", "reduces")]
+        print(f"Maps, merges and reduces {tasks}: {run.status['receipt']['requests']} in {run.wall:.1f} s")
+    files = Work("", "wordcount", "records", 200_000, 200_000).data()
+    listing = measure([MAYFLOW, "fs", "ls", "-R", files])
+    plan = measure([MAYFLOW, "run", "wordcount", "--dry-run", "-Dmayflow.input.pack=false", files, OUTPUT / "new"])
+    print(f"200,000 local files: {listing.wall:.1f} s to list, {plan.wall:.1f} s to list and plan")
+    shutil.rmtree(files)
+
+
+def incremental(_: int) -> None:
+    days, kept = Work("", "wordcount", "visits", 10**9, 91).data(), {"MAYFLOW_STORE": str(BENCH / "kept")}
+    mapper = """awk -F, '{ sum[$6] += $4 } END { for (key in sum) print "DoubleValueSum:" key "\\t" sum[key] }'"""
+    job = [MAYFLOW, "streaming", "-Dmayflow.incremental=true", "-mapper", mapper, "-reducer", "aggregate", "-input"]
+    shutil.rmtree(OUTPUT, ignore_errors=True)
+    full, rerun = (measure([*job, *sorted(days.iterdir())[:count], "-output", OUTPUT / str(count)], kept) for count in (90, 91))
+    print(f"\nIncremental: 90 days in {full.wall:.2f} s, and then 91 in {rerun.wall:.2f} s")
+    shutil.rmtree(BENCH / "kept")
+
+
+def interop(_: int) -> None:
+    """Hadoop must read each kind of SequenceFile that Mayflow writes."""
+    source = Work("", "sort", "records", 5_000_000).data()
+    lines = sorted(b"".join(file.read_bytes() for file in source.iterdir()).splitlines())
+    for kind, codec in [("NONE", "gzip"), ("RECORD", "deflate"), ("BLOCK", "deflate"), ("BLOCK", "bzip2"), ("BLOCK", "gzip")]:
+        shutil.rmtree(OUTPUT, ignore_errors=True)
+        flags = [f"-Dmapred.output.{flag}" for flag in ["compress=true", f"compression.type={kind}", f"compression.codec={codec}"]]
+        measure([*peers.streaming(SORT, source, OUTPUT), "-outputformat", "sequencefile", *flags])
+        read = subprocess.check_output(["java", "-cp", peers.HADOOP, "PrintSequenceFile", OUTPUT / "part-00000"])
+        assert read.splitlines() == lines, f"Hadoop misreads {kind} {codec}"
+    print("\nHadoop reads the SequenceFiles")
+
+
+SECTIONS = {each.__name__: each for each in [embedded, shapes, tenfold, minio, latency, scale, incremental, interop]}
+parser = argparse.ArgumentParser(prog="tests/bench/run")
+parser.add_argument("--runs", type=int, default=5)
+parser.add_argument("sections", nargs="*", metavar="SECTION", help=", ".join(SECTIONS))
+options = parser.parse_args()
+for unknown in set(options.sections) - set(SECTIONS):
+    parser.error(f"{unknown} is not one of {', '.join(SECTIONS)}")
+for name in options.sections or SECTIONS:
+    SECTIONS[name](options.runs)
+shutil.rmtree(OUTPUT, ignore_errors=True)

@@ -1,0 +1,59 @@
+//! Dry runs, receipts and budgets.
+
+use std::sync::{Arc, Mutex};
+
+use mayflow::ErrorKind;
+use mayflow_tests::{cluster::Cluster, probe::Probe, process::until, proxy::Fault, sandbox::random_text};
+use serde_json::Value;
+
+fn total(requests: &Value) -> f64 {
+    requests.as_object().unwrap().values().map(|count| count.as_f64().unwrap()).sum()
+}
+
+#[test]
+fn the_receipt_is_what_a_proxy_sees_and_the_dry_run_foresees_it() {
+    let cluster = Cluster::default();
+    let _servers = (cluster.leader(&[]), cluster.worker(2, &[]));
+    cluster.write(&cluster.s3("in"), random_text(1, 1000));
+    let job = format!(
+        "run wordcount -D mapreduce.job.maps=40 --reducers 20 -D mayflow.price.1000.reads=1 --json {} {}",
+        cluster.s3("in"),
+        cluster.s3("out")
+    );
+    let plan = cluster.run(&format!("{job} --dry-run")).json();
+    assert_eq!([&plan["files"], &plan["maps"], &plan["reduces"]], [1, 40, 20]);
+    assert_eq!(cluster.client.jobs(1).unwrap(), []);
+
+    let seen = Arc::new(Mutex::new(Vec::new()));
+    let shared = seen.clone();
+    cluster.proxy.set(move |request| {
+        shared.lock().unwrap().push(request.to_owned());
+        Fault::None
+    });
+    let id = cluster.run(&format!("{job} --detach")).ok().stdout.trim().parse().unwrap();
+    let receipt = serde_json::to_value(cluster.client.job(id).unwrap().wait().unwrap().receipt).unwrap();
+    cluster.await_clean_store();
+    let (seen, billed) = (seen.lock().unwrap().len() as f64, total(&receipt["requests"]));
+    assert!((billed / seen - 1.0).abs() <= 0.05, "the proxy saw {seen}: {receipt}");
+    assert!((total(&plan["estimate"]["requests"]) / seen - 1.0).abs() <= 0.25, "the proxy saw {seen}: {plan}");
+    assert!(receipt["usd"].as_f64().unwrap() > 0.8 && receipt["gb_seconds"].as_f64().unwrap() > 0.0, "{receipt}");
+}
+
+#[test]
+fn the_running_total_survives_a_failover_and_stops_the_job_at_its_budget() {
+    let cluster = Cluster::default();
+    let (leader, _worker) = (cluster.leader(&[]), cluster.worker(1, &[]));
+    // Each map costs at least 1.7 GB x 0.3 s, so the budget pays for under 20 of the 60.
+    let job = cluster.job("out", Probe { delay_ms: 300, ..cluster.probe() }, &["line"; 60]);
+    let job = cluster.submit(job.set("mayflow.price.gb.second", 1).set("mayflow.budget.usd", 10));
+    until("half of the budget", || job.status().unwrap().receipt.usd > 5.0);
+    drop(leader);
+    let _leader = cluster.leader(&[]);
+    let error = job.wait().unwrap_err();
+    assert!(error.kind() == ErrorKind::JobKilled && error.to_string().contains("mayflow.budget.usd"), "{error}");
+    assert!(
+        job.status().unwrap().receipt.usd > 10.0 && cluster.started(&job).len() <= 24,
+        "{:?}",
+        cluster.started(&job)
+    );
+}

@@ -1,0 +1,66 @@
+//! Incremental reruns, on S3 and NATS.
+
+use mayflow_tests::{cluster::Cluster, sandbox::counted};
+
+/// Runs a job on `in`, checks it against `days`, and returns how many of its maps ran and how many were reused.
+#[track_caller]
+fn rerun(cluster: &Cluster, job: &str, days: &[String]) -> (i64, i64) {
+    let output = cluster.s3(&format!("out-{}", fastrand::u64(..)));
+    let paths = if job.starts_with("run") { "IN OUT" } else { "-input IN -output OUT" };
+    let paths = paths.replace("IN", &cluster.s3("in")).replace("OUT", &output);
+    let status = cluster.run(&format!("{job} -D mayflow.incremental=true --json {paths}")).json();
+    assert_eq!(cluster.text(&output), counted(days.concat().lines()));
+    assert_eq!(status["counters"]["Map-Reduce Framework"]["MAP_INPUT_RECORDS"], days.concat().lines().count());
+    let reused = status["counters"]["Job Counters"]["REUSED_MAPS"].as_i64().unwrap();
+    (status["maps"]["total"].as_i64().unwrap() - reused, reused)
+}
+
+fn write_day(cluster: &Cluster, day: usize, word: &str) -> String {
+    let text = format!("{word}\nday{day:02}\n").repeat(5);
+    cluster.write(&cluster.s3(&format!("in/{day:02}")), text.clone());
+    text
+}
+
+#[test]
+fn only_what_changed_is_mapped_again_though_files_are_packed() {
+    let cluster = Cluster::default();
+    let _servers = (cluster.leader(&[]), cluster.worker(2, &[]));
+    let (job, mut days) = (
+        "run wordcount -D mapred.max.split.size=150",
+        Vec::from_iter((1..=12).map(|day| write_day(&cluster, day, "old"))),
+    );
+    assert_eq!(rerun(&cluster, job, &days), (4, 0));
+    days.push(write_day(&cluster, 13, "old"));
+    assert_eq!(rerun(&cluster, job, &days), (1, 4));
+    days.push(write_day(&cluster, 0, "old"));
+    assert_eq!(rerun(&cluster, job, &days), (1, 5));
+    days[4] = write_day(&cluster, 5, "new");
+    assert_eq!(rerun(&cluster, job, &days), (1, 5));
+    cluster.run(&format!("fs rm {}", cluster.s3("in/01"))).ok();
+    days.remove(0);
+    assert_eq!(rerun(&cluster, job, &days), (1, 5));
+    assert_eq!(rerun(&cluster, &format!("{job} -D any.setting=1"), &days).1, 0);
+}
+
+#[test]
+fn changed_code_and_damaged_entries_are_never_reused() {
+    let cluster = Cluster::default();
+    let _servers = (cluster.leader(&[]), cluster.worker(2, &[]));
+    let days = Vec::from_iter((0..4).map(|day| write_day(&cluster, day, "word")));
+    let job = "streaming -D mapred.map.tasks=1 -files map -mapper map -reducer aggregate";
+    cluster.write("map", "sed 's/.*/LongValueSum:&\t1/'");
+    assert_eq!(rerun(&cluster, job, &days), (4, 0));
+    assert_eq!(rerun(&cluster, job, &days), (0, 4));
+
+    let cache = |name: &String| cluster.s3(&format!("store/cache/{name}"));
+    let (entries, objects): (Vec<_>, Vec<_>) =
+        cluster.list(&cluster.s3("store/cache")).iter().map(cache).partition(|file| file.ends_with(".json"));
+    cluster.run(&format!("fs rm {}", objects[0])).ok();
+    cluster.write(&objects[1], vec![0; cluster.read(&objects[1]).len()]);
+    assert_eq!(rerun(&cluster, job, &days), (2, 2));
+    entries.iter().for_each(|entry| cluster.write(entry, "{"));
+    assert_eq!(rerun(&cluster, job, &days), (4, 0));
+
+    cluster.write("map", "sed 's/.*/LongValueSum:&\t1/' # changed");
+    assert_eq!(rerun(&cluster, job, &days), (4, 0));
+}

@@ -1,0 +1,73 @@
+//! Pipelines, on S3 and NATS.
+
+use mayflow::{ErrorKind, Job, Pipeline, Streaming};
+use mayflow_tests::{cluster::Cluster, http::Site, process::until};
+
+#[test]
+fn the_jobtracker_drives_a_pipeline_and_a_resubmit_resumes_it() {
+    let cluster = Cluster::default();
+    cluster.write(&cluster.s3("books/a"), "b a c b a b\n");
+    let file = format!(
+        "[[step]]\nname = 'count'\njob = 'wordcount'\ninputs = ['{}']\n\
+         [[step]]\nname = 'top'\nafter = ['count']\nmapper = 'cat'\nreducer = 'top.sh'\nfiles = ['top.sh']\nsettings.mapred.reduce.max.attempts = 1\n\
+         [[step]]\nname = 'sorted'\nafter = ['top']\njob = 'sort'\nreducers = 2\noutput = '{}'\n",
+        cluster.s3("books"),
+        cluster.s3("out")
+    );
+    cluster.write("jobs/top.toml", file);
+    cluster.write("jobs/top.sh", "exit 9");
+    let id = cluster.run("pipeline run jobs/top.toml --detach").ok().stdout.trim().to_owned();
+    let (leader, _worker) = (cluster.leader(&[]), cluster.worker(2, &[]));
+    cluster.run(&format!("pipeline wait {id}")).fails_with(&["step \"top\"", "status 9", "resume"]);
+    let steps = || cluster.run(&format!("pipeline status {id} --json")).json()["steps"].take();
+    let failed = steps();
+    assert_eq!(failed[2]["status"]["counters"]["Job Counters"]["TOTAL_LAUNCHED_MAPS"], 0);
+    assert!(!cluster.list(&cluster.s3("store/intermediate")).is_empty() && cluster.list(&cluster.s3("out")).is_empty());
+
+    cluster.write("jobs/top.sh", "sort -k2,2nr | head -n 2");
+    assert_eq!(cluster.run("pipeline run jobs/top.toml --detach").ok().stdout.trim(), id);
+    until("the pipeline to succeed", || steps()[2]["status"]["state"] == "SUCCEEDED");
+    until("intermediate outputs to go", || cluster.list(&cluster.s3("store/intermediate")).is_empty());
+    assert_eq!(cluster.text(&cluster.s3("out")), "a\t2\nb\t3\n");
+    let resumed = steps();
+    assert_eq!(resumed[0]["status"]["id"], failed[0]["status"]["id"]);
+    assert_eq!(Site::of(&leader).get(&format!("/pipelines/{id}")).matches("<rect class=\"succeeded\"").count(), 3);
+
+    cluster.run("pipeline run jobs/top.toml").ok();
+    assert_eq!(steps(), resumed, "a finished pipeline runs nothing");
+    cluster.run(&format!("fs rm -r {}", cluster.s3("out"))).ok();
+    cluster.run("pipeline run jobs/top.toml").ok();
+    assert_eq!(cluster.text(&cluster.s3("out")), "a\t2\nb\t3\n");
+}
+
+#[test]
+fn a_step_reads_several_others_and_a_bad_graph_is_refused() {
+    let cluster = Cluster::default();
+    let _servers = (cluster.leader(&[]), cluster.worker(2, &[]));
+    cluster.write(&cluster.s3("in"), "a\n");
+    let job = |mapper| Job::streaming(Streaming::new().mapper(mapper));
+    let sides = Pipeline::new("both")
+        .step("left", job("tr a l").input(cluster.s3("in")))
+        .step("right", job("tr a r").input(cluster.s3("in")));
+    let last = job("cat").output(cluster.s3("out"));
+    for (pipeline, words) in [
+        (sides.clone(), "no step reads it"),
+        (sides.clone().step_after("join", ["left", "right", "join"], last.clone()), "no earlier step"),
+        (sides.clone().step_after("left", ["left", "right"], last.clone()), "a name of its own"),
+    ] {
+        let error = cluster.client.submit_pipeline(pipeline).unwrap_err();
+        assert!(error.kind() == ErrorKind::Invalid && error.to_string().contains(words), "{error}");
+    }
+    assert_eq!(cluster.client.jobs(10).unwrap(), []);
+    assert_eq!(
+        cluster
+            .client
+            .submit_pipeline(sides.step_after("join", ["left", "right"], last))
+            .unwrap()
+            .wait()
+            .unwrap()
+            .len(),
+        3
+    );
+    assert_eq!(cluster.text(&cluster.s3("out")), "l\t\nr\t\n");
+}
