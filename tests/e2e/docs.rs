@@ -1,12 +1,16 @@
 //! The docs say what the code does.
 
-use std::{fs, path::Path};
+use std::fs;
 
 use mayflow_protocol::settings;
-use mayflow_tests::{process::built, sandbox::Sandbox};
+use mayflow_tests::{
+    http::{Site, TOKEN},
+    process::built,
+    sandbox::{Said, Sandbox, project},
+};
 
 fn read(name: &str) -> String {
-    fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(name)).unwrap()
+    fs::read_to_string(project(name)).unwrap()
 }
 
 /// The fenced blocks of `page` whose info string is `info`.
@@ -25,7 +29,11 @@ fn blocks(page: &str, info: &str) -> Vec<String> {
 
 #[test]
 fn the_settings_page_is_the_table() {
-    let code = |text: &str| if text.is_empty() { String::new() } else { format!("`{text}`") };
+    let code = |text: &str| match text {
+        "" => String::new(),
+        "\t" => "tab".to_owned(),
+        _ => format!("`{text}`"),
+    };
     let row = |setting: &&settings::Setting| {
         format!(
             "| `{}` | {} | {} | {} |\n",
@@ -48,14 +56,26 @@ fn the_readme_shows_the_word_count_example() {
 }
 
 /// Blocks marked `sh test` run in order, in a folder that holds the licence.
+fn run_shell_examples(sandbox: &Sandbox, page: &str) {
+    sandbox.write("LICENSE", read("LICENSE"));
+    let script = blocks(page, "sh test").concat().replace("cargo run --release --", "mayflow");
+    sandbox.shell(&format!("set -euo pipefail; PATH={}:$PATH\n{script}", built("mayflow").parent().unwrap().display())).ok();
+}
+
 #[test]
 fn the_shell_examples_run() {
-    for page in ["README.md", "docs/command-line.md"] {
-        let sandbox = Sandbox::default();
-        sandbox.write("LICENSE", read("LICENSE"));
-        let script = blocks(page, "sh test").concat().replace("cargo run --release --", "mayflow");
-        sandbox
-            .shell(&format!("set -euo pipefail; PATH={}:$PATH\n{script}", built("mayflow").parent().unwrap().display()))
-            .ok();
+    run_shell_examples(&Sandbox::default(), "README.md");
+    for page in ["command-line", "cost", "diagnosis", "formats", "hadoop", "incremental", "pipelines"] {
+        run_shell_examples(&Sandbox::default(), &format!("docs/{page}.md"));
     }
+}
+
+#[test]
+fn the_api_examples_run() {
+    let mut sandbox = Sandbox::default();
+    sandbox.env.insert("MAYFLOW_API_TOKEN", TOKEN.into());
+    let server = sandbox.start(&["ui", "--listen", "127.0.0.1:0"]);
+    sandbox.env.extend([("API", format!("{}/api/v1", Site::of(&server).0)), ("no_proxy", "*".into())]);
+    run_shell_examples(&sandbox, "docs/api.md");
+    assert_eq!(Said::by(&mut sandbox.command("python3", &["-c", &blocks("docs/api.md", "python")[0]])).ok().stdout, "SUCCEEDED\n");
 }

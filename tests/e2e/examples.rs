@@ -61,3 +61,21 @@ fn an_application_submits_a_published_program_once() {
     assert_eq!(first, again);
     sandbox.example("submit", &[&"0".repeat(64), "in", "none"]).fails_with(&["Publish it first"]);
 }
+
+#[test]
+fn daily_reads_a_spreadsheet_and_writes_a_folder_for_each_day() {
+    let sandbox = Sandbox::default();
+    sandbox.write("in", "\u{feff}Day,Product,Unit Price\r\n2026-01-05,pen,1.5\r\n2026-01-06,ink,4\r\n2026-01-05,pen,2\r\n");
+    sandbox.example("daily", &["in", "out"]).ok();
+    assert!(sandbox.parts("out").keys().eq(["dt=2026-01-05/part-r-00000.jsonl", "dt=2026-01-06/part-r-00000.jsonl"]));
+    assert_eq!(sandbox.text("out"), "{\"product\":\"pen\",\"total\":3.5}\n{\"product\":\"ink\",\"total\":4.0}\n");
+}
+
+#[test]
+fn top_keeps_the_hundred_commonest_words() {
+    let sandbox = Sandbox::default();
+    sandbox.write("in", (1..=150).map(|word| format!("w{word} ").repeat(word) + "\n").collect::<String>());
+    sandbox.example("top", &["in", "out"]).ok();
+    assert_eq!(sandbox.text("out"), (51..=150).rev().map(|word| format!("w{word}\t{word}\n")).collect::<String>());
+    assert!(sandbox.list("store/intermediate").is_empty());
+}

@@ -33,7 +33,7 @@ fn a_damaged_or_newer_log_stops_only_its_own_job() {
     cluster.await_clean_store();
 }
 
-/// `tests/fixtures/v1` is a store as format 1 left it, with one job finished and one stopped between its maps and its reduces.
+/// `tests/fixtures/v1` is a store of format 1, as `tests/fixtures/make` describes it.
 #[test]
 fn a_store_of_format_1_opens_and_its_job_finishes() {
     let (cluster, fixture) = (Cluster::default(), Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures/v1"));
@@ -46,10 +46,13 @@ fn a_store_of_format_1_opens_and_its_job_finishes() {
         (jobs[0].state.to_string(), jobs[0].counters.get("Map-Reduce Framework", "MAP_OUTPUT_RECORDS")),
         ("SUCCEEDED".into(), 6)
     );
+    let steps = cluster.client.pipeline(jobs[1].pipeline.as_ref().unwrap()).unwrap().wait().unwrap();
+    assert_eq!(steps, jobs[1..3]);
+    assert!(cluster.run(&format!("job history {}", jobs[0].id)).ok().stdout.contains("The key \"be\" has 2 records"));
     let _servers = (cluster.leader(&["--retire-after", "100years"]), cluster.worker(1, &[]));
-    let counters = cluster.client.job(jobs[1].id).unwrap().wait().unwrap().counters;
-    // The input is not here, so this output can only have come from the stored log and shuffle objects.
-    assert_eq!(cluster.text(&output), "be\t2\nnot\t1\nor\t1\nto\t2\n");
+    let counters = cluster.client.job(jobs[3].id).unwrap().wait().unwrap().counters;
+    // The input is not here, so this output can only have come from the stored log and the cache.
+    assert_eq!(cluster.text(&output).split_whitespace().collect::<String>(), "2be1not1or2to");
     assert_eq!(counters.get("Map-Reduce Framework", "MAP_OUTPUT_RECORDS"), 6);
 }
 

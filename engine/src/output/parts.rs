@@ -67,11 +67,11 @@ struct Part {
 impl Parts {
     /// Unless output is lazy, the part of a task of the last phase exists even if nothing is written to it.
     pub(crate) fn new(context: &Context, format: WriteAs, naming: Naming) -> mayflow_protocol::Result<Self> {
-        let settings = context.settings.clone();
+        let settings = format.settings.clone()?.overlaid(&context.settings);
         let (main, open, files_by_folder, written, text, records) = Default::default();
         let mut parts = Self {
             site: context.site.clone(),
-            format: Format::of_job(format, &settings)?,
+            format: Format::of_job(format, &context.settings)?,
             stem: naming.stem(context),
             folder_name: settings.text(&settings::OUTPUT_FOLDER).map(str::to_owned),
             settings,

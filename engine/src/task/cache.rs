@@ -160,3 +160,26 @@ impl<'a> Slot<'a> {
         self.io.block_on(self.store.write(&self.store.layout.cache_entry(self.cache, &self.key), &entry))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use mayflow_protocol::{envelope::decode, fs::list_local};
+
+    use super::*;
+    use crate::task::catalog::Catalog;
+
+    #[test]
+    fn the_cache_of_format_1_opens() {
+        let folder = Location::from_path(&Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/fixtures/v1/cache")).unwrap();
+        let (mut catalogs, mut entries) = (Vec::<Catalog>::new(), 0);
+        for file in list_local(&folder, |_| false).unwrap() {
+            let content = std::fs::read(file.location.as_str()).unwrap();
+            match file.location.name().strip_suffix(".json") {
+                Some("catalog") => catalogs.push(decode(&content).unwrap()),
+                Some(key) => entries += usize::from(decode(&content).is_ok_and(|entry: Entry| entry.check == entry.digest(key))),
+                None => {}
+            }
+        }
+        assert_eq!((catalogs.len(), entries), (1, 2));
+    }
+}
