@@ -128,15 +128,14 @@ await() {
 # use_tofu FOLDER: lets `tofu` find its provider with no registry, if that came with it.
 use_tofu() {
   need tofu
-  local plugins
-  plugins=$(find "$TOOLS/tofu" -type d -name plugins -path '*terraform*' 2>/dev/null | head -n 1)
-  [ -n "$plugins" ] || return 0
-  mkdir -p "$1/mirror/registry.opentofu.org"
-  ln -s "$plugins"/*/hashicorp "$1/mirror/registry.opentofu.org/"
-  echo "provider_installation {
-    filesystem_mirror { path = \"$1/mirror\" }
-  }" >"$1/tofurc"
+  [ -d "$TOOLS/tofu/plugins" ] || return 0
   export TF_CLI_CONFIG_FILE=$1/tofurc
+  printf 'provider_installation {\n  filesystem_mirror { path = "%s" }\n}\n' "$1/mirror" >"$TF_CLI_CONFIG_FILE"
+  # The package files the provider under Terraform's name for it, and OpenTofu looks under its own.
+  local host
+  host=$(tofu -chdir="$ROOT/infra/terraform" providers | sed -n 's/.*provider\[\([^/]*\).*/\1/p')
+  mkdir -p "$1/mirror"
+  ln -s "$TOOLS"/tofu/plugins/* "$1/mirror/$host"
 }
 
 # make_bucket ENDPOINT NAME LOG: waits for the server, and shows its log if it never comes up.

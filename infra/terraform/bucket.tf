@@ -1,13 +1,13 @@
 resource "aws_s3_bucket" "this" {
-  bucket = "${var.name}-${data.aws_caller_identity.this.account_id}"
+  bucket        = "${var.name}-${data.aws_caller_identity.this.account_id}"
   force_destroy = var.force_destroy
 }
 
 resource "aws_s3_bucket_public_access_block" "this" {
-  bucket = aws_s3_bucket.this.id
-  block_public_acls = true
-  block_public_policy = true
-  ignore_public_acls = true
+  bucket                  = aws_s3_bucket.this.id
+  block_public_acls       = true
+  block_public_policy     = true
+  ignore_public_acls      = true
   restrict_public_buckets = true
 }
 
@@ -25,10 +25,10 @@ resource "aws_s3_bucket_policy" "tls_only" {
   policy = jsonencode({
     Version = "2012-10-17"
     Statement = [{
-      Effect = "Deny"
+      Effect    = "Deny"
       Principal = "*"
-      Action = "s3:*"
-      Resource = [aws_s3_bucket.this.arn, "${aws_s3_bucket.this.arn}/*"]
+      Action    = "s3:*"
+      Resource  = [aws_s3_bucket.this.arn, "${aws_s3_bucket.this.arn}/*"]
       Condition = { Bool = { "aws:SecureTransport" = "false" } }
     }]
   })
@@ -37,7 +37,7 @@ resource "aws_s3_bucket_policy" "tls_only" {
 resource "aws_s3_bucket_lifecycle_configuration" "this" {
   bucket = aws_s3_bucket.this.id
   rule {
-    id = "uploads"
+    id     = "uploads"
     status = "Enabled"
     filter {}
     abort_incomplete_multipart_upload {
@@ -47,7 +47,7 @@ resource "aws_s3_bucket_lifecycle_configuration" "this" {
   dynamic "rule" {
     for_each = { scratch = "scratch", intermediate = "intermediate", logs = "jobs", programs = "programs/cache" }
     content {
-      id = rule.key
+      id     = rule.key
       status = "Enabled"
       filter {
         prefix = "mayflow/${rule.value}/"
@@ -60,11 +60,11 @@ resource "aws_s3_bucket_lifecycle_configuration" "this" {
 }
 
 resource "aws_s3_bucket_notification" "wake_on_submit" {
-  bucket = aws_s3_bucket.this.id
+  bucket     = aws_s3_bucket.this.id
   depends_on = [aws_lambda_permission.wake]
   lambda_function {
     lambda_function_arn = aws_lambda_function.this["jobtracker"].arn
-    events = ["s3:ObjectCreated:*"]
-    filter_prefix = "mayflow/live/"
+    events              = ["s3:ObjectCreated:*"]
+    filter_prefix       = "mayflow/live/"
   }
 }

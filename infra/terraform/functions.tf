@@ -1,88 +1,88 @@
 locals {
   functions = {
     jobtracker = { memory = 1024, disk = 512, image = null }
-    worker = { memory = var.worker_memory, disk = var.worker_disk, image = var.worker_image }
+    worker     = { memory = var.worker_memory, disk = var.worker_disk, image = var.worker_image }
   }
   variables = {
     jobtracker = {
-      MAYFLOW_WORKER_FUNCTION = "${var.name}-worker"
+      MAYFLOW_WORKER_FUNCTION  = "${var.name}-worker"
       MAYFLOW_WORKER_MEMORY_MB = var.worker_memory
-      MAYFLOW_MAX_WORKERS = var.max_workers
+      MAYFLOW_MAX_WORKERS      = var.max_workers
     }
     worker = { MAYFLOW_TASK_ROLE = aws_iam_role.task.arn }
   }
 }
 
 resource "aws_lambda_function" "this" {
-  for_each = local.functions
-  function_name = "${var.name}-${each.key}"
-  package_type = each.value.image == null ? "Zip" : "Image"
-  image_uri = each.value.image
-  filename = each.value.image == null ? var.zip : null
+  for_each         = local.functions
+  function_name    = "${var.name}-${each.key}"
+  package_type     = each.value.image == null ? "Zip" : "Image"
+  image_uri        = each.value.image
+  filename         = each.value.image == null ? var.zip : null
   source_code_hash = each.value.image == null ? filebase64sha256(var.zip) : null
-  runtime = each.value.image == null ? "provided.al2023" : null
-  handler = each.value.image == null ? "bootstrap" : null
-  architectures = [var.architecture]
-  role = aws_iam_role.function[each.key].arn
-  memory_size = each.value.memory
-  timeout = var.timeout
-  depends_on = [aws_iam_role_policy.function, aws_iam_role_policy_attachment.vpc]
+  runtime          = each.value.image == null ? "provided.al2023" : null
+  handler          = each.value.image == null ? "bootstrap" : null
+  architectures    = [var.architecture]
+  role             = aws_iam_role.function[each.key].arn
+  memory_size      = each.value.memory
+  timeout          = var.timeout
+  depends_on       = [aws_iam_role_policy.function, aws_iam_role_policy_attachment.vpc]
   ephemeral_storage {
     size = each.value.disk
   }
   environment {
     variables = merge(local.variables[each.key], {
-      MAYFLOW_ROLE = each.key
-      MAYFLOW_STORE = "s3://${aws_s3_bucket.this.id}/mayflow"
-      MAYFLOW_NATS = var.nats_url
-      MAYFLOW_NATS_SECRET = var.nats_secret_arn
-      MAYFLOW_LOG_FORMAT = "json"
+      MAYFLOW_ROLE                = each.key
+      MAYFLOW_STORE               = "s3://${aws_s3_bucket.this.id}/mayflow"
+      MAYFLOW_NATS                = var.nats_url
+      MAYFLOW_NATS_SECRET         = var.nats_secret_arn
+      MAYFLOW_LOG_FORMAT          = "json"
       OTEL_EXPORTER_OTLP_ENDPOINT = var.otlp_endpoint
     })
   }
   dynamic "vpc_config" {
     for_each = length(var.subnet_ids) > 0 ? [1] : []
     content {
-      subnet_ids = var.subnet_ids
+      subnet_ids         = var.subnet_ids
       security_group_ids = var.security_group_ids
     }
   }
 }
 
 resource "aws_lambda_function_event_invoke_config" "this" {
-  for_each = local.functions
-  function_name = aws_lambda_function.this[each.key].function_name
-  maximum_retry_attempts = 0
+  for_each                     = local.functions
+  function_name                = aws_lambda_function.this[each.key].function_name
+  maximum_retry_attempts       = 0
   maximum_event_age_in_seconds = 60
 }
 
 resource "aws_lambda_function_recursion_config" "this" {
-  for_each = local.functions
-  function_name = aws_lambda_function.this[each.key].function_name
+  for_each       = local.functions
+  function_name  = aws_lambda_function.this[each.key].function_name
   recursive_loop = "Allow"
 }
 
 resource "aws_cloudwatch_log_group" "this" {
-  for_each = local.functions
-  name = "/aws/lambda/${var.name}-${each.key}"
+  for_each          = local.functions
+  name              = "/aws/lambda/${var.name}-${each.key}"
   retention_in_days = var.log_retention_days
 }
 
 resource "aws_cloudwatch_event_rule" "schedule" {
-  name = "${var.name}-wake"
+  name                = "${var.name}-wake"
   schedule_expression = "rate(1 minute)"
 }
 
 resource "aws_cloudwatch_event_target" "schedule" {
   rule = aws_cloudwatch_event_rule.schedule.name
-  arn = aws_lambda_function.this["jobtracker"].arn
+  arn  = aws_lambda_function.this["jobtracker"].arn
 }
 
 resource "aws_lambda_permission" "wake" {
-  for_each = { s3 = aws_s3_bucket.this.arn, events = aws_cloudwatch_event_rule.schedule.arn }
-  function_name = aws_lambda_function.this["jobtracker"].function_name
-  action = "lambda:InvokeFunction"
-  principal = "${each.key}.amazonaws.com"
-  source_arn = each.value
+  for_each       = { s3 = aws_s3_bucket.this.arn, events = aws_cloudwatch_event_rule.schedule.arn }
+  function_name  = aws_lambda_function.this["jobtracker"].function_name
+  action         = "lambda:InvokeFunction"
+  principal      = "${each.key}.amazonaws.com"
+  source_arn     = each.value
   source_account = each.key == "s3" ? data.aws_caller_identity.this.account_id : null
 }

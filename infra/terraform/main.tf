@@ -4,7 +4,7 @@ terraform {
   required_version = ">= 1.6"
   required_providers {
     aws = {
-      source = "hashicorp/aws"
+      source  = "hashicorp/aws"
       version = ">= 5.70"
     }
   }

@@ -1,19 +1,19 @@
 output "store" {
   description = "What clients set MAYFLOW_STORE to."
-  value = "s3://${aws_s3_bucket.this.id}/mayflow"
+  value       = "s3://${aws_s3_bucket.this.id}/mayflow"
 }
 
 output "data" {
   description = "A place for inputs and outputs."
-  value = "s3://${aws_s3_bucket.this.id}/data"
+  value       = "s3://${aws_s3_bucket.this.id}/data"
 }
 
 output "client_policy_arn" {
   description = "The policy to attach to clients."
-  value = aws_iam_policy.client.arn
+  value       = aws_iam_policy.client.arn
 }
 
 output "worker_function" {
   description = "For `mayflow coordinator --worker-function`."
-  value = aws_lambda_function.this["worker"].function_name
+  value       = aws_lambda_function.this["worker"].function_name
 }

@@ -1,10 +1,10 @@
 locals {
-  own = aws_s3_bucket.this.arn
-  inputs = formatlist("arn:aws:s3:::%s", var.input_buckets)
+  own     = aws_s3_bucket.this.arn
+  inputs  = formatlist("arn:aws:s3:::%s", var.input_buckets)
   outputs = formatlist("arn:aws:s3:::%s", var.output_buckets)
-  store = "${local.own}/mayflow"
+  store   = "${local.own}/mayflow"
   written = concat(["${local.own}/data/*"], formatlist("%s/*", local.outputs))
-  read = concat(["${local.store}/*"], local.written, formatlist("%s/*", local.inputs))
+  read    = concat(["${local.store}/*"], local.written, formatlist("%s/*", local.inputs))
 
   # For each holder, pairs of actions and resources.
   grants = {
@@ -37,7 +37,7 @@ locals {
   }
   policies = {
     for holder, grants in local.grants : holder => jsonencode({
-      Version = "2012-10-17"
+      Version   = "2012-10-17"
       Statement = [for grant in grants : { Effect = "Allow", Action = grant[0], Resource = grant[1] } if length(grant[1]) > 0]
     })
   }
@@ -45,40 +45,40 @@ locals {
 
 resource "aws_iam_role" "function" {
   for_each = local.functions
-  name = "${var.name}-${each.key}"
+  name     = "${var.name}-${each.key}"
   assume_role_policy = jsonencode({
-    Version = "2012-10-17"
+    Version   = "2012-10-17"
     Statement = [{ Effect = "Allow", Action = "sts:AssumeRole", Principal = { Service = "lambda.amazonaws.com" } }]
   })
 }
 
 resource "aws_iam_role_policy" "function" {
   for_each = local.functions
-  role = aws_iam_role.function[each.key].id
-  policy = local.policies[each.key]
+  role     = aws_iam_role.function[each.key].id
+  policy   = local.policies[each.key]
 }
 
 resource "aws_iam_role_policy_attachment" "vpc" {
-  for_each = toset(length(var.subnet_ids) > 0 ? keys(local.functions) : [])
-  role = aws_iam_role.function[each.key].id
+  for_each   = toset(length(var.subnet_ids) > 0 ? keys(local.functions) : [])
+  role       = aws_iam_role.function[each.key].id
   policy_arn = "arn:aws:iam::aws:policy/service-role/AWSLambdaVPCAccessExecutionRole"
 }
 
 resource "aws_iam_role" "task" {
   name = "${var.name}-task"
   assume_role_policy = jsonencode({
-    Version = "2012-10-17"
+    Version   = "2012-10-17"
     Statement = [{ Effect = "Allow", Action = "sts:AssumeRole", Principal = { AWS = aws_iam_role.function["worker"].arn } }]
   })
 }
 
 resource "aws_iam_role_policy" "task" {
-  role = aws_iam_role.task.id
+  role   = aws_iam_role.task.id
   policy = local.policies["task"]
 }
 
 resource "aws_iam_policy" "client" {
-  name = "${var.name}-client"
+  name        = "${var.name}-client"
   description = "Lets its holder submit and steer jobs, and so run code as the task role"
-  policy = local.policies["client"]
+  policy      = local.policies["client"]
 }

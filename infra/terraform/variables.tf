@@ -1,98 +1,98 @@
 variable "name" {
   description = "Starts the name of everything. It must be in lower case."
-  type = string
+  type        = string
 }
 
 variable "zip" {
   description = "The path of the zip that infra/build made."
-  type = string
+  type        = string
 }
 
 variable "architecture" {
   description = "What the zip was built for: x86_64 or arm64."
-  type = string
-  default = "x86_64"
+  type        = string
+  default     = "x86_64"
 }
 
 variable "worker_image" {
   description = "An image in ECR to run as the worker instead, such as one with Python."
-  type = string
-  default = null
+  type        = string
+  default     = null
 }
 
 variable "nats_url" {
   description = "A NATS server that the functions can reach, with no credentials in it."
-  type = string
+  type        = string
 }
 
 variable "nats_secret_arn" {
   description = "Its credentials, in Secrets Manager or SSM."
-  type = string
-  default = ""
+  type        = string
+  default     = ""
 }
 
 variable "input_buckets" {
   description = "Buckets that jobs may read, beside data/ in the module's own."
-  type = list(string)
-  default = []
+  type        = list(string)
+  default     = []
 }
 
 variable "output_buckets" {
   description = "Buckets that jobs may read and write."
-  type = list(string)
-  default = []
+  type        = list(string)
+  default     = []
 }
 
 variable "max_workers" {
   description = "The most workers to run at once."
-  type = number
-  default = 100
+  type        = number
+  default     = 100
 }
 
 variable "worker_memory" {
   description = "In MB. Each 1,769 is a core and a slot."
-  type = number
-  default = 1769
+  type        = number
+  default     = 1769
 }
 
 variable "worker_disk" {
   description = "In MB, for programs, side files and spills."
-  type = number
-  default = 4096
+  type        = number
+  default     = 4096
 }
 
 variable "timeout" {
   description = "Each function's life, in seconds. Jobs may be longer."
-  type = number
-  default = 900
+  type        = number
+  default     = 900
 }
 
 variable "subnet_ids" {
   description = "Subnets for the functions, if NATS is in a VPC."
-  type = list(string)
-  default = []
+  type        = list(string)
+  default     = []
 }
 
 variable "security_group_ids" {
   description = "Their security groups."
-  type = list(string)
-  default = []
+  type        = list(string)
+  default     = []
 }
 
 variable "log_retention_days" {
   description = "How long the functions' logs are kept."
-  type = number
-  default = 14
+  type        = number
+  default     = 14
 }
 
 variable "otlp_endpoint" {
   description = "Where to send traces and metrics."
-  type = string
-  default = ""
+  type        = string
+  default     = ""
 }
 
 variable "force_destroy" {
   description = "Whether destroying the module may delete a bucket that is not empty."
-  type = bool
-  default = false
+  type        = bool
+  default     = false
 }

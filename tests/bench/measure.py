@@ -27,7 +27,9 @@ def measure(command: list, variables: dict | None = None) -> Run:
     environment = {**os.environ, "TMPDIR": str(SCRATCH), "MAYFLOW_STORE": str(SCRATCH / "store"), **(variables or {})}
     with (SCRATCH / "out").open("w+") as out, (SCRATCH / "err").open("w+") as err:
         started = time.monotonic()
-        _, status, usage = os.wait4(subprocess.Popen(command, stdout=out, stderr=err, env=environment, cwd=SCRATCH).pid, 0)
+        _, status, usage = os.wait4(
+            subprocess.Popen(command, stdout=out, stderr=err, env=environment, cwd=SCRATCH).pid, 0
+        )
         wall = time.monotonic() - started
     if status != 0:
         sys.exit(f"{command} failed:\n{(SCRATCH / 'err').read_text()[-3000:]}")
@@ -44,7 +46,9 @@ def requests(run: Run) -> int:
 
 
 def row(*cells) -> None:
-    print("| " + " | ".join(f"{cell:.2f}" if isinstance(cell, float) else str(cell) for cell in cells) + " |", flush=True)
+    print(
+        "| " + " | ".join(f"{cell:.2f}" if isinstance(cell, float) else str(cell) for cell in cells) + " |", flush=True
+    )
 
 
 def header(title: str, *names: str) -> None:

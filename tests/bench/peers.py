@@ -14,7 +14,14 @@ SCRATCH = BENCH / "scratch"
 
 def mayflow(work: Work, source, output, fsync: bool = False) -> list:
     program = [RELEASE / "examples/revenue"] if work.kind == "agg" else [MAYFLOW, "run", work.kind]
-    return [*program, "--json", f"-Dmayflow.local.fsync={fsync}", f"-Dmayflow.input.pack={work != TINY}", source, output]
+    return [
+        *program,
+        "--json",
+        f"-Dmayflow.local.fsync={fsync}",
+        f"-Dmayflow.input.pack={work != TINY}",
+        source,
+        output,
+    ]
 
 
 def mayflow_fsync(work: Work, source, output) -> list:
@@ -68,5 +75,12 @@ def spark(work: Work, source, output) -> list:
         "sql.files.openCostInBytes": "128m" if work == TINY else "4m",
     }
     flags = [word for name, value in settings.items() for word in ("--conf", f"spark.{name}={value}")]
-    submit = ["env", f"SPARK_HOME={SPARK}", "SPARK_LOCAL_IP=127.0.0.1", SPARK / "bin/spark-submit", "--master", f"local[{CORES}]"]
+    submit = [
+        "env",
+        f"SPARK_HOME={SPARK}",
+        "SPARK_LOCAL_IP=127.0.0.1",
+        SPARK / "bin/spark-submit",
+        "--master",
+        f"local[{CORES}]",
+    ]
     return [*submit, *flags, "--class", "SparkJobs", BENCH / "spark-jobs.jar", work.kind, source, output]

@@ -58,7 +58,10 @@ def shapes(runs: int) -> None:
 def tenfold(runs: int) -> None:
     header("Ten times the data, run once", "Work", "Wall s", "Times the small run's", "Peak MiB", "The small run's")
     for work in LARGE:
-        small, larger = [on_disk(peers.mayflow, work, verify=False) for _ in range(runs)], replace(work, size=work.size * 10)
+        small, larger = (
+            [on_disk(peers.mayflow, work, verify=False) for _ in range(runs)],
+            replace(work, size=work.size * 10),
+        )
         large = on_disk(peers.mayflow, larger, verify=False)
         row(work.name, large.wall, large.wall / wall(small), round(large.peak_mib), round(small[0].peak_mib))
         shutil.rmtree(larger.data())
@@ -125,7 +128,9 @@ def incremental(_: int) -> None:
     mapper = """awk -F, '{ sum[$6] += $4 } END { for (key in sum) print "DoubleValueSum:" key "\\t" sum[key] }'"""
     job = [MAYFLOW, "streaming", "-Dmayflow.incremental=true", "-mapper", mapper, "-reducer", "aggregate", "-input"]
     shutil.rmtree(OUTPUT, ignore_errors=True)
-    full, rerun = (measure([*job, *sorted(days.iterdir())[:count], "-output", OUTPUT / str(count)], kept) for count in (90, 91))
+    full, rerun = (
+        measure([*job, *sorted(days.iterdir())[:count], "-output", OUTPUT / str(count)], kept) for count in (90, 91)
+    )
     print(f"\nIncremental: 90 days in {full.wall:.2f} s, and then 91 in {rerun.wall:.2f} s")
     shutil.rmtree(BENCH / "kept")
 
@@ -134,9 +139,18 @@ def interop(_: int) -> None:
     """Hadoop must read each kind of SequenceFile that Mayflow writes."""
     source = Work("", "sort", "records", 5_000_000).data()
     lines = sorted(b"".join(file.read_bytes() for file in source.iterdir()).splitlines())
-    for kind, codec in [("NONE", "gzip"), ("RECORD", "deflate"), ("BLOCK", "deflate"), ("BLOCK", "bzip2"), ("BLOCK", "gzip")]:
+    for kind, codec in [
+        ("NONE", "gzip"),
+        ("RECORD", "deflate"),
+        ("BLOCK", "deflate"),
+        ("BLOCK", "bzip2"),
+        ("BLOCK", "gzip"),
+    ]:
         shutil.rmtree(OUTPUT, ignore_errors=True)
-        flags = [f"-Dmapred.output.{flag}" for flag in ["compress=true", f"compression.type={kind}", f"compression.codec={codec}"]]
+        flags = [
+            f"-Dmapred.output.{flag}"
+            for flag in ["compress=true", f"compression.type={kind}", f"compression.codec={codec}"]
+        ]
         measure([*peers.streaming(SORT, source, OUTPUT), "-outputformat", "sequencefile", *flags])
         read = subprocess.check_output(["java", "-cp", peers.HADOOP, "PrintSequenceFile", OUTPUT / "part-00000"])
         assert read.splitlines() == lines, f"Hadoop misreads {kind} {codec}"

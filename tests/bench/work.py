@@ -37,7 +37,9 @@ class Work:
                     while block := file.read(1 << 20):
                         ordered.update(block)
                 elif self.kind == "agg":
-                    unordered += sum(zlib.crc32(b"%s %.2f" % (key, float(total))) for key, total in map(bytes.split, file))
+                    unordered += sum(
+                        zlib.crc32(b"%s %.2f" % (key, float(total))) for key, total in map(bytes.split, file)
+                    )
                 else:
                     unordered += sum(map(zlib.crc32, file))
         return f"{ordered.hexdigest()} {unordered}"

@@ -289,5 +289,7 @@ fn a_job_is_stopped_once_it_passes_its_budget() {
         script.end("a", &format!("{map}_0"), succeeded());
         script.wait(1000);
     }
+    // Its last attempt gets some time to stop.
+    script.wait(4000);
     assert!(script.diagnostic().contains("mayflow.budget.usd"), "{:?}", script.closed);
 }
