@@ -134,8 +134,8 @@ use_tofu() {
   # The package files the provider under Terraform's name for it, and OpenTofu looks under its own.
   local host
   host=$(tofu -chdir="$ROOT/infra/terraform" providers | sed -n 's/.*provider\[\([^/]*\).*/\1/p')
-  mkdir -p "$1/mirror"
-  ln -s "$TOOLS"/tofu/plugins/* "$1/mirror/$host"
+  mkdir -p "$1/mirror/$host/hashicorp/aws"
+  cp -rs "$TOOLS"/tofu/plugins/*/hashicorp/aws/* "$1/mirror/$host/hashicorp/aws"
 }
 
 # make_bucket ENDPOINT NAME LOG: waits for the server, and shows its log if it never comes up.

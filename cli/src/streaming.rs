@@ -62,6 +62,8 @@ pub(crate) struct StreamingArgs {
     /// Only text is supported
     #[arg(long, hide = true, value_parser = ["text"])]
     io: Option<String>,
+    #[arg(long = "fs", hide = true, value_parser = ["local", "file:///"])]
+    _file_system: Option<String>,
     #[arg(long, hide = true)]
     inputreader: Option<String>,
     /// These mean nothing here.

@@ -108,6 +108,8 @@ fn every_operation_answers_as_the_document_says() {
     assert_eq!(get("/cluster", "/cluster", 200)["slots"], 1);
     get("/jobs/{id}", "/jobs/job_202601010000_0001", 404);
     get("/jobs/{id}", "/jobs/..%2F..%2Fx", 400);
+    get("/jobs/{id}/tasks", &format!("/jobs/{id}/tasks?kind=maps"), 400);
+    get("/jobs/{id}/logs/{attempt}/{stream}", &log.replace("_m_0", "_m_9"), 404);
     get("/pipelines/{id}", "/pipelines/pipeline_0", 404);
 
     let paths = document["paths"].as_object().unwrap().iter();

@@ -76,7 +76,7 @@ fn a_crashing_script_shows_its_last_words_as_text_and_no_secret() {
             "{page:?}"
         );
     }
-    assert_says(&site.get(&format!("/jobs/{id}/tasks?state=failed")), &["m_000001", "1 of 1"]);
+    assert_says(&site.get(&format!("/jobs/{id}/tasks?state=FAILED")), &["m_000001", "1 of 1"]);
 }
 
 #[test]

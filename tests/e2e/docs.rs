@@ -59,7 +59,9 @@ fn the_readme_shows_the_word_count_example() {
 fn run_shell_examples(sandbox: &Sandbox, page: &str) {
     sandbox.write("LICENSE", read("LICENSE"));
     let script = blocks(page, "sh test").concat().replace("cargo run --release --", "mayflow");
-    sandbox.shell(&format!("set -euo pipefail; PATH={}:$PATH\n{script}", built("mayflow").parent().unwrap().display())).ok();
+    sandbox
+        .shell(&format!("set -euo pipefail; PATH={}:$PATH\n{script}", built("mayflow").parent().unwrap().display()))
+        .ok();
 }
 
 #[test]
@@ -77,5 +79,8 @@ fn the_api_examples_run() {
     let server = sandbox.start(&["ui", "--listen", "127.0.0.1:0"]);
     sandbox.env.extend([("API", format!("{}/api/v1", Site::of(&server).0)), ("no_proxy", "*".into())]);
     run_shell_examples(&sandbox, "docs/api.md");
-    assert_eq!(Said::by(&mut sandbox.command("python3", &["-c", &blocks("docs/api.md", "python")[0]])).ok().stdout, "SUCCEEDED\n");
+    assert_eq!(
+        Said::by(&mut sandbox.command("python3", &["-c", &blocks("docs/api.md", "python")[0]])).ok().stdout,
+        "SUCCEEDED\n"
+    );
 }

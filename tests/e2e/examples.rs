@@ -65,7 +65,10 @@ fn an_application_submits_a_published_program_once() {
 #[test]
 fn daily_reads_a_spreadsheet_and_writes_a_folder_for_each_day() {
     let sandbox = Sandbox::default();
-    sandbox.write("in", "\u{feff}Day,Product,Unit Price\r\n2026-01-05,pen,1.5\r\n2026-01-06,ink,4\r\n2026-01-05,pen,2\r\n");
+    sandbox.write(
+        "in",
+        "\u{feff}Day,Product,Unit Price\r\n2026-01-05,pen,1.5\r\n2026-01-06,ink,4\r\n2026-01-05,pen,2\r\n",
+    );
     sandbox.example("daily", &["in", "out"]).ok();
     assert!(sandbox.parts("out").keys().eq(["dt=2026-01-05/part-r-00000.jsonl", "dt=2026-01-06/part-r-00000.jsonl"]));
     assert_eq!(sandbox.text("out"), "{\"product\":\"pen\",\"total\":3.5}\n{\"product\":\"ink\",\"total\":4.0}\n");

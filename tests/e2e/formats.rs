@@ -100,6 +100,30 @@ fn duckdbs_parquet_yields_each_row_once_at_any_split_size() {
 }
 
 #[test]
+fn parquet_values_keep_their_meaning() {
+    let sandbox = Sandbox::default();
+    let columns = "-5::DECIMAL(9,0) AS a, 0.1::FLOAT AS b, 'nan'::DOUBLE AS c, '550e8400-e29b-41d4-a716-446655440000'::UUID AS d, INTERVAL 1 DAY AS e";
+    duckdb(&sandbox, &format!("COPY (SELECT {columns}) TO 'in' (FORMAT parquet)"));
+    let job = "streaming -input in -inputformat parquet -outputformat jsonl -reducer NONE";
+    sandbox.run(&format!("{job} -output all")).fails_with(&["intervals", "mayflow.input.columns"]);
+    sandbox.run(&format!("{job} -output out -D mayflow.input.columns=a,b,c,d")).ok();
+    assert_eq!(
+        sandbox.text("out").trim(),
+        r#"{"a":"-5","b":0.1,"c":"NaN","d":"550e8400-e29b-41d4-a716-446655440000"}"#
+    );
+}
+
+#[test]
+fn a_command_gets_only_valid_json_lines() {
+    let sandbox = Sandbox::default();
+    sandbox.write("in", "{\"a\":1,\t\"b\":2}\n{\"a\":\n");
+    let job = "streaming -input in -inputformat jsonl -mapper cat -outputformat jsonl";
+    sandbox.run(&format!("{job} -output strict")).fails_with(&["offset 15", "not the JSON"]);
+    sandbox.run(&format!("{job} -output out -D mayflow.bad.records.max=1")).ok();
+    assert_eq!(sandbox.text("out"), "{\"a\":1, \"b\":2}\n");
+}
+
+#[test]
 fn only_the_parquet_columns_that_a_type_uses_are_read() {
     #[derive(Serialize, Deserialize)]
     struct Ids;
@@ -226,7 +250,7 @@ fn named_outputs_have_their_own_formats_and_outnumber_the_open_files() {
         type Value = ();
 
         fn map(&mut self, record: Record<'_>, out: &mut Emitter<Self>) -> Result<()> {
-            let audit = Target::named("audit").format(WriteAs::csv());
+            let audit = Target::named("audit").format(WriteAs::csv().columns("offset"));
             out.write_to(&audit, &Json(serde_json::json!({"offset": record.offset()})), &())?;
             out.write_to(&Target::folder("key", record.bytes()), &(), &1)
         }

@@ -1,6 +1,9 @@
 //! Incremental reruns, on S3 and NATS.
 
-use mayflow_tests::{cluster::Cluster, sandbox::counted};
+use mayflow_tests::{
+    cluster::Cluster,
+    sandbox::{Sandbox, counted},
+};
 
 /// Runs a job on `in`, checks it against `days`, and returns how many of its maps ran and how many were reused.
 #[track_caller]
@@ -63,4 +66,17 @@ fn changed_code_and_damaged_entries_are_never_reused() {
 
     cluster.write("map", "sed 's/.*/LongValueSum:&\t1/' # changed");
     assert_eq!(rerun(&cluster, job, &days), (4, 0));
+}
+
+#[test]
+fn a_local_file_replaced_by_one_of_the_same_size_and_date_has_changed() {
+    let sandbox = Sandbox::default();
+    for word in ["aaa", "bbb"] {
+        sandbox
+            .shell(&format!(
+                "echo {word} > in && touch -d 2020-01-01 in && $0 run wordcount -D mayflow.incremental=true in {word}"
+            ))
+            .ok();
+        assert_eq!(sandbox.text(word), format!("{word}\t1\n"));
+    }
 }

@@ -1,7 +1,7 @@
 //! Pipelines, on S3 and NATS.
 
 use mayflow::{ErrorKind, Job, Pipeline, Streaming};
-use mayflow_tests::{cluster::Cluster, http::Site, process::until};
+use mayflow_tests::{cluster::Cluster, http::Site, process::until, sandbox::Sandbox};
 
 #[test]
 fn the_jobtracker_drives_a_pipeline_and_a_resubmit_resumes_it() {
@@ -70,4 +70,28 @@ fn a_step_reads_several_others_and_a_bad_graph_is_refused() {
         3
     );
     assert_eq!(cluster.text(&cluster.s3("out")), "l\t\nr\t\n");
+}
+
+#[test]
+fn a_step_that_runs_again_outdates_those_after_it() {
+    let sandbox = Sandbox::default();
+    let file = |input| {
+        format!(
+            "step = [{{name='a', job='wordcount', inputs=['in'], output='a'}}, {{name='b', job='sort', after=['a'], inputs=['{input}'], output='b'}}]"
+        )
+    };
+    sandbox.write("in", "old\n");
+    sandbox.write("p.toml", file("typo"));
+    sandbox.run("pipeline run p.toml").fails_with(&["step \"b\"", "typo"]);
+    sandbox.write("p.toml", file("in"));
+    sandbox.run("pipeline run p.toml").ok();
+
+    sandbox.write("in", "new\n");
+    sandbox.run("fs rm -r a").ok();
+    sandbox.run("pipeline run p.toml").fails_with(&["step \"b\" must run again", "exists"]);
+    sandbox.run("fs rm -r b").ok();
+    sandbox.run("pipeline run p.toml").ok();
+    assert_eq!(sandbox.text("b"), "new\nnew\t1\n");
+    sandbox.shell("rm -r b && $0 run sort in b").ok();
+    sandbox.run("pipeline run p.toml").fails_with(&["step \"b\" must run again"]);
 }

@@ -60,6 +60,8 @@ fn a_file_as_people_save_it_gives_the_clean_result() {
         CSV.replace("café,unit_price", " CAFE\u{301} , Unit Price"),
         CSV.replace("café,unit_price", "\u{feff}\"Café\",\"UnitPrice\""),
         "unit-price,note,café,,\n3,,Zoë,,\n,,,,\n4,x,\"a,\nb\",,\n".to_owned(),
+        CSV.replace("3\n", "3\n\u{feff}café,unit_price\n"),
+        "café,unit_price,Tax ($),Tax (%),#\nZoë,3,1,2,3\n\"a,\nb\",4,1,2,3\n".to_owned(),
         "sep=;\ncafé;unit_price\nZoë;3\n\"a,\nb\";4\n".to_owned(),
     ] {
         assert_eq!(read("csv", file.clone(), None), clean(), "{file:?}");
@@ -91,6 +93,9 @@ fn nothing_is_misread_silently() {
     for (format, file, words) in [
         ("csv", "café,unit_price\na,1,2\n", "3 fields, but the header has 2"),
         ("csv", "café,unit_price\n\"a,1\nb,2\n", "open quote"),
+        ("csv", "unit_price,café\n1,\"x\n2,y\n3,\"z\n", "text follows a closing quote"),
+        ("csv", "Prices\ncafé;unit_price\na;1\n", "seems to be a title"),
+        ("csv", "café\x01unit_price\n", "ctrl-a"),
         ("csv", "café,Café,unit_price\na,b,1\n", "two columns are named"),
         ("csv", "café,unit_price\na,1.5\n", "column unit_price"),
         ("csv", "café,cost\na,1\n", "missing field `unit_price`"),

@@ -64,7 +64,8 @@ fn refusals_have_hadoops_exit_codes_and_name_the_way_out() {
         ("-input in -output out -inputformat com.example.XmlInputFormat", 3, "runs no Java classes"),
         ("-D mayflow.csv.seperator=x -input in -output out", 3, "Did you mean mayflow.csv.separator?"),
         ("-input in -output out -files in/a#../a", 3, "cannot be named"),
-        ("-input in -output in", 4, "exists"),
+        ("-D stream.map.output=typedbytes -input in -output out", 3, "not supported"),
+        ("-fs local -input file:$PWD/in -output file:$PWD/in", 4, "exists"),
         ("-input in -output out -mapper absent.py", 1, "Ship it with -files"),
     ] {
         let said = sandbox.run(&format!("streaming {args}"));

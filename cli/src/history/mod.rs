@@ -27,7 +27,7 @@ const OVERLAP_SLACK_MS: u64 = 200;
 
 /// Where a task or an attempt is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "lowercase")]
+#[serde(rename_all = "UPPERCASE")]
 pub(crate) enum State {
     Pending,
     Running,
@@ -126,6 +126,15 @@ impl Attempt {
             stages,
             hot_keys,
             is_released,
+        }
+    }
+
+    /// What it read, if that is known.
+    pub(crate) fn input(&self) -> String {
+        if self.state == State::Succeeded {
+            format!("{} in {}", self.records, crate::format::size(self.bytes))
+        } else {
+            String::new()
         }
     }
 

@@ -3,7 +3,7 @@
 use mayflow::{JobStatus, command::progress_line};
 
 use crate::{
-    format::{duration, size, table, time},
+    format::{duration, table, time},
     history::Report,
 };
 
@@ -80,11 +80,10 @@ pub(super) fn report(report: &Report, status: &JobStatus) -> String {
     } else {
         section("Where the time went", phases(report));
         let slowest = report.slowest.iter().map(|attempt| {
-            let (state, read) =
-                (attempt.state.name().to_owned(), format!("{} records, {}", attempt.records, size(attempt.bytes)));
+            let (state, read) = (attempt.state.name().to_owned(), attempt.input());
             [attempt.id.to_string(), duration(attempt.duration_ms), state, read, attempt.tracker.clone()]
         });
-        section("Slowest attempts", with_header(["ATTEMPT", "TIME", "STATE", "READ", "WORKER"], slowest));
+        section("Slowest attempts", with_header(["ATTEMPT", "TIME", "STATE", "RECORDS READ", "WORKER"], slowest));
     }
     if let Some(skew) = &report.skew {
         let keys = skew.hot_keys.iter().map(|hot| format!("\nThe key {:?} has {} records.", hot.key, hot.records));

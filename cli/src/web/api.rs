@@ -212,7 +212,7 @@ async fn log(
     Path((id, attempt, stream)): Path<(JobId, AttemptId, String)>,
     Query(query): Query<LogQuery>,
 ) -> Answer<LogChunk> {
-    if attempt.job() != source.status(id).await?.id || !LOG_STREAMS.contains(&&*stream) {
+    if source.history(id).await?.1.attempt(attempt).is_none() || !LOG_STREAMS.contains(&&*stream) {
         return Err(Failure::new(
             StatusCode::NOT_FOUND,
             format!("{id} has no such log. The streams are stdout and stderr"),

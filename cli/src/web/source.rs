@@ -8,7 +8,7 @@ use std::{
 use futures::future::try_join_all;
 use mayflow::{JobClient, JobId, JobState, JobStatus};
 use mayflow_protocol::{
-    Error, ErrorKind, Result, TaskId,
+    Error, ErrorKind, Result, TaskId, TaskKind,
     clock::Clock,
     cluster::ClusterStatus,
     fs::if_found,
@@ -65,7 +65,8 @@ pub(super) struct JobPage {
 #[into_params(parameter_in = Query)]
 pub(super) struct TaskQuery {
     /// Only tasks of this kind: `setup`, `map`, `index`, `merge` or `reduce`.
-    pub(super) kind: Option<String>,
+    #[param(value_type = Option<String>)]
+    pub(super) kind: Option<TaskKind>,
     /// Only tasks in this state.
     pub(super) state: Option<State>,
     /// How many to skip.
@@ -169,7 +170,7 @@ impl Source {
     pub(super) async fn tasks(&self, id: JobId, query: &TaskQuery) -> Result<(JobStatus, TaskPage)> {
         let (status, history) = self.history(id).await?;
         let matches = |task: &TaskId| {
-            query.kind.as_deref().is_none_or(|kind| kind == task.kind.name())
+            query.kind.is_none_or(|kind| kind == task.kind)
                 && query.state.is_none_or(|state| state == history.state_of(*task, &status))
         };
         let ids: Vec<_> = history.task_ids(&status).filter(matches).collect();

@@ -1,6 +1,9 @@
 //! Matching the columns of a file to the fields of a serde type.
 
-use std::{cell::OnceCell, collections::HashSet};
+use std::{
+    cell::OnceCell,
+    collections::{HashMap, HashSet},
+};
 
 use csv::{ByteRecord, DeserializeErrorKind};
 use mayflow_protocol::{
@@ -11,7 +14,7 @@ use serde::{
     Deserialize, Deserializer,
     de::{self, Visitor},
 };
-use unicode_normalization::UnicodeNormalization;
+use unicode_normalization::{UnicodeNormalization, char::is_combining_mark};
 
 use crate::Result;
 
@@ -22,6 +25,7 @@ type Fields = &'static [&'static str];
 pub(super) struct Row {
     pub(super) fields: ByteRecord,
     pub(super) header: Option<Header>,
+    pub(super) has_stray_quote: bool,
 }
 
 #[derive(Debug)]
@@ -41,8 +45,18 @@ struct Spelling {
 
 impl Header {
     pub(super) fn new(row: &ByteRecord) -> Result<Self> {
-        let names = row.iter().map(|name| str::from_utf8(name).map(snake_case)).collect::<Result<Vec<_>, _>>();
-        let mut names = names.map_err(|_| Error::invalid(not_utf8().to_string()))?;
+        let given = row
+            .iter()
+            .map(str::from_utf8)
+            .collect::<Result<Vec<_>, _>>()
+            .map_err(|_| Error::invalid(not_utf8().to_string()))?;
+        let (mut names, mut uses): (Vec<_>, HashMap<_, u32>) =
+            (given.iter().map(|name| snake_case(name)).collect(), HashMap::new());
+        names.iter().for_each(|name| *uses.entry(name.clone()).or_default() += 1);
+        // Where punctuation is all that a name has, or all that sets it apart, it stays.
+        for (name, given) in names.iter_mut().zip(given).filter(|(name, _)| name.is_empty() || uses[*name] > 1) {
+            *name = given.trim().to_lowercase();
+        }
         names.truncate(names.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1));
         for (index, name) in names.iter_mut().enumerate().filter(|(_, name)| name.is_empty()) {
             *name = format!("column_{}", index + 1);
@@ -112,13 +126,14 @@ impl Row {
         if str::from_utf8(self.fields.as_slice()).is_err() {
             return Err(not_utf8());
         }
+        if self.has_stray_quote {
+            return Err("text follows a closing quote. Close each quote, and write one inside a field twice".into());
+        }
         let (has, needs) =
             (self.fields.len(), self.header.as_ref().map_or(self.fields.len(), |header| header.names.len()));
         if has < needs || self.fields.iter().skip(needs).any(|field| !field.is_empty()) {
             return Err(format!(
-                "it has {has} fields, but the header has {needs}. Quote any field that holds the separator"
-            )
-            .into());
+                "it has {has} fields, but the header has {needs}. Quote any field that holds the separator or, if a title stands above the header, set {}", CSV_SKIP_LINES.name).into());
         }
         Ok(())
     }
@@ -146,7 +161,10 @@ pub(super) fn not_utf8() -> BoxError {
 /// `" Unit Price "` becomes `unit_price`.
 fn snake_case(name: &str) -> String {
     let name = name.nfc().collect::<String>().to_lowercase();
-    name.split(|letter: char| !letter.is_alphanumeric()).filter(|word| !word.is_empty()).collect::<Vec<_>>().join("_")
+    name.split(|letter: char| !letter.is_alphanumeric() && !is_combining_mark(letter))
+        .filter(|word| !word.is_empty())
+        .collect::<Vec<_>>()
+        .join("_")
 }
 
 /// The names of a struct's fields; none for any other type.

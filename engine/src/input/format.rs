@@ -26,14 +26,26 @@ pub struct RawRecord<'a> {
     pub(super) offset: u64,
     pub(super) bytes: &'a [u8],
     pub(super) key: Option<&'a [u8]>,
-    pub(super) row: Option<&'a Row>,
+    pub(super) form: Form<'a>,
+}
+
+/// What a record's bytes are known to be.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Form<'a> {
+    Bytes,
+    Json,
+    Csv(&'a Row),
 }
 
 impl<'a> RawRecord<'a> {
     /// The record that starts at `offset` in its file.
     #[inline]
     pub fn new(offset: u64, bytes: &'a [u8]) -> Self {
-        Self { offset, bytes, key: None, row: None }
+        Self { offset, bytes, key: None, form: Form::Bytes }
+    }
+
+    pub(super) fn of_form(self, form: Form<'a>) -> Self {
+        Self { form, ..self }
     }
 
     /// Gives it a key.

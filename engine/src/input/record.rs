@@ -1,9 +1,9 @@
 //! What a map is given.
 
 use mayflow_protocol::Error;
-use serde::Deserialize;
+use serde::{Deserialize, de::IgnoredAny};
 
-use super::RawRecord;
+use super::{RawRecord, columns::not_utf8, format::Form};
 use crate::{Result, attempt::quote};
 
 /// One unit of input, such as a line.
@@ -36,13 +36,11 @@ impl<'a> Record<'a> {
     ///
     /// A CSV column fills the field whose name differs from its own only in case, spacing and punctuation.
     pub fn parse<T: Deserialize<'a>>(&self) -> Result<T> {
-        match self.raw.row {
-            Some(row) => row.parse(),
-            None => serde_json::from_slice(self.bytes()).map_err(|error| match str::from_utf8(self.bytes()) {
-                Ok(_) => format!("it is not the JSON that the job expects: {error}").into(),
-                Err(_) => super::columns::not_utf8(),
-            }),
+        if let Form::Csv(row) = self.raw.form {
+            return row.parse();
         }
+        let json = str::from_utf8(self.bytes()).map_err(|_| not_utf8())?;
+        serde_json::from_str(json).map_err(|error| format!("it is not the JSON that the job expects: {error}").into())
     }
 
     /// The path or `s3://` URL of its file.
@@ -58,12 +56,22 @@ impl<'a> Record<'a> {
     /// Appends it as a command reads it. A row of CSV becomes JSON, which is one line and carries the header.
     #[inline]
     pub(crate) fn write_line(&self, out: &mut Vec<u8>) -> Result<()> {
-        match self.raw.row {
-            Some(row) => row.write_json(out)?,
-            None => out.extend_from_slice(self.bytes()),
+        match self.raw.form {
+            Form::Bytes => out.extend_from_slice(self.bytes()),
+            Form::Csv(row) => row.write_json(out)?,
+            Form::Json => {
+                self.parse::<IgnoredAny>()?;
+                // In valid JSON a tab is only spacing, but to Streaming it would end a key.
+                out.extend(self.bytes().iter().map(|&byte| if byte == b'\t' { b' ' } else { byte }));
+            }
         }
         out.push(b'\n');
         Ok(())
+    }
+
+    /// Whether it has columns.
+    pub(crate) fn is_row(&self) -> bool {
+        !matches!(self.raw.form, Form::Bytes)
     }
 
     /// A record that was read earlier.

@@ -72,7 +72,7 @@ impl Quarantine {
         if self.count > self.limit {
             let (limit, name, last) = (self.limit, BAD_RECORDS_MAX.name, record.blame(error));
             return Err(Error::invalid(format!(
-                "more than {limit} records are bad. Fix the job or its input, or raise {name}. The last: {last}"
+                "the bad records pass the limit of {limit}. Fix the job or its input, or raise {name}. The last: {last}"
             )));
         }
         let hex = |_| Content::RecordHex(record.bytes().iter().map(|byte| format!("{byte:02x}")).collect());

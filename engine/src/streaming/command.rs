@@ -1,6 +1,7 @@
 //! What the text of `-mapper`, `-combiner` or `-reducer` means.
 
 use std::{
+    collections::BTreeMap,
     fmt,
     path::{Path, PathBuf},
 };
@@ -76,14 +77,31 @@ fn words(text: &str) -> Vec<String> {
 }
 
 impl Command {
-    /// The files of this machine that it names: its program on the search path, and any word that is an absolute path.
-    pub(super) fn local_files(&self) -> Vec<PathBuf> {
-        let search_path = std::env::var_os("PATH").unwrap_or_default();
-        let program =
-            std::env::split_paths(&search_path).map(|folder| folder.join(&self.program)).find(|path| path.is_file());
-        let words = self.text.split(|letter: char| letter.is_whitespace() || "\"'=|;<".contains(letter)).map(Path::new);
-        words.filter(|path| path.is_absolute() && path.is_file()).map(Path::to_owned).chain(program).collect()
+    /// The files of this machine that it may name: by an absolute path, or as a program on the search path.
+    pub(super) fn local_files(&self, variables: &BTreeMap<String, String>) -> Vec<PathBuf> {
+        let search_path =
+            variables.get("PATH").map(Into::into).or_else(|| std::env::var_os("PATH")).unwrap_or_default();
+        let on_path = |word: &str| {
+            std::env::split_paths(&search_path)
+                .map(|folder| folder.join(word))
+                .find(|path| path.is_absolute() && path.is_file())
+        };
+        // An argument may be a script for a shell, with words and quotes of its own.
+        let whole = [&self.program].into_iter().chain(&self.arguments).chain(variables.values());
+        let pieces = whole.flat_map(|word| {
+            let loose = word.split(|letter: char| letter.is_whitespace() || "\"'`=|;&<>(),".contains(letter));
+            [word.clone()].into_iter().chain(words(word)).chain(loose.map(str::to_owned))
+        });
+        pieces
+            .filter_map(|word| if word.starts_with('/') { Some(word.into()) } else { on_path(&word) })
+            .filter(|path: &PathBuf| is_ordinary(path))
+            .collect()
     }
+}
+
+/// Those under `/dev` and `/proc` can pass for ordinary files.
+fn is_ordinary(path: &Path) -> bool {
+    path.is_file() && !path.starts_with("/dev") && !path.starts_with("/proc")
 }
 
 impl fmt::Display for Command {
@@ -99,6 +117,17 @@ mod tests {
     #[test]
     fn commands_are_cut_as_in_hadoop() {
         assert_eq!(words(r#" sh  -c 'a "b" | c'x\ y"z"#), ["sh", "-c", r#"a "b" | c"#, r"x\", "y", "z"]);
+    }
+
+    #[test]
+    fn files_are_found_however_a_command_names_them() {
+        let folder = tempfile::tempdir().unwrap();
+        let [spaced, table, program] = ["a b", "table", "program"].map(|name| folder.path().join(name));
+        [&spaced, &table, &program].into_iter().for_each(|file| std::fs::write(file, "").unwrap());
+        let text = format!("sh -c 'program \"{}\" $(cat {})'", spaced.display(), table.display());
+        let command = Step::parse("mapper", Some(&text)).unwrap().into_command().unwrap();
+        let found = command.local_files(&[("PATH".to_owned(), folder.path().display().to_string())].into());
+        assert!([spaced, table, program].iter().all(|file| found.contains(file)), "{found:?}");
     }
 
     #[test]

@@ -17,6 +17,7 @@ pub(super) fn variables(context: &Context, input: Option<&FileRange>, output_fol
             variables.push((name.replace(|letter: char| !letter.is_ascii_alphanumeric(), "_"), value.clone()));
         }
     };
+    add(&["mapreduce.job.name", "mapred.job.name"], &super::JOB_TYPE);
     for (name, value) in context.settings.iter() {
         add(&[name], &value);
     }

@@ -60,13 +60,16 @@ struct Map {
 }
 
 impl Map {
-    /// The identity mapper. A record with no key of its own has its offset.
+    /// The identity mapper. A line of text has its offset as its key, as in Hadoop. A row is its own key.
     fn pass_on(&mut self, input: &mut SplitReader) -> Result<()> {
         let (mut line, mut offset) = (Vec::new(), itoa::Buffer::new());
         input.for_each(|record| {
             line.clear();
             if let Err(error) = record.write_line(&mut line) {
                 return self.quarantine.admit(record, error.into());
+            }
+            if record.is_row() {
+                return self.out.emit(&line[..line.len() - 1], false, b"");
             }
             let key = record.key().unwrap_or_else(|| offset.format(record.offset()).as_bytes());
             self.out.emit(key, record.key().is_none(), &line[..line.len() - 1])

@@ -31,6 +31,22 @@ use crate::{
 /// The job type of every Streaming job. Every program has it.
 pub const JOB_TYPE: &str = "streaming";
 
+/// Hadoop's settings that would change a job's output, so that ignoring them would be wrong.
+const UNSUPPORTED: [(&[&str], &str); 3] = [
+    (
+        &["stream.map.input", "stream.map.output", "stream.reduce.input", "stream.reduce.output"],
+        "Commands read and print text. To drop a trailing tab, set mapreduce.output.textoutputformat.separator to nothing",
+    ),
+    (
+        &["mapreduce.job.output.group.comparator.class", "mapred.output.value.groupfn.class"],
+        "Mayflow runs no Java classes, and a reducer gets its lines ungrouped. Leave it out",
+    ),
+    (
+        &["mapreduce.job.cache.files", "mapred.cache.files", "mapreduce.job.cache.archives", "mapred.cache.archives"],
+        "Use -files or -archives",
+    ),
+];
+
 /// The commands of a Streaming job. One that is not given passes its records on unchanged.
 ///
 /// As in Hadoop, no shell runs a command: it is cut into words at spaces and quotes.
@@ -106,6 +122,13 @@ impl Code for Streaming {
         if let Some((name, _)) = self.env.iter().find(is_unfit) {
             return Err(Error::invalid(format!("{name:?} cannot be set in a command's environment. Write NAME=value")));
         }
+        for (names, advice) in UNSUPPORTED {
+            if let Some(name) =
+                names.iter().find(|name| settings.get(name).is_some_and(|value| !["", "text"].contains(&value)))
+            {
+                return Err(Error::invalid(format!("{name} is not supported. {advice}")));
+            }
+        }
         self.combine_step()?;
         fields::check(settings)?;
         self.keys(settings)?.partition(settings, 1).map(drop)
@@ -113,7 +136,7 @@ impl Code for Streaming {
 
     fn programs(&self) -> Vec<PathBuf> {
         let steps = [self.map_step(), self.combine_step()].into_iter().flatten();
-        steps.filter_map(Step::into_command).flat_map(|command| command.local_files()).collect()
+        steps.filter_map(Step::into_command).flat_map(|command| command.local_files(&self.env)).collect()
     }
 
     fn map(&mut self, input: SplitReader, context: Context) -> Result<Products> {

@@ -16,7 +16,7 @@ use mayflow_protocol::{
     digest,
     fs::{FileSystem, Location},
     plan::{Cuts, Portion, Split},
-    settings::{self, Setting},
+    settings,
     spec::{JobSpec, ProgramRef},
     store::Store,
     task::Success,
@@ -25,26 +25,22 @@ use serde::{Deserialize, Serialize};
 
 use crate::io::Io;
 
-/// What a rerun may change freely.
-const IGNORED: [&Setting; 7] = [
-    &settings::JOB_NAME,
-    &settings::PRIORITY,
-    &settings::INCREMENTAL_DAYS,
-    &settings::BUDGET,
-    &settings::PRICE_GB_SECOND,
-    &settings::PRICE_READS,
-    &settings::PRICE_WRITES,
-];
-
 /// The name of the job's cache, if it is incremental.
 pub fn cache_name(spec: &JobSpec) -> Option<String> {
     let program = match spec.program {
         ProgramRef::Host => None,
         ProgramRef::Published(hash) | ProgramRef::Cached(hash, _) => Some(hash),
     };
-    let given: Vec<_> =
-        spec.settings.iter().filter(|(name, _)| IGNORED.iter().all(|ignored| ignored.name != *name)).collect();
-    let name = || digest_of(&(program, &spec.job_type, &spec.parameters, given, &spec.formats, &spec.side_files));
+    let name = || {
+        digest_of(&(
+            program,
+            &spec.job_type,
+            &spec.parameters,
+            spec.settings.deciding(),
+            &spec.formats,
+            &spec.side_files,
+        ))
+    };
     spec.settings.flag(&settings::INCREMENTAL).then(name)
 }
 
@@ -170,16 +166,19 @@ mod tests {
 
     #[test]
     fn the_cache_of_format_1_opens() {
-        let folder = Location::from_path(&Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/fixtures/v1/cache")).unwrap();
+        let folder =
+            Location::from_path(&Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/fixtures/v1/cache")).unwrap();
         let (mut catalogs, mut entries) = (Vec::<Catalog>::new(), 0);
         for file in list_local(&folder, |_| false).unwrap() {
             let content = std::fs::read(file.location.as_str()).unwrap();
             match file.location.name().strip_suffix(".json") {
                 Some("catalog") => catalogs.push(decode(&content).unwrap()),
-                Some(key) => entries += usize::from(decode(&content).is_ok_and(|entry: Entry| entry.check == entry.digest(key))),
+                Some(key) => {
+                    entries += usize::from(decode(&content).is_ok_and(|entry: Entry| entry.check == entry.digest(key)))
+                }
                 None => {}
             }
         }
-        assert_eq!((catalogs.len(), entries), (1, 2));
+        assert_eq!((catalogs.len(), entries), (1, 3));
     }
 }

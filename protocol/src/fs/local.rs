@@ -198,8 +198,9 @@ fn status(location: Location, metadata: &Metadata) -> FileStatus {
     FileStatus { location, size: metadata.len(), etag: etag(metadata) }
 }
 
+/// The time of the last change of any kind, which unlike the modification time cannot be set back.
 fn etag(metadata: &Metadata) -> String {
-    format!("{:x}-{:x}.{:x}-{:x}", metadata.ino(), metadata.mtime(), metadata.mtime_nsec(), metadata.len())
+    format!("{:x}-{:x}.{:x}-{:x}", metadata.ino(), metadata.ctime(), metadata.ctime_nsec(), metadata.len())
 }
 
 fn is_gone(path: &Path) -> bool {

@@ -21,7 +21,10 @@ impl Location {
     pub fn parse(text: &str) -> Result<Self> {
         let is_scheme = |word: &str| word.chars().all(|c| c.is_ascii_alphanumeric());
         match text.split_once("://").filter(|(scheme, _)| is_scheme(scheme)) {
-            None => Self::from_path(Path::new(text)),
+            // Hadoop writes `file:/path`.
+            None => Self::from_path(Path::new(
+                text.strip_prefix("file:").filter(|path| path.starts_with('/')).unwrap_or(text),
+            )),
             Some(("file", path)) => Self::from_path(Path::new(path)),
             Some(("s3" | "s3a" | "s3n", rest)) => Self::parse_s3(rest.trim_end_matches('/')),
             Some((scheme, _)) => {

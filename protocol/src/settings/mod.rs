@@ -40,7 +40,12 @@ enum Kind {
 impl Setting {
     /// The canonical spelling of `value`, if it is allowed.
     fn check(&self, value: &str) -> Result<String> {
-        let word = value.trim();
+        // Hadoop's ways to ask for the default.
+        let word = match value.trim() {
+            "DEFAULT" if self.name == PRIORITY.name => self.default,
+            "-1" if [MAP_LIMIT.name, REDUCE_LIMIT.name].contains(&self.name) => self.default,
+            word => word,
+        };
         let choose = |words: &[&str]| {
             let found = words.iter().find(|allowed| allowed.eq_ignore_ascii_case(word));
             found.map(ToString::to_string).ok_or_else(|| format!("one of {}", words.join(", ")))
@@ -127,6 +132,12 @@ impl Settings {
     /// What the user gave, by name.
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
         self.0.iter().map(|(name, value)| (&**name, &**value))
+    }
+
+    /// What the user gave that could change what a job computes. The rest may change freely between reruns.
+    pub fn deciding(&self) -> Vec<(&str, &str)> {
+        let free = [JOB_NAME, PRIORITY, INCREMENTAL_DAYS, BUDGET, PRICE_GB_SECOND, PRICE_READS, PRICE_WRITES];
+        self.iter().filter(|(name, _)| free.iter().all(|setting| setting.name != *name)).collect()
     }
 
     /// These settings, overridden by `others`.

@@ -108,7 +108,7 @@ settings! {
     INPUT_HEX: "mayflow.input.hex", Flag, "false",
         "Give a SequenceFile's `BytesWritable` as hexadecimal pairs, as Hadoop's `SequenceFileAsTextInputFormat` does.";
     CSV_SEPARATOR: "mayflow.csv.separator", Text, ",",
-        "The byte between the fields of CSV input, or `tab`.";
+        "The byte between the fields of CSV input, `tab`, or `ctrl-a`, which is Hive's.";
     CSV_HEADER: "mayflow.csv.header", Flag, "true",
         "Whether each CSV input file names its columns in its first row.";
     CSV_SKIP_LINES: "mayflow.csv.skip.lines", Number(0, 10_000), "0",
@@ -121,7 +121,7 @@ settings! {
     OUTPUT_SEPARATOR: "mapreduce.output.textoutputformat.separator" or "mapred.textoutputformat.separator", Text, "\t",
         "What stands between the key and the value in text output.";
     OUTPUT_CSV_SEPARATOR: "mayflow.output.csv.separator", Text, ",",
-        "The byte between the fields of CSV output, or `tab`.";
+        "The same as `mayflow.csv.separator`, for output.";
     OUTPUT_COLUMNS: "mayflow.output.columns", Text, "",
         "The columns of JSON Lines, CSV or Parquet output, as `word,count:int`. Types are `string` (the default), `int`, `double` and `bool`.";
     OUTPUT_FOLDER: "mayflow.output.folder", Text, "",

@@ -2,11 +2,12 @@
 
 use std::collections::BTreeSet;
 
+use mayflow_engine::task::find_inputs;
 use mayflow_protocol::{
     Error, ErrorKind, Result, abridge, digest,
     fs::if_found,
     settings::JOB_NAME,
-    spec::{Input, SUCCESS_FILE, Step},
+    spec::{Input, SUCCESS_FILE, Step, SuccessMarker},
     status::{JobState, JobStatus},
     store::{PipelineRecord, StepRecord},
 };
@@ -24,6 +25,8 @@ pub struct RunningPipeline {
     client: JobClient,
     id: String,
     record: PipelineRecord,
+    /// The steps that this submission took over from an earlier one.
+    kept: Vec<String>,
 }
 
 impl RunningPipeline {
@@ -34,6 +37,7 @@ impl RunningPipeline {
             client: client.clone(),
             id: id.to_owned(),
             record: client.store().pipeline(id).await?.ok_or_else(missing)?,
+            kept: Vec::new(),
         })
     }
 
@@ -45,6 +49,11 @@ impl RunningPipeline {
     /// Each step's name and job, in the order in which they were added.
     pub fn steps(&self) -> impl Iterator<Item = (&str, RunningJob)> {
         self.record.steps.iter().map(|step| (step.name.as_str(), RunningJob::new(self.client.clone(), step.job, 0)))
+    }
+
+    #[doc(hidden)]
+    pub fn is_kept(&self, step: &str) -> bool {
+        self.kept.iter().any(|kept| kept == step)
     }
 
     /// Waits for every step to end, and returns their statuses. If any did not succeed, the first of those is the error.
@@ -92,6 +101,7 @@ pub(super) async fn submit(client: &JobClient, Pipeline { name, steps }: Pipelin
     }
     choose_what_to_keep(client, &mut drafts).await?;
 
+    let kept = drafts.iter().filter(|draft| draft.is_kept).map(|draft| draft.name.clone()).collect();
     let mut record = PipelineRecord { name: abridge(&name, MAX_NAME_BYTES), steps: Vec::new() };
     for draft in drafts {
         let context = format!("step {:?}", draft.name);
@@ -101,7 +111,7 @@ pub(super) async fn submit(client: &JobClient, Pipeline { name, steps }: Pipelin
     // The steps may all have finished before the JobTracker could know which they are.
     store.clean_pipeline(&id).await?;
     client.nudge().await;
-    Ok(RunningPipeline { client: client.clone(), id, record })
+    Ok(RunningPipeline { client: client.clone(), id, record, kept })
 }
 
 fn check_graph(steps: &[PlannedStep]) -> Result<()> {
@@ -152,7 +162,7 @@ impl Draft {
         let said = json!([
             spec.job_type,
             spec.parameters,
-            spec.settings,
+            spec.settings.deciding(),
             spec.side_files,
             spec.inputs,
             spec.formats,
@@ -182,6 +192,26 @@ impl Draft {
         matches!(self.earlier, Some((_, JobState::Succeeded)))
     }
 
+    /// Whether the earlier job's output is there, and is still that job's.
+    async fn has_output(&self, client: &JobClient) -> Result<bool> {
+        let Some((record, JobState::Succeeded)) = &self.earlier else { return Ok(false) };
+        let marker = if_found(client.store().fs.get(&record.output.join(SUCCESS_FILE)).await)?;
+        Ok(marker
+            .and_then(|marker| serde_json::from_slice::<SuccessMarker>(&marker).ok())
+            .is_some_and(|marker| marker.job == record.job))
+    }
+
+    async fn check(&self, client: &JobClient) -> Result<()> {
+        if let Some((record, JobState::Prep | JobState::Running)) = &self.earlier {
+            return Err(Error::new(
+                ErrorKind::AlreadyExists,
+                format!("its earlier run has not ended. Wait for {}, or kill it", record.job),
+            ));
+        }
+        find_inputs(&client.0.storage, &self.submission.spec.inputs).await?;
+        if self.is_intermediate { Ok(()) } else { client.store().check_output(&self.submission.spec.output).await }
+    }
+
     async fn submit(self, client: &JobClient, pipeline: &str, before: &[StepRecord]) -> Result<StepRecord> {
         let Self { name, after, definition, is_intermediate, mut submission, earlier, is_kept } = self;
         let earlier = match earlier {
@@ -190,8 +220,18 @@ impl Draft {
         };
         let (spec, parents) = (&mut submission.spec, || after.iter().map(|at| &before[*at]));
         let jobs: Vec<_> = parents().map(|parent| parent.job).collect();
-        // A client that dies before it writes the record finds the same jobs when it is run again.
-        let key = spec.key.insert(digest(&json!([pipeline, name, definition, earlier, jobs]).to_string()));
+        // A client that dies before it writes the record finds the same jobs when it is run again, unless they died too.
+        let (store, mut key) =
+            (client.store(), digest(&json!([pipeline, name, definition, earlier, jobs]).to_string()));
+        while let Some(job) = if_found(store.read(&store.layout.key(&key)).await)?
+            && matches!(
+                RunningJob::new(client.clone(), job, 0).poll().await?.state,
+                JobState::Failed | JobState::Killed
+            )
+        {
+            key = digest(&key);
+        }
+        let key = spec.key.insert(key);
         if is_intermediate {
             spec.output = client.store().layout.intermediate(key);
         }
@@ -209,34 +249,29 @@ impl Draft {
     }
 }
 
-/// Gives up each earlier job that cannot serve, and checks the outputs of those that will run before any starts.
+/// Gives up each earlier job that cannot serve, and checks the steps that will run before any starts.
 async fn choose_what_to_keep(client: &JobClient, drafts: &mut [Draft]) -> Result<()> {
-    for at in (0..drafts.len()).rev() {
+    let mut has_output = Vec::new();
+    for draft in &*drafts {
+        has_output.push(draft.has_output(client).await?);
+    }
+    // A step that runs again needs the outputs before it, and outdates those after it. Either can spread.
+    let is_unfit = |drafts: &[Draft], at: usize| {
         let is_read =
             drafts.iter().any(|reader| reader.after.contains(&at) && !(reader.is_kept && reader.has_succeeded()));
-        let draft = &mut drafts[at];
-        if let Some((record, JobState::Succeeded)) = &draft.earlier
-            && (is_read || !draft.is_intermediate)
-        {
-            draft.is_kept &= client.store().fs.head(&record.output.join(SUCCESS_FILE)).await?.is_some();
-        }
+        let is_missed = drafts[at].has_succeeded() && !has_output[at] && (is_read || !drafts[at].is_intermediate);
+        is_missed || drafts[at].after.iter().any(|parent| !drafts[*parent].is_kept)
+    };
+    while let Some(at) = (0..drafts.len()).find(|at| drafts[*at].is_kept && is_unfit(drafts, *at)) {
+        drafts[at].is_kept = false;
     }
-    for at in 0..drafts.len() {
-        drafts[at].is_kept &=
-            drafts[at].has_succeeded() || drafts[at].after.iter().all(|parent| drafts[*parent].is_kept);
-        let draft = &drafts[at];
-        if let Some((record, JobState::Prep | JobState::Running)) = draft.earlier.as_ref().filter(|_| !draft.is_kept) {
-            return Err(Error::new(
-                ErrorKind::AlreadyExists,
-                format!(
-                    "an earlier run of the step {:?} has not ended. Wait for {}, or kill it",
-                    draft.name, record.job
-                ),
-            ));
-        }
-        if !draft.is_kept && !draft.is_intermediate {
-            client.store().check_output(&draft.submission.spec.output).await?;
-        }
+    for draft in drafts.iter().filter(|draft| !draft.is_kept) {
+        let why = if draft.earlier.is_some() {
+            " must run again, since it, its output or a step before it has changed"
+        } else {
+            ""
+        };
+        draft.check(client).await.map_err(|error| error.context(format_args!("step {:?}{why}", draft.name)))?;
     }
     Ok(())
 }

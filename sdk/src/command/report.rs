@@ -33,7 +33,12 @@ pub async fn follow(job: &RunningJob, json: bool) -> Result<ExitCode> {
 pub async fn follow_pipeline(pipeline: &RunningPipeline) -> Result<ExitCode> {
     say(format_args!("Running pipeline: {}", pipeline.id()));
     for (name, job) in pipeline.steps() {
-        say(format_args!("Step {name}: {}", job.id()));
+        let kept = if pipeline.is_kept(name) {
+            ", kept from an earlier run. A new name for the pipeline starts afresh"
+        } else {
+            ""
+        };
+        say(format_args!("Step {name}: {}{kept}", job.id()));
         say(closing_lines(&show_progress(&job).await?));
     }
     let advise = |error: Error| match error.kind() {
@@ -118,8 +123,8 @@ pub(super) fn plan_lines(plan: &JobPlan) -> String {
         }
     };
     format!(
-        "Input:     {files} files, {} bytes ({bytes})\nSplits:    {maps}, the largest {largest}\n\
-         Tasks:     {maps} maps, {merges} index or merge tasks, {reduces} reduces\nRequests:  {requests}",
+        "Files:     {files}, of {} bytes ({bytes})\nSplits:    {maps}, the largest {largest}\n\
+         Tasks:     {maps} map, {merges} index or merge, {reduces} reduce\nRequests:  {requests}",
         plan.bytes
     )
 }

@@ -7,10 +7,7 @@ use maud::{DOCTYPE, Markup, html};
 use mayflow::{AttemptId, JobId, JobStatus, TaskCounts};
 use mayflow_protocol::{cluster::VERSION, task::Stage};
 
-use crate::{
-    format::{duration, size},
-    history::{Attempt, State},
-};
+use crate::{format::duration, history::Attempt};
 
 /// While `is_live`, the script replaces each child of `main` that has an ID.
 pub(super) fn layout(title: &str, is_live: bool, body: Markup) -> Html<String> {
@@ -87,12 +84,16 @@ pub(super) fn attempts<'a>(attempts: impl IntoIterator<Item = &'a Attempt>) -> M
             td { (attempt_link(attempt.id)) }
             td { (badge(attempt.state.name())) @if attempt.speculative { " speculative" } }
             td { (duration(attempt.duration_ms)) }
-            td { @if attempt.state == State::Succeeded { (attempt.records) " records, " (size(attempt.bytes)) } }
+            td { (attempt.input()) }
             td.id { (attempt.tracker) }
             td.wide { (mayflow_protocol::abridge(attempt.diagnostic.as_deref().unwrap_or_default(), 200)) }
         }
     };
-    table(&["Attempt", "State", "Time", "Read", "Worker", "Note"], attempts.into_iter().map(row), "None is on record.")
+    table(
+        &["Attempt", "State", "Time", "Records read", "Worker", "Note"],
+        attempts.into_iter().map(row),
+        "None is on record.",
+    )
 }
 
 pub(super) fn stages(attempt: &Attempt) -> String {

@@ -24,12 +24,9 @@ const RANGES_SHOWN: usize = 100;
 
 pub(super) async fn list(source: Shared, Path(id): Path<JobId>, Query(query): Query<TaskQuery>) -> Page {
     let (status, page) = source.tasks(id, &query).await?;
-    let (kind, state) = (
-        TaskKind::ALL.map(TaskKind::name).into_iter().find(|kind| query.kind.as_deref() == Some(kind)),
-        query.state.map(State::name),
-    );
+    let (kind, state) = (query.kind.map(TaskKind::name), query.state.map(State::name));
     let link = |kind: Option<&str>, state: Option<&str>, offset: usize| {
-        let filters = [("kind", kind), ("state", state)]
+        let filters = [("kind", kind.map(str::to_owned)), ("state", state.map(str::to_uppercase))]
             .map(|(name, value)| value.map(|value| format!("&{name}={value}")).unwrap_or_default());
         format!("?offset={offset}{}", filters.concat())
     };
@@ -46,7 +43,7 @@ pub(super) async fn list(source: Shared, Path(id): Path<JobId>, Query(query): Qu
             }
         }
         section #tasks {
-            (table(&["Task", "State", "Attempts", "Time", "Read", "Worker"], page.tasks.iter().map(row), "None matches."))
+            (table(&["Task", "State", "Attempts", "Time", "Records read", "Worker"], page.tasks.iter().map(row), "None matches."))
             nav.filters aria-label="Pages" {
                 @if offset > 0 { a rel="prev" href=(link(kind, state, offset.saturating_sub(limit))) { "Previous" } }
                 span.muted { (page.tasks.len()) " of " (page.total) }
@@ -63,7 +60,7 @@ fn row(task: &Task) -> Markup {
         td { (badge(task.state.name())) }
         td { (task.attempts.len()) }
         @match task.attempts.iter().find(|attempt| attempt.state == task.state).or(task.attempts.last()) {
-            Some(attempt) => { td { (duration(attempt.duration_ms)) } td { (attempt.records) " records, " (size(attempt.bytes)) } td.wide.id { (attempt.tracker) } }
+            Some(attempt) => { td { (duration(attempt.duration_ms)) } td { (attempt.input()) } td.wide.id { (attempt.tracker) } }
             None => td colspan="3" {}
         }
     }

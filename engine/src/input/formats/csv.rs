@@ -17,10 +17,11 @@ use crate::{
     input::{
         InputFile, InputFormat, RawRecord, RecordReader,
         columns::{Header, Row},
+        format::Form,
     },
 };
 
-const USUAL_SEPARATORS: [(u8, &str); 4] = [(b';', "';'"), (b'\t', "tab"), (b'|', "'|'"), (b',', "','")];
+const USUAL_SEPARATORS: [(u8, &str); 5] = [(1, "ctrl-a"), (b';', "';'"), (b'\t', "tab"), (b'|', "'|'"), (b',', "','")];
 
 pub(super) struct Csv {
     encoding: Encoding,
@@ -62,9 +63,15 @@ impl Csv {
         }
         if self.has_header && rows.is_pending {
             let names = rows.row.fields.clone();
+            rows.header_text = rows.text.clone();
             rows.is_pending = rows.advance()?;
-            if filled(&names) == 1 && filled(&rows.row.fields) > 1 {
-                let advice = format!("Set {} to the number of lines above the header", CSV_SKIP_LINES.name);
+            let has_columns = filled(&rows.row.fields) > 1
+                || (!self.is_separator_given && check_separator(&rows.row.fields, self.separator).is_err());
+            if filled(&names) == 1 && has_columns {
+                let advice = format!(
+                    "Set {} to the number of lines above the header or, if it has one column, {} to ','",
+                    CSV_SKIP_LINES.name, CSV_SEPARATOR.name
+                );
                 return Err(Error::invalid(format!(
                     "its first row, {}, seems to be a title. {advice}",
                     quote(names.as_slice())
@@ -90,6 +97,7 @@ impl InputFormat for Csv {
         let mut rows = Rows::new(self.encoding.lines(file)?, start.separator, false);
         (rows.row.header, rows.first_offset) =
             (start.row.header, if start.is_pending { start.offset } else { u64::MAX });
+        rows.header_text = start.header_text;
         Ok(Box::new(rows))
     }
 }
@@ -102,7 +110,7 @@ fn filled(row: &ByteRecord) -> usize {
 fn check_separator(row: &ByteRecord, ours: u8) -> Result<()> {
     let count = |byte| memchr::memchr_iter(byte, row.as_slice()).count();
     let other = USUAL_SEPARATORS.into_iter().filter(|(byte, _)| *byte != ours).max_by_key(|(byte, _)| count(*byte));
-    match other.filter(|(byte, _)| count(*byte) >= row.len().max(1)) {
+    match other.filter(|(byte, _)| count(*byte) >= row.len().saturating_sub(1).max(1)) {
         Some((_, name)) => Err(Error::invalid(format!(
             "its fields seem to be separated by {name}. Set {} to that, or to ',' if they are not",
             CSV_SEPARATOR.name
@@ -112,6 +120,20 @@ fn check_separator(row: &ByteRecord, ours: u8) -> Result<()> {
     }
 }
 
+/// Whether text follows a field's closing quote. The library accepts that, though it may mean that rows have run together.
+fn has_stray_quote(row: &[u8], separator: u8) -> bool {
+    let (mut quotes, mut is_quoted) = (memchr::memchr_iter(b'"', row), false);
+    while let Some(at) = quotes.next() {
+        match row.get(at + 1) {
+            _ if !is_quoted => is_quoted = at == 0 || row[at - 1] == separator,
+            Some(b'"') => _ = quotes.next(),
+            Some(next) if *next != separator => return true,
+            _ => is_quoted = false,
+        }
+    }
+    false
+}
+
 struct Rows {
     lines: Lines,
     separator: u8,
@@ -119,6 +141,8 @@ struct Rows {
     parser: Parser,
     /// Lines before this are not rows.
     first_offset: u64,
+    /// Files that were joined end to end repeat this.
+    header_text: Vec<u8>,
     /// The row at hand, and whether it is yet to be handed out.
     offset: u64,
     text: Vec<u8>,
@@ -130,8 +154,8 @@ impl Rows {
     fn new(lines: Lines, separator: u8, is_multiline: bool) -> Self {
         let reader = ReaderBuilder::new().delimiter(separator).terminator(Terminator::Any(b'\n')).build();
         let parser = Parser { reader, bytes: vec![0; 256], ends: vec![0; 16], filled: (0, 0) };
-        let (first_offset, offset, text, row, is_pending) = Default::default();
-        Self { lines, separator, is_multiline, parser, first_offset, offset, text, row, is_pending }
+        let (first_offset, header_text, offset, text, row, is_pending) = Default::default();
+        Self { lines, separator, is_multiline, parser, first_offset, header_text, offset, text, row, is_pending }
     }
 
     /// Moves to the next row that is not blank. Every line end inside a field becomes LF.
@@ -150,8 +174,11 @@ impl Rows {
             self.text.extend_from_slice(line);
             self.text.push(b'\n');
             if self.parser.feed(&self.text[parsed..], &mut self.row.fields) {
-                if !self.row.fields.as_slice().trim_ascii().is_empty() {
-                    self.text.pop();
+                self.text.pop();
+                let is_header = self.row.fields.len() > 1
+                    && self.text.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(&self.text) == self.header_text;
+                if !is_header && !self.row.fields.as_slice().trim_ascii().is_empty() {
+                    self.row.has_stray_quote = has_stray_quote(&self.text, self.separator);
                     return Ok(true);
                 }
                 self.text.clear();
@@ -175,7 +202,7 @@ impl Rows {
 impl RecordReader for Rows {
     fn next_record(&mut self) -> Result<Option<RawRecord<'_>>> {
         let has_row = std::mem::take(&mut self.is_pending) || self.advance()?;
-        Ok(has_row.then(|| RawRecord { row: Some(&self.row), ..RawRecord::new(self.offset, &self.text) }))
+        Ok(has_row.then(|| RawRecord::new(self.offset, &self.text).of_form(Form::Csv(&self.row))))
     }
 }
 

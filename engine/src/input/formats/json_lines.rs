@@ -5,7 +5,7 @@ use mayflow_protocol::{Error, settings::Settings};
 use super::encoding::{Encoding, Lines, check_first_line};
 use crate::{
     Result,
-    input::{InputFile, InputFormat, RawRecord, RecordReader},
+    input::{InputFile, InputFormat, RawRecord, RecordReader, format::Form},
 };
 
 pub(super) struct JsonLines(Encoding);
@@ -53,7 +53,7 @@ impl RecordReader for Reader {
             }
             self.line.clear();
             self.line.extend_from_slice(line);
-            return Ok(Some(RawRecord::new(offset, &self.line)));
+            return Ok(Some(RawRecord::new(offset, &self.line).of_form(Form::Json)));
         }
         Ok(None)
     }

@@ -100,9 +100,10 @@ impl Format {
 pub(crate) fn separator(settings: &Settings, setting: &Setting) -> Result<u8> {
     match settings.bytes(setting)[..] {
         [b't', b'a', b'b'] | [b'\\', b't'] => Ok(b'\t'),
+        [b'c', b't', b'r', b'l', b'-', b'a'] | [b'\\', b'0', b'0', b'1'] => Ok(1),
         [byte] if !b"\"\r\n".contains(&byte) => Ok(byte),
         _ => Err(Error::invalid(format!(
-            "{} must be `tab`, or one ASCII character that is no quote or line end",
+            "{} must be `tab`, `ctrl-a`, or one ASCII character that is no quote or line end",
             setting.name
         ))),
     }

@@ -5,7 +5,7 @@ use std::{io::Write, sync::Arc};
 use bytes::Bytes;
 use mayflow_protocol::{
     Error,
-    settings::{COMPRESS_CODEC, OUTPUT_COLUMNS, Settings},
+    settings::{COMPRESS_CODEC, Settings},
 };
 use parquet::{
     basic::{Compression, LogicalType, Repetition, Type as Physical},
@@ -17,7 +17,7 @@ use parquet::{
     schema::types::Type,
 };
 
-use super::rows::{Cell, Columns, Kind, lone_object};
+use super::rows::{Cell, Columns, Kind, lone_object, unnamed_fields};
 use crate::{
     Result,
     codec::Codec,
@@ -160,11 +160,7 @@ impl Writer {
 impl RecordWriter for Writer {
     fn write(&mut self, file: &mut OutputFile, key: Option<&[u8]>, value: Option<&[u8]>) -> Result<()> {
         if !self.has_columns && lone_object(key, value).is_some() {
-            return Err(Error::invalid(format!(
-                "Parquet needs the names and types of an object's fields. Give them in {}",
-                OUTPUT_COLUMNS.name
-            ))
-            .into());
+            return Err(unnamed_fields().into());
         }
         let (key, value) = if self.has_columns { (key, value) } else { (key.or(Some(b"")), value.or(Some(b""))) };
         self.buffers.iter_mut().zip(self.columns.row(key, value)?).for_each(|(buffer, cell)| buffer.push(cell));

@@ -66,9 +66,9 @@ impl Columns {
         texts.into_iter().zip(&self.0).map(|(text, (name, kind))| cell(text, name, *kind)).collect()
     }
 
-    fn by_name<'a>(&mut self, Object(fields): Object<'a>) -> Result<Vec<Option<Cow<'a, str>>>> {
+    fn by_name<'a>(&self, Object(fields): Object<'a>) -> Result<Vec<Option<Cow<'a, str>>>> {
         if self.0.is_empty() {
-            self.0 = fields.iter().map(|(name, _)| (name.clone(), Kind::String)).collect();
+            return Err(unnamed_fields().into());
         }
         let mut texts = vec![None; self.0.len()];
         for (place, (name, json)) in fields.into_iter().enumerate() {
@@ -120,6 +120,14 @@ impl Columns {
         let names: Vec<_> = self.0.iter().map(|(name, _)| name).collect();
         Error::invalid(format!("{fault}, but the columns are {names:?}. Name them all in {}", OUTPUT_COLUMNS.name))
     }
+}
+
+/// Objects may differ from part to part, and every part needs the same columns.
+pub(super) fn unnamed_fields() -> Error {
+    Error::invalid(format!(
+        "this format needs to be told the fields of the objects that it gets. List them in {}",
+        OUTPUT_COLUMNS.name
+    ))
 }
 
 fn cell<'a>(text: Option<Cow<'a, str>>, name: &str, kind: Kind) -> Result<Cell<'a>> {

@@ -1,5 +1,6 @@
 //! Parquet. A range owns the row groups that start in it, and only the columns that the job uses are fetched.
 
+mod json;
 mod pages;
 mod row_group;
 
@@ -7,7 +8,7 @@ use std::{io::Read, sync::Arc};
 
 use bytes::Bytes;
 use mayflow_protocol::{
-    BoxError, Error,
+    Error, ErrorKind,
     settings::{INPUT_COLUMNS, Settings},
 };
 use parquet::{
@@ -20,7 +21,7 @@ use row_group::RowGroup;
 use crate::{
     Result,
     attempt::catch_panic,
-    input::{InputFile, InputFormat, RawRecord, RecordReader},
+    input::{InputFile, InputFormat, RawRecord, RecordReader, format::Form},
 };
 
 const MAX_FOOTER_BYTES: u64 = 256 << 20;
@@ -69,14 +70,14 @@ impl InputFormat for Parquet {
 
 /// The library panics on some damaged files and rare types.
 fn guarded<T>(read: impl FnOnce() -> Result<T>) -> Result<T> {
-    catch_panic(read).map_err(|error| -> BoxError {
-        match error.kind() {
-            mayflow_protocol::ErrorKind::Other => Error::invalid(format!(
-                "it is damaged, or is not Parquet that Mayflow can read ({error}). Rewrite it, or leave it out"
-            ))
-            .into(),
-            _ => error.into(),
-        }
+    let result = catch_panic(|| Ok(read())).unwrap_or_else(|_| Err("a value cannot be decoded".into()));
+    result.map_err(|error| match Error::from(error) {
+        error if error.kind() == ErrorKind::Other => Error::invalid(format!(
+            "it is damaged, or has what Mayflow cannot read, such as intervals, endless dates or Brotli ({error}). Rewrite it, or choose other columns with {}",
+            INPUT_COLUMNS.name
+        ))
+        .into(),
+        error => error.into(),
     })
 }
 
@@ -121,7 +122,8 @@ impl Rows {
         loop {
             if let Some(row) = self.rows.as_mut().and_then(Iterator::next).transpose()? {
                 self.json.clear();
-                let fields = row.get_column_iter().map(|(name, field)| (name, field.to_json_value()));
+                let fields = row.get_column_iter().zip(self.projection.root_schema().get_fields());
+                let fields = fields.map(|((name, field), kind)| (name, json::of_column(field, kind)));
                 serde::Serializer::collect_map(&mut serde_json::Serializer::new(&mut self.json), fields)?;
                 self.next_row += 1;
                 return Ok(true);
@@ -143,6 +145,6 @@ impl Rows {
 
 impl RecordReader for Rows {
     fn next_record(&mut self) -> Result<Option<RawRecord<'_>>> {
-        Ok(guarded(|| self.advance())?.then(|| RawRecord::new(self.next_row - 1, &self.json)))
+        Ok(guarded(|| self.advance())?.then(|| RawRecord::new(self.next_row - 1, &self.json).of_form(Form::Json)))
     }
 }
