@@ -48,12 +48,14 @@ enum Done {
     Nothing,
 }
 
+/// How a piece of I/O ended, the job that its requests were for, and those requests.
+type Metered = (Result<Done>, Option<JobId>, Usage);
+
 struct Driver<'a> {
     tracker: &'a JobTracker,
     epoch: u64,
     scheduler: Scheduler,
-    /// Each ends with the job that its requests were for, and those requests.
-    in_flight: FuturesUnordered<BoxFuture<'a, (Result<Done>, Option<JobId>, Usage)>>,
+    in_flight: FuturesUnordered<BoxFuture<'a, Metered>>,
     /// When this replica last heard its own announcement.
     echoed: Instant,
     next_announcement: Instant,

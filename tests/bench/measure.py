@@ -24,6 +24,8 @@ def measure(command: list, variables: dict | None = None) -> Run:
     """CPU time is that of the command and all that it waited for; memory is its largest process's."""
     shutil.rmtree(SCRATCH, ignore_errors=True)
     SCRATCH.mkdir()
+    # Otherwise one run pays for writing out what the last one left.
+    os.sync()
     environment = {**os.environ, "TMPDIR": str(SCRATCH), "MAYFLOW_STORE": str(SCRATCH / "store"), **(variables or {})}
     with (SCRATCH / "out").open("w+") as out, (SCRATCH / "err").open("w+") as err:
         started = time.monotonic()

@@ -44,8 +44,12 @@ COLUMNS = ["Work", "Engine", "Wall s", "CPU s", "Peak MiB", "Times Mayflow's"]
 def embedded(runs: int) -> None:
     header("Embedded, on local files", *COLUMNS)
     for work in [*LARGE, ONE_LINE, TINY]:
-        extra = [peers.streaming] if work == SORT else []
-        compare(work, runs, [peers.mayflow, peers.mayflow_fsync, peers.duckdb, *extra], (peers.hadoop, peers.spark))
+        compare(work, runs, [peers.mayflow, peers.mayflow_fsync, peers.duckdb], (peers.hadoop, peers.spark))
+
+
+def streaming(runs: int) -> None:
+    header("Streaming with cat as the mapper and the one reducer", *COLUMNS)
+    compare(SORT, runs, [peers.mayflow, peers.streaming])
 
 
 def shapes(runs: int) -> None:
@@ -157,7 +161,9 @@ def interop(_: int) -> None:
     print("\nHadoop reads the SequenceFiles")
 
 
-SECTIONS = {each.__name__: each for each in [embedded, shapes, tenfold, minio, latency, scale, incremental, interop]}
+SECTIONS = {
+    each.__name__: each for each in [embedded, streaming, shapes, tenfold, minio, latency, scale, incremental, interop]
+}
 parser = argparse.ArgumentParser(prog="tests/bench/run")
 parser.add_argument("--runs", type=int, default=5)
 parser.add_argument("sections", nargs="*", metavar="SECTION", help=", ".join(SECTIONS))

@@ -296,3 +296,31 @@ fn an_ignored_error_or_too_many_counters_still_fail_the_job() {
     assert_eq!(tags(120).run().unwrap().counters.get("Tags", "119"), 1);
     assert!(failure(tags(121)).contains("more than 120 counters"));
 }
+
+#[test]
+fn a_fold_that_stops_paying_is_skipped_and_the_sums_stay_exact() {
+    #[derive(Serialize, Deserialize)]
+    struct Cycle;
+
+    impl MapReduce for Cycle {
+        const NAME: &'static str = "cycle";
+        type Key = u32;
+        type Value = u32;
+
+        fn map(&mut self, _: Record<'_>, out: &mut Emitter<Self>) -> Result<()> {
+            (0..300_000).try_for_each(|number| out.emit(number % 150_000, &1))
+        }
+
+        fn combiner(&self) -> Option<Combiner<Self>> {
+            Some(Combiner::fold(|sum, count| Ok(sum + count)))
+        }
+
+        fn reduce(&mut self, _: &u32, counts: Values<'_, Self>, out: &mut Output) -> Result<()> {
+            out.write(&(), &counts.sum::<u32>())
+        }
+    }
+
+    let run = TestJob::new(Cycle).input("in", "x").run().unwrap();
+    assert!(run.parts["part-r-00000"] == b"2\n".repeat(150_000));
+    assert!(run.counters.get("Map-Reduce Framework", "COMBINE_INPUT_RECORDS") < 150_000);
+}

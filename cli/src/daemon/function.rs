@@ -51,7 +51,7 @@ impl FunctionArgs {
             tokio::task::block_in_place(|| telemetry.flush());
             result.map_err(|error| error.to_string()).inspect_err(|error| tracing::error!("{error}"))
         };
-        Ok(lambda_runtime::run(service_fn(|event| handle(event))).await?)
+        Ok(lambda_runtime::run(service_fn(handle)).await?)
     }
 
     async fn schedule(&self, options: &ClientOptions, invocation: Invocation, context: &Context) -> Result<()> {

@@ -21,6 +21,8 @@ pub(crate) struct StoredJob {
     pub(crate) output: Location,
     pub(crate) staging: Location,
     pub(crate) shuffle_object: Location,
+    /// Whether it is the only task of its phase.
+    pub(crate) is_alone: bool,
     /// How many files it has started.
     pub(crate) files: Cell<u32>,
 }
@@ -32,7 +34,8 @@ impl Destination {
             Self::Job(job) => {
                 let staged =
                     job.staging.join(format_args!("{}.{}", job.attempt, job.files.replace(job.files.get() + 1)));
-                job.upload(job.output.join(name), staged).map(Upload::begin_early)
+                let upload = job.upload(job.output.join(name), staged)?.begin_early();
+                Ok(if job.is_alone { upload.write_behind(&job.io) } else { upload })
             }
             Self::Folder(folder) => Upload::local(folder.join(name), folder.join(name)),
             Self::Memory => Ok(Upload::in_memory(name)),

@@ -43,6 +43,10 @@ impl Io {
         AbortOnDropHandle::new(self.runtime.spawn(self.meter.measure(request)))
     }
 
+    fn start_blocking<T: Send + 'static>(&self, work: impl FnOnce() -> Result<T> + Send + 'static) -> InFlight<T> {
+        AbortOnDropHandle::new(self.runtime.spawn_blocking(work))
+    }
+
     fn wait<T>(&self, request: InFlight<T>) -> Result<T> {
         self.block_on(request)
             .map_err(|error| Error::other(format!("a request to the store was cut short: {error}")))?

@@ -4,6 +4,7 @@ use std::{
     collections::VecDeque,
     fs::File,
     io::{self, Write},
+    sync::Arc,
 };
 
 use mayflow_protocol::{
@@ -52,10 +53,13 @@ enum Target {
 }
 
 struct LocalFile {
-    file: File,
+    file: Arc<File>,
     location: Location,
     staged: Location,
     keep: bool,
+    /// If set, another thread writes each buffer while the next is filled.
+    behind: Option<Io>,
+    writing: Option<InFlight<Vec<u8>>>,
 }
 
 struct Multipart {
@@ -78,7 +82,14 @@ pub(super) struct Notes {
 impl Upload {
     /// Starts a file whose bytes go to `staged`.
     pub(super) fn local(location: Location, staged: Location) -> Result<Self> {
-        let file = LocalFile { file: create_local(&staged)?, location, staged, keep: false };
+        let file = LocalFile {
+            file: create_local(&staged)?.into(),
+            location,
+            staged,
+            keep: false,
+            behind: None,
+            writing: None,
+        };
         Ok(Self::new(Target::Local(file), LOCAL_BUFFER_BYTES))
     }
 
@@ -102,6 +113,14 @@ impl Upload {
     pub(super) fn begin_early(mut self) -> Self {
         if let Target::S3(multipart) = &mut self.target {
             multipart.beginning = Some(multipart.begin());
+        }
+        self
+    }
+
+    /// Lets a spare core write a local file. With none to spare, that would only add switches between threads.
+    pub(super) fn write_behind(mut self, io: &Io) -> Self {
+        if let Target::Local(local) = &mut self.target {
+            (local.behind, self.capacity) = (Some(io.clone()), LOCAL_BUFFER_BYTES * 4);
         }
         self
     }
@@ -130,6 +149,7 @@ impl Upload {
         let size = self.flushed;
         match self.target {
             Target::Local(mut local) => {
+                local.settle()?;
                 if sync {
                     local.file.sync_data().map_err(|error| Error::io(format_args!("sync {}", local.staged), &error))?;
                 }
@@ -168,10 +188,7 @@ impl Upload {
     fn send_buffer(&mut self) -> Result<()> {
         let length = self.buffer.len();
         match &mut self.target {
-            Target::Local(LocalFile { file, staged, .. }) => {
-                file.write_all(&self.buffer).map_err(|error| Error::io(format_args!("write {staged}"), &error))?;
-                self.buffer.clear();
-            }
+            Target::Local(local) => self.buffer = local.write(std::mem::take(&mut self.buffer))?,
             Target::S3(multipart) => {
                 let next = Vec::with_capacity(if length == self.capacity { length } else { 0 });
                 let sent = multipart.send(std::mem::replace(&mut self.buffer, next))?;
@@ -181,6 +198,26 @@ impl Upload {
         }
         self.flushed += length as u64;
         Ok(())
+    }
+}
+
+impl LocalFile {
+    /// Returns an empty buffer to fill next.
+    fn write(&mut self, mut buffer: Vec<u8>) -> Result<Vec<u8>> {
+        let (spare, file, staged) = (self.settle()?, self.file.clone(), self.staged.clone());
+        let write = move || {
+            (&*file).write_all(&buffer).map_err(|error| Error::io(format_args!("write {staged}"), &error))?;
+            buffer.clear();
+            Ok(buffer)
+        };
+        let Some(io) = &self.behind else { return write() };
+        self.writing = Some(io.start_blocking(write));
+        Ok(spare)
+    }
+
+    /// Waits for any write that is under way, and returns its buffer.
+    fn settle(&mut self) -> Result<Vec<u8>> {
+        self.behind.as_ref().zip(self.writing.take()).map_or(Ok(Vec::new()), |(io, writing)| io.wait(writing))
     }
 }
 

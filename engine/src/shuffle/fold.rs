@@ -15,6 +15,9 @@ const QUEUE: usize = 32;
 const FIRST_SLOTS: usize = 1 << 10;
 /// Longer keys are rarely repeated, and skip the table.
 const MAX_KEY_BYTES: usize = 1 << 16;
+/// If a table of this many keys has seen almost no repeat, several times as many records skip it before it is tried again.
+const JUDGED_KEYS: u64 = 100_000;
+const SKIP_FACTOR: u64 = 8;
 
 /// A key of up to 15 bytes is its [`Prefix`] plus one, so that zero is no key. A longer one is its hash, then its
 /// offset in `long_keys` (32 bits), its length (24 bits) and [`LONG`].
@@ -45,14 +48,30 @@ pub(crate) struct HashFold<V, F> {
     /// How many values were added since the last drain, and the size of their keys.
     added: u64,
     key_bytes: u64,
+    /// How many more records skip the table.
+    skipping: u64,
+    scratch: Vec<u8>,
 }
 
 impl<V: Value + Copy, F: Fn(V, V) -> Result<V>> HashFold<V, F> {
     pub(crate) fn new(fold: F) -> Self {
         let hasher = RandomState::default();
         let seeds = [0, 1].map(|seed: u64| hasher.hash_one(seed));
-        let (slots, long_keys, queue) = Default::default();
-        Self { fold, slots, room: 0, long_keys, queue, queued: 0, hasher, seeds, added: 0, key_bytes: 0 }
+        let (slots, long_keys, queue, scratch) = Default::default();
+        Self {
+            fold,
+            slots,
+            room: 0,
+            long_keys,
+            queue,
+            queued: 0,
+            hasher,
+            seeds,
+            added: 0,
+            key_bytes: 0,
+            skipping: 0,
+            scratch,
+        }
     }
 
     #[inline]
@@ -83,10 +102,6 @@ impl<V: Value + Copy, F: Fn(V, V) -> Result<V>> HashFold<V, F> {
     }
 
     fn add_long(&mut self, key: &[u8], value: V, collector: &mut Collector) -> Result<()> {
-        if key.len() > MAX_KEY_BYTES {
-            (self.added, self.key_bytes) = (self.added - 1, self.key_bytes - key.len() as u64);
-            return Ok(collector.collect(key, value.encode(&mut Vec::new())?)?);
-        }
         let hash = self.hasher.hash_one(key);
         let slot_key = [hash, (self.long_keys.len() as u64) << 32 | (key.len() as u64) << 8 | u64::from(LONG)];
         let is_same = |other: SlotKey, keys: &[u8]| {
@@ -101,6 +116,11 @@ impl<V: Value + Copy, F: Fn(V, V) -> Result<V>> HashFold<V, F> {
     /// Grows the table or, at its budget, drains it.
     #[cold]
     fn make_room(&mut self, filler: V, collector: &mut Collector) -> Result<()> {
+        let keys = (self.capacity() - self.room) as u64;
+        if keys >= JUDGED_KEYS && keys * 100 >= self.added * 99 {
+            self.drain(collector)?;
+            self.skipping = keys * SKIP_FACTOR;
+        }
         // The old slots stand beside the new for a moment, and a quarter of the budget is for long keys.
         let fits =
             |slots: usize| (slots + self.slots.len()) * size_of::<(SlotKey, V)>() <= collector.fold_budget() / 4 * 3;
@@ -129,6 +149,10 @@ fn long_key(key: SlotKey, long_keys: &[u8]) -> &[u8] {
 
 impl<V: Value + Copy, F: Fn(V, V) -> Result<V>> FoldTable<V> for HashFold<V, F> {
     fn add(&mut self, key: &[u8], value: &V, collector: &mut Collector) -> Result<()> {
+        if self.skipping > 0 || key.len() > MAX_KEY_BYTES {
+            self.skipping = self.skipping.saturating_sub(1);
+            return Ok(collector.collect(key, value.encode(&mut self.scratch)?)?);
+        }
         // Room for the whole queue is kept, so that draining never has to grow the table.
         if self.room <= QUEUE {
             self.make_room(*value, collector)?;
@@ -155,14 +179,13 @@ impl<V: Value + Copy, F: Fn(V, V) -> Result<V>> FoldTable<V> for HashFold<V, F> 
                 self.update(key, value, |other, _| other == key)?;
             }
         }
-        let mut scratch = Vec::new();
         for (key, value) in self.slots.iter_mut().filter(|(key, _)| *key != EMPTY) {
             let short = key.map(u64::to_be_bytes);
             let bytes = match key[1] as u8 {
                 LONG => long_key(*key, &self.long_keys),
                 length => &short.as_flattened()[..usize::from(length - 1)],
             };
-            collector.collect_folded(bytes, value.encode(&mut scratch)?)?;
+            collector.collect_folded(bytes, value.encode(&mut self.scratch)?)?;
             *key = EMPTY;
         }
         collector.count_folded(std::mem::take(&mut self.added), std::mem::take(&mut self.key_bytes));

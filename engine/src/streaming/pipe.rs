@@ -247,7 +247,10 @@ mod tests {
             let mut length = 1;
             while length > 0 {
                 length = (&mut rest).take(piece_bytes as u64).read(lines.space()).unwrap();
-                let mut on_line = |line: &[u8]| Ok(seen.push(String::from_utf8_lossy(line).into_owned()));
+                let mut on_line = |line: &[u8]| {
+                    seen.push(String::from_utf8_lossy(line).into_owned());
+                    Ok(())
+                };
                 lines.take(length, &mut on_line).unwrap();
             }
             assert_eq!(seen, ["a", "b", "c", "", "", "", "long line", "d"]);

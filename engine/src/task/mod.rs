@@ -11,6 +11,7 @@ mod registry;
 mod replay;
 mod sample;
 mod side_files;
+mod stored_attempt;
 
 pub use cache::cache_name;
 pub use child::serve_if_child;

@@ -5,6 +5,7 @@ mod options;
 mod payload;
 mod pipeline;
 mod running;
+mod running_pipeline;
 mod submission;
 
 use std::{collections::BTreeSet, path::Path, sync::Arc, time::Duration};
@@ -22,8 +23,8 @@ use mayflow_protocol::{
     store::{PARALLEL_REQUESTS, Store},
 };
 pub use options::ClientOptions;
-pub use pipeline::RunningPipeline;
 pub use running::{AttemptLog, RunningJob};
+pub use running_pipeline::RunningPipeline;
 use submission::Submission;
 use tokio::sync::OnceCell;
 

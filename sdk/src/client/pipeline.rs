@@ -1,4 +1,4 @@
-//! Submitting and following a pipeline. Each step is an ordinary job that the JobTracker holds back until its inputs exist.
+//! Submitting a pipeline. Each step is an ordinary job that the JobTracker holds back until its inputs exist.
 
 use std::collections::BTreeSet;
 
@@ -8,74 +8,16 @@ use mayflow_protocol::{
     fs::if_found,
     settings::JOB_NAME,
     spec::{Input, SUCCESS_FILE, Step, SuccessMarker},
-    status::{JobState, JobStatus},
+    status::JobState,
     store::{PipelineRecord, StepRecord},
 };
 use serde_json::json;
 
-use super::{JobClient, RunningJob, submission::Submission};
+use super::{JobClient, RunningJob, RunningPipeline, submission::Submission};
 use crate::{Pipeline, pipeline::PlannedStep};
 
 const MAX_STEPS: usize = 200;
 const MAX_NAME_BYTES: usize = 100;
-
-/// A submitted pipeline. Dropping this does nothing to one on a cluster.
-#[derive(Clone, Debug)]
-pub struct RunningPipeline {
-    client: JobClient,
-    id: String,
-    record: PipelineRecord,
-    /// The steps that this submission took over from an earlier one.
-    kept: Vec<String>,
-}
-
-impl RunningPipeline {
-    pub(super) async fn attach(client: &JobClient, id: &str) -> Result<Self> {
-        let missing =
-            || Error::new(ErrorKind::NotFound, format!("there is no {id} in {}", client.store().layout.root()));
-        Ok(Self {
-            client: client.clone(),
-            id: id.to_owned(),
-            record: client.store().pipeline(id).await?.ok_or_else(missing)?,
-            kept: Vec::new(),
-        })
-    }
-
-    /// The pipeline's ID, by which any client can [attach](JobClient::pipeline) to it.
-    pub fn id(&self) -> &str {
-        &self.id
-    }
-
-    /// Each step's name and job, in the order in which they were added.
-    pub fn steps(&self) -> impl Iterator<Item = (&str, RunningJob)> {
-        self.record.steps.iter().map(|step| (step.name.as_str(), RunningJob::new(self.client.clone(), step.job, 0)))
-    }
-
-    #[doc(hidden)]
-    pub fn is_kept(&self, step: &str) -> bool {
-        self.kept.iter().any(|kept| kept == step)
-    }
-
-    /// Waits for every step to end, and returns their statuses. If any did not succeed, the first of those is the error.
-    pub async fn wait(&self) -> Result<Vec<JobStatus>> {
-        let mut results = Vec::new();
-        for step in &self.record.steps {
-            let result = RunningJob::new(self.client.clone(), step.job, 0).wait().await;
-            results.push(result.map_err(|error| error.context(format_args!("step {:?}", step.name))));
-        }
-        // The JobTracker does this too, but only after it has said that the last step is done.
-        self.client.store().clean_pipeline(&self.id).await?;
-        results.into_iter().collect()
-    }
-
-    /// Asks for every unfinished step to be killed, without waiting.
-    pub async fn kill(&self) -> Result<()> {
-        for step in self.record.steps.iter().rev() {
-            RunningJob::new(self.client.clone(), step.job, 0).kill().await?;
-        }
-        Ok(())
-    }
-}
 
 /// A step, and what an earlier submission left of it.
 struct Draft {

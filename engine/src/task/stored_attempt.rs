@@ -1,0 +1,181 @@
+//! Running one attempt of a submitted job: what it reads from the store, and what it leaves there.
+
+use std::{cell::Cell, path::PathBuf, sync::Arc};
+
+use mayflow_protocol::{
+    Error, ErrorKind, Result, TaskKind,
+    fs::Location,
+    plan::{Cuts, Plan, Split},
+    shuffle::{MapOutput, share},
+    task::{Launch, Manifest, Stage, Success},
+};
+use serde::de::DeserializeOwned;
+
+use super::{
+    JobContext, Planner, Purpose, Registry, TaskCode,
+    cache::{Slot, local_digest},
+    find_inputs,
+    side_files::localize,
+};
+use crate::{
+    attempt::{Context, Monitor, Products, Site},
+    input::{Formats, SplitReader},
+    io::{Destination, Io, StoredJob, Written},
+    shuffle::{Object, Objects, ReduceInput, write_index, write_merged},
+};
+
+pub(super) struct Attempt<'a> {
+    pub(super) job: &'a JobContext,
+    pub(super) io: Io,
+    pub(super) launch: Launch,
+    pub(super) monitor: &'a Arc<Monitor>,
+    pub(super) replay: Option<Location>,
+}
+
+impl Attempt<'_> {
+    pub(super) fn run(&self, registry: &Registry) -> Result<Success> {
+        let (JobContext { spec, store, .. }, kind) = (self.job, self.launch.attempt.task.kind);
+        if kind == TaskKind::Setup {
+            return self.set_up(registry);
+        }
+        let plan = self
+            .job
+            .plan
+            .get((), |()| spec.plan.clone().map_or_else(|| self.read(&store.layout.plan(self.job.id)), Ok))?;
+        let code = || registry.find(&spec.job_type)?(&spec.parameters);
+        if kind == TaskKind::Map {
+            return self.map(code()?, &plan);
+        }
+        let mut context = self.context(&plan, Arc::default(), None)?;
+        let objects = self.objects()?;
+        match kind {
+            TaskKind::Index => write_index(&objects, &mut context)?,
+            TaskKind::Merge => write_merged(&objects, &mut context)?,
+            _ => return self.conclude(code()?.0.reduce(ReduceInput::fetch(&objects, &mut context)?, context)?),
+        }
+        self.conclude(context.finish()?)
+    }
+
+    fn set_up(&self, registry: &Registry) -> Result<Success> {
+        let JobContext { id, spec, store, .. } = self.job;
+        self.monitor.enter(Stage::Plan);
+        let files = self.io.block_on(find_inputs(&self.io.storage, &spec.inputs));
+        // A missing input will not appear on a retry.
+        let files = files.map_err(|error| {
+            if error.kind() == ErrorKind::NotFound { Error::invalid(error.to_string()) } else { error }
+        })?;
+        let (code, storage, monitor) = (registry.find(&spec.job_type)?, self.io.storage.clone(), self.monitor.clone());
+        let planner = Planner { spec, code, storage, store, slots: 0, side_files: self.side_files()?, monitor };
+        let planned = planner.plan(&files, Purpose::Run)?;
+        let plan = planned.plan(self.launch.attempt.number);
+        self.io.block_on(store.write_plan(*id, &plan, &planned))?;
+        Ok(Success { plan: Some(plan), ..Success::default() })
+    }
+
+    fn map(&self, mut code: TaskCode, plan: &Plan) -> Result<Success> {
+        let JobContext { id, spec, store, .. } = self.job;
+        let has_cuts = plan.reduces > 1 && code.needs_sample();
+        let cuts = has_cuts.then(|| self.job.cuts.get(store.layout.cuts(*id, plan), |file| self.read(file)));
+        let (cuts, split) = (cuts.transpose()?.unwrap_or_default(), self.split(plan)?);
+        let mut slot = None;
+        if let Some(cache) = spec.cache.as_deref().filter(|_| plan.reduces > 0 && self.replay.is_none()) {
+            let local =
+                self.job.local_digest.get((), |()| local_digest(spec, &code.0.programs(), plan.reduces, &cuts))?;
+            let slot = slot.insert(Slot::new(
+                &self.io,
+                store,
+                spec,
+                cache,
+                self.launch.attempt,
+                (&local, &split, self.launch.portion()),
+            ));
+            // In a later round, the kept output may be the very one that was found damaged.
+            if let Some(success) = (self.launch.round == 0).then(|| slot.reuse()).transpose()?.flatten() {
+                return Ok(success);
+            }
+        }
+        let context = self.context(plan, cuts, slot.as_ref().map(Slot::object))?;
+        let formats = Formats::new(code.0.input_format(), &spec.settings, &spec.formats)?;
+        let mut success = self.conclude(code.0.map(SplitReader::new(&self.io, split, formats, &context), context)?)?;
+        slot.map_or(Ok(()), |slot| slot.keep(&mut success)).map(|()| success)
+    }
+
+    fn split(&self, plan: &Plan) -> Result<Split> {
+        let (id, index) = (self.job.id, self.launch.portion().split);
+        let missing = || Error::corrupt(format!("{id} has no split {index}"));
+        let (page, place) = plan.place_of(index).ok_or_else(missing)?;
+        let splits = self.job.splits.get(self.job.store.layout.splits(id, plan, page), |file| self.read(file))?;
+        splits.get(place).cloned().ok_or_else(missing)
+    }
+
+    /// What this attempt reads from the shuffle.
+    fn objects(&self) -> Result<Objects> {
+        let (JobContext { id, spec, store, .. }, task) = (self.job, self.launch.attempt.task);
+        let inputs = self
+            .job
+            .shuffle_inputs
+            .get(store.layout.shuffle_inputs(*id, task.kind, self.launch.round), |file| self.read(file))?;
+        let outputs = match task.kind {
+            TaskKind::Reduce => 0..inputs.outputs.len(),
+            _ => share(inputs.outputs.len(), task.index as usize, inputs.readers as usize),
+        };
+        let objects = |kind, outputs: &[MapOutput]| {
+            let object = |output: &MapOutput| Object::Stored {
+                writer: output.attempt(*id, kind),
+                location: store.layout.map_output(*id, spec, kind, output),
+                bytes: output.bytes,
+            };
+            outputs.iter().map(object).collect()
+        };
+        let (outputs, indexes) =
+            (objects(inputs.producer, &inputs.outputs[outputs]), objects(TaskKind::Index, &inputs.indexes));
+        Ok(Objects { io: Some(self.io.clone()), outputs, indexes })
+    }
+
+    fn side_files(&self) -> Result<Option<PathBuf>> {
+        let JobContext { spec, store, scratch, side_files, .. } = self.job;
+        let folder = (!spec.side_files.is_empty())
+            .then(|| side_files.get((), |()| localize(&self.io, store, spec, scratch, self.monitor)));
+        Ok(folder.transpose()?.map(|folder| folder.path().to_owned()))
+    }
+
+    fn context(&self, plan: &Plan, cuts: Arc<Cuts>, shuffle_object: Option<Location>) -> Result<Context> {
+        let (JobContext { spec, store, scratch, arenas, .. }, attempt) = (self.job, self.launch.attempt);
+        let stored = || StoredJob {
+            io: self.io.clone(),
+            store: store.clone(),
+            attempt,
+            output: spec.output.clone(),
+            staging: spec.staging_folder(),
+            shuffle_object: shuffle_object.unwrap_or_else(|| store.layout.shuffle_object(attempt)),
+            is_alone: attempt.task.kind == TaskKind::Reduce && plan.reduces == 1,
+            files: Cell::new(0),
+        };
+        let runs_code = matches!(attempt.task.kind, TaskKind::Map | TaskKind::Reduce);
+        let site = Site {
+            maps: plan.maps,
+            reduces: plan.reduces,
+            cuts,
+            output: Some(spec.output.clone()),
+            scratch: scratch.clone(),
+            side_files: if runs_code { self.side_files()? } else { None },
+            arenas: arenas.clone(),
+            destination: self.replay.clone().map_or_else(|| Destination::Job(Box::new(stored())), Destination::Folder),
+        };
+        Ok(Context::new(self.launch, spec.settings.clone(), self.monitor.clone(), site))
+    }
+
+    /// Stores the list of the attempt's files, for the JobTracker to commit.
+    fn conclude(&self, Products { success, files, .. }: Products) -> Result<Success> {
+        let pending = |file| if let Written::Pending(upload) = file { Some(upload) } else { None };
+        let (manifest, store): (Manifest, _) = (files.into_iter().filter_map(pending).collect(), &self.job.store);
+        if !manifest.is_empty() && self.replay.is_none() {
+            self.io.block_on(store.write(&store.layout.manifest(self.launch.attempt), &manifest))?;
+        }
+        Ok(Success { has_files: !manifest.is_empty(), ..success })
+    }
+
+    fn read<T: DeserializeOwned>(&self, file: &Location) -> Result<T> {
+        self.io.block_on(self.job.store.read(file))
+    }
+}
