@@ -148,7 +148,9 @@ impl Ledger {
                 phase.killed += 1;
                 let first = phase.portion(index).first;
                 let given = records.saturating_sub(first);
-                let is_cut = *fresh && phase.cut(index, (1..PIECES).map(|piece| first + given * piece / PIECES));
+                let is_cut = *fresh
+                    && attempt.task.kind == TaskKind::Map
+                    && phase.cut(index, (1..PIECES).map(|piece| first + given * piece / PIECES));
                 let needs = &mut phase.tasks[index as usize].needs;
                 *needs = if *fresh && !is_cut { Time::Unlimited } else { Time::Fresh.max(*needs) };
             }

@@ -35,7 +35,7 @@ pub(super) struct Checker {
     pub(super) jobs: BTreeMap<JobId, Logged>,
     pub(super) violations: Vec<String>,
     pub(super) started: BTreeSet<AttemptId>,
-    /// Tasks that cover part of a split. A new leader may have cut that split elsewhere, and then drops their results.
+    /// Tasks that cover part of a split. A result for any other part of it is dropped.
     pieces: BTreeSet<TaskId>,
 }
 
@@ -207,6 +207,9 @@ impl Checker {
                 Event::AttemptEnded(ended) => {
                     let (attempt, outcome) = (ended.launch.attempt, ended.outcome);
                     job.mb_ms += ended.usage.mb_ms;
+                    let is_cut =
+                        attempt.task.kind == TaskKind::Map && matches!(outcome, Outcome::OutOfTime { fresh: true, .. });
+                    self.pieces.extend(is_cut.then_some(attempt.task));
                     require!(self, job.ended.insert(attempt), "{attempt} ended twice");
                     if matches!(outcome, Outcome::Succeeded { .. }) {
                         require!(
