@@ -42,6 +42,12 @@ fn only_a_map_is_cut_when_it_outlives_a_function() {
     }
 }
 
+/// Few seeds have a deposed leader load a job, which only the epoch fence then protects.
+#[test]
+fn a_deposed_leader_is_fenced() {
+    assert_eq!(sim::run_seeds(1524..1525, false)["seeds"], 1);
+}
+
 #[test]
 fn a_seed_replays_identically() {
     for seed in 0..20 {
