@@ -2,13 +2,13 @@
 
 use std::{collections::BTreeMap, path::Path};
 
-use mayflow::{Job, Program, ProgramHash, Streaming};
+use mayflow::{Job, Program, ProgramHash};
 use mayflow_protocol::{Error, Result};
 use serde::Deserialize;
 use serde_json::Value;
 use utoipa::ToSchema;
 
-use crate::builtin;
+use crate::{builtin, streaming};
 
 /// A Streaming job, unless it names a `job`.
 #[derive(Deserialize, ToSchema)]
@@ -61,9 +61,10 @@ impl JobDescription {
             None => Err(Error::invalid(format!("{path:?} is a relative path. Give an s3:// URL, or an absolute path"))),
         };
         let places = |paths: &[String]| paths.iter().map(place).collect::<Result<Vec<_>>>();
-        let has_commands = self.mapper.is_some() || self.combiner.is_some() || self.reducer.is_some();
+        let commands = [&self.mapper, &self.combiner, &self.reducer];
+        let has_commands = commands.iter().any(|command| command.is_some());
         let mut job = match (&self.job, &self.program, has_commands) {
-            (None, None, true) => Job::streaming(self.commands()),
+            (None, None, true) => Job::streaming(streaming::commands(commands, self.env)),
             (Some(name), None, false) => builtin::named(name)?,
             (Some(name), Some(program), false) => Job::named(name).program(match program.parse::<ProgramHash>() {
                 Err(_) if folder.is_some() => Program::Path(place(program)?),
@@ -83,13 +84,6 @@ impl JobDescription {
         job = self.settings.iter().try_fold(job, |job, (name, value)| set(job, name, value))?;
         job = self.reducers.into_iter().fold(self.name.iter().fold(job, Job::name), Job::reducers);
         Ok(self.idempotency_key.into_iter().fold(job, Job::idempotency_key))
-    }
-
-    fn commands(&self) -> Streaming {
-        let commands = self.env.iter().fold(Streaming::new(), |commands, (name, value)| commands.env(name, value));
-        let commands =
-            self.combiner.iter().fold(self.mapper.iter().fold(commands, Streaming::mapper), Streaming::combiner);
-        self.reducer.iter().fold(commands, Streaming::reducer)
     }
 }
 

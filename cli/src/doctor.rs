@@ -3,7 +3,10 @@
 use std::{collections::BTreeSet, process::ExitCode, time::Duration};
 
 use futures::StreamExt;
-use mayflow::{ClientOptions, JobClient};
+use mayflow::{
+    ClientOptions, JobClient,
+    internal::{bus_of, store_of},
+};
 use mayflow_protocol::{
     Result,
     bus::{Bus, Topic},
@@ -14,7 +17,7 @@ use mayflow_protocol::{
 };
 use serde::Serialize;
 
-use crate::format::{Format, table};
+use crate::format::{Format, count, table};
 
 const CONNECT_PATIENCE: Duration = Duration::from_secs(3);
 /// Longer than the time between two heartbeats.
@@ -46,7 +49,7 @@ pub(crate) async fn run(options: ClientOptions, format: &Format) -> Result<ExitC
 }
 
 async fn examine(client: &JobClient) -> Vec<Check> {
-    let (store, root) = (client.store(), client.store().layout.root());
+    let (store, root) = (store_of(client), store_of(client).layout.root());
     let stored = tokio::time::timeout(STORE_PATIENCE, Stored::read(store)).await;
     let stored =
         stored.map_err(|_| "it does not answer".to_owned()).and_then(|read| read.map_err(|error| error.to_string()));
@@ -65,7 +68,7 @@ async fn examine(client: &JobClient) -> Vec<Check> {
         ));
         return checks;
     }
-    let heard = match client.bus() {
+    let heard = match bus_of(client) {
         Some(bus) => Heard::listen(bus).await.map(Some),
         None => Ok(None),
     };
@@ -139,12 +142,13 @@ impl Heard {
 }
 
 fn job_tracker(Stored { cluster, live_jobs }: &Stored, heard: &Heard) -> Result<String, String> {
+    let unfinished = count(*live_jobs as u64, "unfinished job");
     match (heard.has_leader, cluster.autoscales, live_jobs) {
-        (true, ..) => Ok(format!("one leads, with {live_jobs} unfinished jobs")),
+        (true, ..) => Ok(format!("one leads, with {unfinished}")),
         (false, true, 0) => Ok("none runs and no job waits; if it is a function, the next submit wakes it".to_owned()),
-        (false, true, _) => Err(format!(
-            "none leads, and {live_jobs} jobs wait. Read its function's log, and check that it reaches NATS"
-        )),
+        (false, true, _) => {
+            Err(format!("none leads, with {unfinished}. Read its function's log, and check that it reaches NATS"))
+        }
         (false, false, _) => Err(
             "none leads. Start `mayflow coordinator` with this store and this NATS or, on Lambda, submit a first job"
                 .to_owned(),

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use mayflow::command::{print, print_json};
+use mayflow::internal::{print, print_json};
 use mayflow_protocol::Result;
 
 #[derive(clap::Args, Clone, Copy)]
@@ -16,6 +16,11 @@ impl Format {
     pub(crate) fn print<T: serde::Serialize>(&self, value: &T, as_text: impl FnOnce(&T) -> String) -> Result<()> {
         if self.json { print_json(value) } else { print(as_text(value)) }
     }
+}
+
+/// Such as `1 task` and `2 tasks`.
+pub(crate) fn count(number: u64, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
 pub(crate) fn time(time_ms: u64) -> String {

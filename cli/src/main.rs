@@ -18,7 +18,7 @@ use std::{path::PathBuf, process::ExitCode};
 use clap::{CommandFactory, Parser, Subcommand};
 use mayflow::{
     JobClient,
-    command::{self, ClusterArgs},
+    internal::{self, ClusterArgs},
 };
 use mayflow_protocol::Result;
 use telemetry::Telemetry;
@@ -105,10 +105,10 @@ fn main() -> ExitCode {
     };
     let is_server =
         matches!(cli.command, Command::Coordinator(_) | Command::Worker(_) | Command::Function(_) | Command::Ui(_));
-    command::init_logging(if is_server { "info" } else { "warn" });
+    internal::init_logging(if is_server { "info" } else { "warn" });
     // Before the runtime starts: the exporters have threads of their own, and block.
     let telemetry = Telemetry::install(is_server);
-    let status = command::exit_with(dispatch(cli, &telemetry));
+    let status = internal::exit_with(dispatch(cli, &telemetry));
     telemetry.flush();
     status
 }
@@ -132,7 +132,7 @@ async fn dispatch(Cli { command, cluster }: Cli, telemetry: &Telemetry) -> Resul
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "mayflow", &mut script);
-            command::print_bytes(&script)?;
+            internal::print_bytes(&script)?;
         }
     }
     Ok(ExitCode::SUCCESS)

@@ -8,7 +8,7 @@ use std::{
 use clap::Subcommand;
 use mayflow::{
     JobClient, Pipeline,
-    command::{ClusterArgs, LaunchArgs, follow_pipeline, progress_line, run_pipeline, under_callers_trace},
+    internal::{ClusterArgs, LaunchArgs, follow_pipeline, progress_line, run_pipeline, under_callers_trace},
 };
 use mayflow_protocol::{Error, Result};
 use serde::Deserialize;

@@ -5,7 +5,7 @@ use std::{ffi::OsString, path::PathBuf, process::ExitCode};
 use clap::Args;
 use mayflow::{
     ErrorKind, Job, ReadAs, Streaming,
-    command::{self, ClusterArgs, INTERRUPTED, JobArgs, pair, say},
+    internal::{self, ClusterArgs, INTERRUPTED, JobArgs, pair, say},
 };
 use mayflow_engine::streaming::stock_class;
 use mayflow_protocol::{
@@ -106,7 +106,7 @@ pub(crate) fn refuse_usage(error: &clap::Error) -> ExitCode {
 impl StreamingArgs {
     /// Ends with the status that Hadoop's client would.
     pub(crate) async fn run(self, cluster: &ClusterArgs) -> ExitCode {
-        let error = match async { command::run_job(self.job()?, &self.job, cluster).await }.await {
+        let error = match async { internal::run_job(self.job()?, &self.job, cluster).await }.await {
             Ok(status) => return if status == INTERRUPTED.into() { 6.into() } else { status },
             Err(error) => error,
         };
@@ -126,10 +126,7 @@ impl StreamingArgs {
                 "-inputreader {reader} is a Java class, and Mayflow runs no Java classes. Set textinputformat.record.delimiter instead"
             )));
         }
-        let mut commands = self.mapper.iter().fold(Streaming::new(), Streaming::mapper);
-        commands =
-            self.reducer.iter().fold(self.combiner.iter().fold(commands, Streaming::combiner), Streaming::reducer);
-        commands = self.cmdenv.iter().fold(commands, |commands, (name, value)| commands.env(name, value));
+        let commands = commands([&self.mapper, &self.combiner, &self.reducer], self.cmdenv.clone());
         let mut job = self.file.iter().fold(Job::streaming(commands).output(&self.output), Job::file);
         job = self.input.iter().flat_map(|list| paths(list)).fold(job, Job::input);
         for (format, list) in &self.input_as {
@@ -146,6 +143,17 @@ impl StreamingArgs {
         settings.extend(self.lazy_output.then_some((OUTPUT_LAZY.name, "true")));
         Ok(settings.into_iter().fold(job, |job, (name, value)| job.set(name, value)))
     }
+}
+
+/// From a mapper, a combiner and a reducer, each if it is given.
+pub(crate) fn commands(
+    [mapper, combiner, reducer]: [&Option<String>; 3],
+    env: impl IntoIterator<Item = (String, String)>,
+) -> Streaming {
+    let mut commands = mapper.iter().fold(Streaming::new(), Streaming::mapper);
+    commands = combiner.iter().fold(commands, Streaming::combiner);
+    commands = reducer.iter().fold(commands, Streaming::reducer);
+    env.into_iter().fold(commands, |commands, (name, value)| commands.env(name, value))
 }
 
 /// Cuts a list at the commas that are not inside a glob's braces.

@@ -1,35 +1,24 @@
 //! Ending a job whose fate is in its log: commit, tidy the output, then summary, live marker and scratch data.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::collections::BTreeSet;
 
 use futures::{FutureExt, StreamExt, TryStreamExt};
 use mayflow_protocol::{
-    AttemptId, Error, ErrorKind, JobId, Result,
-    cost::{Meter, RequestKind, Usage},
+    Error, ErrorKind, JobId, Result,
     fs::{Location, PendingUpload, STAGING_FOLDER, if_found},
     message::Message,
     spec::JobSpec,
     status::{JobState, JobStatus},
     store::{PARALLEL_REQUESTS, Store},
+    summary,
+    usage::{Meter, RequestKind, Usage},
 };
 
-use crate::{JobTracker, commit, retry};
+use crate::{JobTracker, commit, retry, scheduler::Closing};
 
 /// What `finish` asks of the store, which the receipt that it writes must foresee.
 const REQUESTS_TO_FINISH: &[(RequestKind, u64)] =
     &[(RequestKind::Put, 1), (RequestKind::List, 2), (RequestKind::Delete, 2)];
-
-/// What the scheduler knows of a job that is ready to end.
-#[derive(Debug)]
-pub(crate) struct Closing {
-    pub(crate) spec: Arc<JobSpec>,
-    /// The final summary, unless the commit fails.
-    pub(crate) status: JobStatus,
-    /// What it used before it began to close.
-    pub(crate) usage: Usage,
-    /// The attempts whose output is the job's, if it is committing.
-    pub(crate) winners: Vec<AttemptId>,
-}
 
 impl JobTracker {
     pub(crate) async fn close(&self, closing: Closing) -> Result<()> {
@@ -60,9 +49,9 @@ impl JobTracker {
         let mut status = match retry::while_unavailable(|| self.store.spec(job)).await {
             Ok(spec) => {
                 retry::while_unavailable(|| release_output(&self.store, job, &spec, &[])).await?;
-                JobStatus::submitted(job, &spec)
+                summary::submitted(job, &spec)
             }
-            Err(error) if is_damage(&error) => JobStatus::unknown(job, self.clock.now_ms()),
+            Err(error) if is_damage(&error) => summary::unknown(job, self.clock.now_ms()),
             Err(error) => return Err(error),
         };
         fail(&mut status, &damage.clone().context("the job's stored state is unusable, so submit it again"));
@@ -92,7 +81,7 @@ impl JobTracker {
             unless_refused(retry::while_unavailable(|| self.store.clean_pipeline(pipeline)).await)?;
         }
         retry::while_unavailable(|| self.store.remove_live(job, self.config.queue)).await?;
-        if !status.is_some_and(JobStatus::keeps_scratch)
+        if !status.is_some_and(summary::keeps_scratch)
             && let Err(error) = delete_scratch(&self.store, job).await
         {
             tracing::warn!(%job, "left scratch data for the next sweep: {error}");

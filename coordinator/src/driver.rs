@@ -7,10 +7,10 @@ use mayflow_protocol::{
     JobId, Result,
     bus::Topic,
     cluster::{self, ClusterStatus},
-    cost::{Meter, Usage},
     message::Message,
     store::Queue,
     telemetry::metrics,
+    usage::{Meter, Usage},
 };
 use tokio::time::{Instant, MissedTickBehavior};
 use tokio_util::sync::CancellationToken;
@@ -141,7 +141,7 @@ impl<'a> Driver<'a> {
         let (tracker, now_ms) = (self.tracker, self.tracker.clock.now_ms());
         let (leader, updated_ms) = (tracker.config.host.clone(), self.cluster.updated_ms);
         let cluster = ClusterStatus { leader, updated_ms, ..self.scheduler.cluster() };
-        metrics().cluster(&cluster);
+        metrics().cluster(cluster.backlog, cluster.slots, cluster.busy_slots);
         let due = cluster != self.cluster || now_ms >= updated_ms + cluster::REFRESH_INTERVAL_MS;
         if due && tracker.config.queue == Queue::Cluster {
             self.cluster = ClusterStatus { updated_ms: now_ms, ..cluster };

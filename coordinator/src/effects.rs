@@ -1,21 +1,22 @@
 //! The I/O that the scheduler asks for.
 
 use mayflow_protocol::{
-    ErrorKind, JobId, Result, TaskKind,
-    cost::Meter,
+    ErrorKind, JobId, Result,
     counters::{FILE_INPUT, FILE_OUTPUT},
     fs::Location,
     log::{Event, Record},
     message::InvokeToken,
+    status::JobState,
     task::Outcome,
     telemetry::metrics,
+    usage::Meter,
 };
 
 use crate::{
     JobTracker, close,
     job_log::{self, Snapshot},
     retry,
-    scheduler::{Append, Frozen, Input, Ledger},
+    scheduler::{Append, Frozen, Input, Ledger, PhaseRound},
 };
 
 impl JobTracker {
@@ -59,7 +60,7 @@ impl JobTracker {
         self.write_if_possible(&self.store.layout.snapshot(job, sequence), &Snapshot { epoch, ledger }).await;
     }
 
-    pub(crate) async fn freeze(&self, job: JobId, (reader, round): (TaskKind, u32), content: Frozen) -> Result<()> {
+    pub(crate) async fn freeze(&self, job: JobId, (reader, round): PhaseRound, content: Frozen) -> Result<()> {
         let (store, layout) = (&self.store, &self.store.layout);
         let write = async || match &content {
             Frozen::Plan(plan) => store.write(&layout.plan(job), plan).await,
@@ -71,7 +72,7 @@ impl JobTracker {
     pub(crate) async fn check(&self, job: JobId, earlier: JobId) -> Result<Input> {
         let state = match retry::while_unavailable(|| self.store.history(earlier)).await {
             Ok(status) => status.map(|status| status.state),
-            Err(error) if close::is_damage(&error) => Some(mayflow_protocol::status::JobState::Failed),
+            Err(error) if close::is_damage(&error) => Some(JobState::Failed),
             Err(error) => return Err(error),
         };
         Ok(Input::Checked { job, earlier, state })

@@ -6,6 +6,7 @@ use mayflow_protocol::{
     Result,
     clock::{DAY_MS, day_stamp},
     fs::Location,
+    summary,
 };
 
 use crate::JobTracker;
@@ -17,7 +18,7 @@ impl JobTracker {
         if days.is_empty() {
             return Ok(());
         }
-        let minutes = self.folders_in::<u64>(&self.store.layout.specs()).await?;
+        let minutes = self.store.folders_in::<u64>(&self.store.layout.specs()).await?;
         let used: BTreeSet<_> = minutes.iter().map(|(minute, _)| minute / 10_000).collect();
         for (_, folder) in days.iter().filter(|(day, _)| !used.contains(day)) {
             self.store.fs.delete_folder(folder).await?;
@@ -28,9 +29,9 @@ impl JobTracker {
     /// A map ignores an entry that has expired, so only a job that began before then can be using one.
     pub(crate) async fn expire_caches(&self) -> Result<()> {
         let (store, layout) = (&self.store, &self.store.layout);
-        for (name, cache) in self.folders_in::<String>(&layout.caches()).await? {
+        for (name, cache) in self.store.folders_in::<String>(&layout.caches()).await? {
             let expired = self.past_days(&cache).await?;
-            let is_spent = self.folders_in::<u64>(&cache).await?.len() == expired.len();
+            let is_spent = self.store.folders_in::<u64>(&cache).await?.len() == expired.len();
             if (expired.is_empty() && !is_spent) || self.is_in_use(&name).await? {
                 continue;
             }
@@ -52,7 +53,7 @@ impl JobTracker {
     /// Whether a job that is unfinished, or that can be replayed, has this cache.
     async fn is_in_use(&self, cache: &str) -> Result<bool> {
         for job in self.store.jobs_in(&self.store.layout.specs()).await? {
-            if self.store.history(job).await?.is_none_or(|status| status.keeps_scratch())
+            if self.store.history(job).await?.is_none_or(|status| summary::keeps_scratch(&status))
                 && self.store.spec(job).await?.cache.as_deref() == Some(cache)
             {
                 return Ok(true);
@@ -64,7 +65,7 @@ impl JobTracker {
     /// The folders that are named after a day before yesterday, which leaves room for clocks that disagree.
     async fn past_days(&self, parent: &Location) -> Result<Vec<(u64, Location)>> {
         let yesterday = day_stamp(self.clock.now_ms().saturating_sub(DAY_MS));
-        let mut days = self.folders_in::<u64>(parent).await?;
+        let mut days = self.store.folders_in::<u64>(parent).await?;
         days.retain(|(day, _)| *day < yesterday);
         Ok(days)
     }

@@ -2,11 +2,7 @@
 
 use std::time::Duration;
 
-use async_trait::async_trait;
-use mayflow_protocol::{
-    Result,
-    message::{InvokeToken, Message},
-};
+use mayflow_protocol::{Result, message::Message};
 use tokio::time::{Instant, sleep_until, timeout_at};
 use tokio_util::sync::CancellationToken;
 
@@ -14,16 +10,6 @@ use crate::{JobTracker, TermEnd, driver, retry};
 
 /// The successor is started this long before the end, or a quarter of a short life.
 const HANDOVER_MARGIN: Duration = Duration::from_secs(30);
-
-/// Starts functions. A call that succeeds may start one, several or none, at any later time.
-#[async_trait]
-pub trait Functions: Send + Sync {
-    /// Starts a worker, which reports with `token`.
-    async fn start_worker(&self, token: InvokeToken) -> Result<()>;
-
-    /// Starts the JobTracker that takes over from `epoch`.
-    async fn start_successor(&self, epoch: u64) -> Result<()>;
-}
 
 impl JobTracker {
     /// Leads for at most `life`, unless another replica does. If it `succeeds` an epoch, it takes over at once.

@@ -1,42 +1,14 @@
 //! Reading and appending to a job's log.
 
-use std::sync::Arc;
-
 use futures::TryStreamExt;
 use mayflow_protocol::{
-    JobId, Result,
-    cost::Usage,
-    envelope,
+    ErrorKind, JobId, Result, envelope,
     log::Record,
-    spec::JobSpec,
     store::{Created, Queue, Store, stem},
 };
 use serde::{Deserialize, Serialize};
 
-use crate::scheduler::{Ledger, RECORD_WEIGHT};
-
-/// A job as its log tells it.
-#[derive(Debug)]
-pub(crate) struct Replayed {
-    pub(crate) spec: Arc<JobSpec>,
-    pub(crate) ledger: Ledger,
-    /// The number of the next record.
-    pub(crate) sequence: u64,
-    /// The highest epoch that has written.
-    pub(crate) epoch: u64,
-    /// How much was replayed after the snapshot, in events.
-    pub(crate) since_snapshot: u64,
-    /// What the client used, if that is not in the log yet.
-    pub(crate) submission: Usage,
-}
-
-impl Replayed {
-    /// A job with an empty log.
-    pub(crate) fn new(spec: JobSpec) -> Self {
-        let (ledger, submission) = (Ledger::new(&spec), Usage::default());
-        Self { spec: Arc::new(spec), ledger, sequence: 0, epoch: 0, since_snapshot: 0, submission }
-    }
-}
+use crate::scheduler::{RECORD_WEIGHT, Replayed};
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Snapshot<L> {
@@ -51,8 +23,14 @@ pub(crate) async fn replay(store: &Store, job: JobId, queue: Queue) -> Result<Re
         tokio::try_join!(biased; store.spec(job), store.fs.list(&folder, None), store.submission_usage(job, queue))?;
     let mut replayed = Replayed::new(spec);
     if let Some(covered) = snapshots.iter().filter_map(|file| stem::<u64>(&file.location)).max() {
-        let Snapshot { epoch, ledger } = store.read(&store.layout.snapshot(job, covered)).await?;
-        replayed = Replayed { ledger, epoch, sequence: covered + 1, ..replayed };
+        match store.read(&store.layout.snapshot(job, covered)).await {
+            Ok(Snapshot { epoch, ledger }) => replayed = Replayed { ledger, epoch, sequence: covered + 1, ..replayed },
+            // The log has all that a snapshot has.
+            Err(error) if error.kind() == ErrorKind::Corrupt => {
+                tracing::warn!(%job, "replaying the whole log: {error}")
+            }
+            Err(error) => return Err(error),
+        }
     }
     let mut records = store.read_log(job, replayed.sequence).await?;
     while let Some(record) = records.try_next().await? {

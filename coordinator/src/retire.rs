@@ -3,8 +3,8 @@
 use mayflow_protocol::{
     JobId, Result,
     clock::{millis, minute_stamp},
-    fs::{Location, if_found},
-    store::stem,
+    fs::if_found,
+    summary,
 };
 
 use crate::{JobTracker, close};
@@ -30,8 +30,8 @@ impl JobTracker {
 
     /// A JobTracker may die before it deletes scratch data, and a paused attempt may write some afterwards.
     async fn sweep_scratch(&self) -> Result<()> {
-        for (job, _) in self.folders_in::<JobId>(&self.store.layout.scratches()).await? {
-            let unwanted = self.store.history(job).await?.is_some_and(|status| !status.keeps_scratch());
+        for (job, _) in self.store.folders_in::<JobId>(&self.store.layout.scratches()).await? {
+            let unwanted = self.store.history(job).await?.is_some_and(|status| !summary::keeps_scratch(&status));
             if unwanted || self.store.fs.head(&self.store.layout.spec(job)).await?.is_none() {
                 close::delete_scratch(&self.store, job).await?;
             }
@@ -40,7 +40,7 @@ impl JobTracker {
     }
 
     async fn retire_jobs(&self, cutoff_ms: u64) -> Result<()> {
-        for (minute, folder) in self.folders_in::<u64>(&self.store.layout.specs()).await? {
+        for (minute, folder) in self.store.folders_in::<u64>(&self.store.layout.specs()).await? {
             if minute > minute_stamp(cutoff_ms.min(self.clock.now_ms().saturating_sub(ID_QUARANTINE_MS))) {
                 continue;
             }
@@ -85,10 +85,5 @@ impl JobTracker {
         store.fs.delete_folder(&layout.job(job)).await?;
         // Last, because the spec is how a later sweep finds what this one left.
         store.fs.delete(&layout.spec(job)).await
-    }
-
-    pub(crate) async fn folders_in<T: std::str::FromStr>(&self, parent: &Location) -> Result<Vec<(T, Location)>> {
-        let folders = self.store.fs.children(parent).await?.unwrap_or_default().folders;
-        Ok(folders.into_iter().filter_map(|folder| Some((stem(&folder)?, folder))).collect())
     }
 }

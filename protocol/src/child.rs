@@ -7,9 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     JobId,
-    cost::Reading,
     fs::Location,
     task::{Launch, Outcome, Progress},
+    usage::Reading,
 };
 
 /// The sole argument that makes a program act as a child.

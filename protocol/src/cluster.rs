@@ -61,8 +61,3 @@ pub struct TrackerStatus {
     /// How many it runs.
     pub busy_slots: u32,
 }
-
-/// The name of this machine.
-pub fn host_name() -> String {
-    rustix::system::uname().nodename().to_string_lossy().into_owned()
-}

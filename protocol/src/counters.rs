@@ -26,6 +26,11 @@ pub fn is_standard(group: &str) -> bool {
     [FRAMEWORK, JOB, FILE_INPUT, FILE_OUTPUT].contains(&group)
 }
 
+/// What to say to a job that passes [`MAX_USER_COUNTERS`].
+pub fn too_many() -> String {
+    format!("the job has more than {MAX_USER_COUNTERS} counters. Write such detail to its output instead")
+}
+
 /// Named totals, by group and then name. A job's counters take one attempt from each task.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
@@ -41,10 +46,16 @@ impl Counters {
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str, i64)> {
         self.0.iter().flat_map(|(group, names)| names.iter().map(move |(name, value)| (&**group, &**name, *value)))
     }
+}
 
+/// Changing counters, which the SDK's users only read.
+pub trait Count {
     /// Adds to a counter, allocating only if it is new. Returns whether it was.
-    #[doc(hidden)]
-    pub fn add(&mut self, group: &str, name: &str, amount: i64) -> bool {
+    fn add(&mut self, group: &str, name: &str, amount: i64) -> bool;
+}
+
+impl Count for Counters {
+    fn add(&mut self, group: &str, name: &str, amount: i64) -> bool {
         if let Some(value) = self.0.get_mut(group).and_then(|names| names.get_mut(name)) {
             *value = value.wrapping_add(amount);
             return false;

@@ -53,30 +53,28 @@ impl Error {
         self.kind
     }
 
-    #[doc(hidden)]
+    /// An error of kind [`ErrorKind::Invalid`]. From a job's code, it fails the job with no retry and sets no record aside.
     pub fn invalid(message: impl Into<String>) -> Self {
         Self::new(ErrorKind::Invalid, message)
     }
 
-    #[doc(hidden)]
+    /// An error of kind [`ErrorKind::Corrupt`].
     pub fn corrupt(message: impl Into<String>) -> Self {
         Self::new(ErrorKind::Corrupt, message)
     }
 
-    #[doc(hidden)]
+    /// An error of kind [`ErrorKind::Other`].
     pub fn other(message: impl Into<String>) -> Self {
         Self::new(ErrorKind::Other, message)
     }
 
     /// Puts `context` before the message.
-    #[doc(hidden)]
     #[must_use]
     pub fn context(self, context: impl Display) -> Self {
         Self::new(self.kind, format!("{context}: {}", self.message))
     }
 
     /// Describes a failed system call; `action` completes "cannot ...".
-    #[doc(hidden)]
     pub fn io(action: impl Display, error: &io::Error) -> Self {
         use io::ErrorKind as Io;
         let (kind, advice) = match error.kind() {

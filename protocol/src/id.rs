@@ -13,12 +13,12 @@ pub struct JobId {
     number: u32,
 }
 
-impl JobId {
-    #[doc(hidden)]
-    pub fn new(submitted_ms: u64, number: u32) -> Self {
-        Self { minute: clock::minute_stamp(submitted_ms), number }
-    }
+/// The ID of a job. This is not a method, because the type is the SDK's public API.
+pub fn job_id(submitted_ms: u64, number: u32) -> JobId {
+    JobId { minute: clock::minute_stamp(submitted_ms), number }
+}
 
+impl JobId {
     pub(crate) fn minute(self) -> u64 {
         self.minute
     }
@@ -181,7 +181,7 @@ pub struct TrackerId(Arc<str>);
 impl TrackerId {
     /// A new ID that names this host.
     pub fn generate() -> Self {
-        format!("tracker_{}_{:012x}", crate::cluster::host_name(), fastrand::u64(..1 << 48)).into()
+        format!("tracker_{}_{:012x}", crate::process::host_name(), fastrand::u64(..1 << 48)).into()
     }
 }
 
@@ -204,7 +204,7 @@ mod tests {
 
     #[test]
     fn ids_read_as_hadoops_do() {
-        let job = JobId::new(1_767_367_815_000, 7);
+        let job = job_id(1_767_367_815_000, 7);
         let attempt = TaskId { job, kind: TaskKind::Reduce, index: 12 }.attempt(1001);
         assert_eq!(job.to_string(), "job_202601021530_0007");
         assert_eq!(attempt.task.to_string(), "task_202601021530_0007_r_000012");

@@ -4,8 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     AttemptId, TaskKind, TrackerId,
-    cost::Usage,
     task::{Launch, Outcome, Stage},
+    usage::Usage,
 };
 
 /// One append.

@@ -2,12 +2,12 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{TaskKind, fs::Location, is_default};
+use crate::{fs::Location, is_default};
 
 /// The most maps that a job may be planned with.
 pub const MAX_MAPS: usize = 1_000_000;
 /// The most reduces that a job may have.
-pub const MAX_REDUCES: u64 = 100_000;
+pub(crate) const MAX_REDUCES: u64 = 100_000;
 /// A map reads one page to find its split, so pages hold about this many files.
 const FILES_PER_PAGE: usize = 1024;
 
@@ -30,6 +30,11 @@ pub struct FileRange {
     /// Which of the spec's formats it has.
     #[serde(default, skip_serializing_if = "is_default")]
     pub format: u32,
+}
+
+/// The size of some ranges.
+pub fn total_bytes<'a>(ranges: impl IntoIterator<Item = &'a FileRange>) -> u64 {
+    ranges.into_iter().map(|range| range.end - range.start).sum()
 }
 
 /// Where a total-order partitioner cuts: the first encoded key of every partition but the first.
@@ -55,6 +60,8 @@ pub struct Plan {
     pub maps: u32,
     /// How many reduces.
     pub reduces: u32,
+    /// The size of the input.
+    pub bytes: u64,
     /// The first split of each stored page.
     pub pages: Vec<u32>,
 }
@@ -70,7 +77,8 @@ impl Planned {
             }
             files += split.len();
         }
-        Plan { id, maps: self.splits.len() as u32, reduces: self.reduces, pages }
+        let bytes = total_bytes(self.splits.iter().flatten());
+        Plan { id, maps: self.splits.len() as u32, reduces: self.reduces, bytes, pages }
     }
 }
 
@@ -79,11 +87,6 @@ impl Plan {
     pub fn place_of(&self, split: u32) -> Option<(usize, usize)> {
         let page = self.pages.partition_point(|first| *first <= split).checked_sub(1)?;
         Some((page, (split - self.pages[page]) as usize))
-    }
-
-    /// The kind of task that writes the job's parts.
-    pub fn last_phase(&self) -> TaskKind {
-        if self.reduces == 0 { TaskKind::Map } else { TaskKind::Reduce }
     }
 }
 

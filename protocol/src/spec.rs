@@ -9,8 +9,8 @@ use crate::{
     fs::{Location, STAGING_FOLDER},
     is_default,
     plan::Plan,
+    queue::Queue,
     settings::Settings,
-    store::Queue,
     telemetry::TraceParent,
 };
 
@@ -144,11 +144,9 @@ pub enum ProgramRef {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct ProgramHash(blake3::Hash);
 
-impl ProgramHash {
-    #[doc(hidden)]
-    pub fn of(executable: &[u8]) -> Self {
-        Self(blake3::hash(executable))
-    }
+/// The hash of an executable or a side file.
+pub fn hash_of(content: &[u8]) -> ProgramHash {
+    ProgramHash(blake3::hash(content))
 }
 
 impl fmt::Display for ProgramHash {

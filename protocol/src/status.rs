@@ -1,10 +1,10 @@
 //! The summary of a job that clients read.
 
-use std::{fmt, str::FromStr};
+use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{AttemptId, Error, ErrorKind, JobId, cost::Receipt, counters::Counters, spec::JobSpec, task::Progress};
+use crate::{AttemptId, JobId, Priority, cost::Receipt, counters::Counters};
 
 /// A JobTracker rewrites the summary of an unchanged job this often, so that clients can tell when none runs.
 pub const REFRESH_INTERVAL_MS: u64 = 10_000;
@@ -39,41 +39,6 @@ impl fmt::Display for JobState {
         f.pad(&format!("{self:?}").to_uppercase())
     }
 }
-
-/// Which job gets a free slot. Among equals, the earlier submission does.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-#[allow(missing_docs)]
-pub enum Priority {
-    VeryLow,
-    Low,
-    #[default]
-    Normal,
-    High,
-    VeryHigh,
-}
-
-impl Priority {
-    const ALL: [Self; 5] = [Self::VeryLow, Self::Low, Self::Normal, Self::High, Self::VeryHigh];
-    pub(crate) const NAMES: [&str; 5] = ["VERY_LOW", "LOW", "NORMAL", "HIGH", "VERY_HIGH"];
-}
-
-impl fmt::Display for Priority {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(Self::NAMES[*self as usize])
-    }
-}
-
-impl FromStr for Priority {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self, Error> {
-        let unknown = || Error::invalid(format!("{text:?} is not a priority. Use one of {}", Self::NAMES.join(", ")));
-        let at = Self::NAMES.iter().position(|name| name.eq_ignore_ascii_case(text));
-        at.map(|at| Self::ALL[at]).ok_or_else(unknown)
-    }
-}
-
-crate::serde_as_text!(Priority);
 
 /// A job at one moment.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -118,64 +83,6 @@ pub struct JobStatus {
     pub waiting_for: Option<WaitingFor>,
 }
 
-impl JobStatus {
-    /// The status of a job that nothing has touched.
-    #[doc(hidden)]
-    pub fn submitted(id: JobId, spec: &JobSpec) -> Self {
-        let waiting = |total| TaskCounts::new(total, 0, 0, 0.0);
-        Self {
-            name: spec.name.clone(),
-            priority: spec.settings.priority(),
-            output: spec.output.to_string(),
-            maps: spec.plan.as_ref().map(|plan| waiting(plan.maps)).unwrap_or_default(),
-            reduces: spec.plan.as_ref().map(|plan| waiting(plan.reduces)).unwrap_or_default(),
-            pipeline: spec.step.as_ref().map(|step| step.pipeline.clone()),
-            ..Self::unknown(id, spec.submitted_ms)
-        }
-    }
-
-    /// The status of a job whose spec cannot be read.
-    #[doc(hidden)]
-    pub fn unknown(id: JobId, submitted_ms: u64) -> Self {
-        Self {
-            id,
-            name: String::new(),
-            state: JobState::Prep,
-            priority: Priority::default(),
-            output: String::new(),
-            submitted_ms,
-            updated_ms: submitted_ms,
-            maps: TaskCounts::default(),
-            reduces: TaskCounts::default(),
-            merges: TaskCounts::default(),
-            receipt: Receipt::default(),
-            pipeline: None,
-            counters: Counters::default(),
-            diagnostic: None,
-            failures: Vec::new(),
-            running: Vec::new(),
-            waiting_for: None,
-        }
-    }
-
-    /// A final status, as an error unless the job succeeded.
-    #[doc(hidden)]
-    pub fn into_result(self) -> Result<Self, Error> {
-        let (kind, fate) = match self.state {
-            JobState::Succeeded => return Ok(self),
-            JobState::Killed => (ErrorKind::JobKilled, "was killed"),
-            _ => (ErrorKind::JobFailed, "failed"),
-        };
-        Err(Error::new(kind, format!("{} {fate}: {}", self.id, self.diagnostic.unwrap_or_default())))
-    }
-
-    /// Whether the job's shuffle data stays until it retires, so that a reduce can be replayed.
-    #[doc(hidden)]
-    pub fn keeps_scratch(&self) -> bool {
-        self.state == JobState::Failed && self.reduces.total > 0 && self.maps.done == self.maps.total
-    }
-}
-
 /// The progress of a job's maps, or of its reduces.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -191,15 +98,6 @@ pub struct TaskCounts {
     pub progress: f32,
 }
 
-impl TaskCounts {
-    /// `partial` is the work of the running attempts, in tasks.
-    #[doc(hidden)]
-    pub fn new(total: u32, done: u32, running: u32, partial: f32) -> Self {
-        let progress = if total == 0 { 1.0 } else { ((done as f32 + partial) / total as f32).min(1.0) };
-        Self { total, done, running, progress }
-    }
-}
-
 /// An attempt that failed or was lost.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -210,13 +108,6 @@ pub struct AttemptFailure {
     pub attempt: AttemptId,
     /// What happened to it.
     pub diagnostic: String,
-}
-
-impl AttemptFailure {
-    #[doc(hidden)]
-    pub fn new(attempt: AttemptId, diagnostic: String) -> Self {
-        Self { attempt, diagnostic }
-    }
 }
 
 /// An attempt that is running.
@@ -235,14 +126,6 @@ pub struct RunningAttempt {
     pub status: String,
     /// How long it has run, in milliseconds.
     pub elapsed_ms: u64,
-}
-
-impl RunningAttempt {
-    #[doc(hidden)]
-    pub fn new(attempt: AttemptId, tracker: String, progress: &Progress) -> Self {
-        let (status, elapsed_ms) = (progress.status.clone(), progress.elapsed_ms);
-        Self { attempt, tracker, progress: progress.fraction, status, elapsed_ms }
-    }
 }
 
 /// What a job that makes no progress is waiting for.

@@ -4,16 +4,16 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     AttemptId, Error, ErrorKind, abridge,
-    cost::Usage,
     counters::Counters,
     fs::PendingUpload,
     is_default,
     plan::{Plan, Portion},
     telemetry::TraceParent,
+    usage::Usage,
 };
 
 /// The longest diagnostic that an outcome carries.
-pub const MAX_DIAGNOSTIC_BYTES: usize = 4096;
+const MAX_DIAGNOSTIC_BYTES: usize = 4096;
 
 /// An attempt to run. Its code, spec and split come from the store.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

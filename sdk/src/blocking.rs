@@ -3,7 +3,7 @@
 use std::{path::Path, sync::Arc};
 
 use futures::{Stream, StreamExt};
-use mayflow_protocol::Result;
+use mayflow_protocol::{Result, process::runtime};
 use tokio::runtime::Runtime;
 
 use crate::{
@@ -132,14 +132,4 @@ impl RunningPipeline {
         fn wait() -> Vec<JobStatus>;
         fn kill() -> ();
     }
-}
-
-/// A runtime whose threads keep I/O going while its owner blocks.
-pub(crate) fn runtime(threads: usize) -> Result<Runtime> {
-    let runtime = tokio::runtime::Builder::new_multi_thread()
-        .worker_threads(threads)
-        .thread_name("mayflow-io")
-        .enable_all()
-        .build();
-    runtime.map_err(|error| Error::io("start threads", &error))
 }

@@ -2,13 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
-use mayflow_engine::{streaming, task::MakeCode};
+use mayflow_engine::{input::settings_of, streaming, task::MakeCode};
 use mayflow_protocol::{
-    Error, Result,
+    Error, Priority, Result,
     fs::Location,
     settings::{self, Settings},
     spec::{Input, ProgramHash},
-    status::Priority,
     telemetry::TraceParent,
 };
 
@@ -70,8 +69,7 @@ impl Job {
         Self::named(streaming::JOB_TYPE).program(Program::BuiltIn).with_fields(commands)
     }
 
-    #[doc(hidden)]
-    pub fn found_in(self, code: Registry) -> Self {
+    pub(crate) fn found_in(self, code: Registry) -> Self {
         Self { code, ..self }
     }
 
@@ -138,7 +136,7 @@ impl Job {
     /// Adds an input that has a format of its own.
     pub fn input_as(self, input: impl AsRef<Path>, format: ReadAs) -> Self {
         self.attempt(|job| {
-            let (location, format) = (locate(input.as_ref())?, format.into_settings()?);
+            let (location, format) = (locate(input.as_ref())?, settings_of(format)?);
             let known = job.formats.iter().position(|known| *known == format).unwrap_or_else(|| {
                 job.formats.push(format);
                 job.formats.len() - 1

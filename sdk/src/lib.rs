@@ -12,16 +12,19 @@
 pub mod blocking;
 mod client;
 #[cfg(feature = "command")]
-#[doc(hidden)]
-pub mod command;
+mod command;
 #[cfg_attr(not(feature = "embedded"), path = "embedded/absent.rs")]
 mod embedded;
+#[cfg(feature = "command")]
+#[doc(hidden)]
+pub mod internal;
 mod job;
+mod options;
 mod pipeline;
 mod registry;
 pub mod testing;
 
-pub use client::{AttemptLog, ClientOptions, JobClient, JobPlan, RunningJob, RunningPipeline};
+pub use client::{AttemptLog, JobClient, JobPlan, RunningJob, RunningPipeline};
 #[cfg(feature = "command")]
 pub use command::main;
 pub use job::{Job, Program};
@@ -35,12 +38,13 @@ pub use mayflow_engine::{
     types::{AsKey, Json, Key, KeyField, Text, Value},
 };
 pub use mayflow_protocol::{
-    AttemptId, Error, ErrorKind, JobId,
+    AttemptId, Error, ErrorKind, JobId, Priority,
     cost::Receipt,
     counters::Counters,
     spec::ProgramHash,
-    status::{AttemptFailure, JobState, JobStatus, Priority, RunningAttempt, TaskCounts, WaitingFor},
+    status::{AttemptFailure, JobState, JobStatus, RunningAttempt, TaskCounts, WaitingFor},
 };
+pub use options::ClientOptions;
 pub use pipeline::Pipeline;
 pub use registry::Registry;
 

@@ -5,9 +5,10 @@ use std::{sync::Arc, time::Duration};
 use bytes::Bytes;
 use futures::{StreamExt, future::join_all};
 use mayflow_protocol::{
-    ErrorKind, JobId,
+    ErrorKind,
     bus::{Bus, InProcess, Nats, Topic, Transport},
     fs::{FileSystem, Location, PendingUpload},
+    job_id,
     message::Message,
     store::{Created, Store},
 };
@@ -125,7 +126,7 @@ fn nats_keeps_the_contract() {
 async fn bus_contract(transport: Arc<dyn Transport>) {
     let [ours, theirs] =
         ["s3://a", "s3://b"].map(|store| Bus::new(transport.clone(), &Location::parse(store).unwrap()));
-    let [job, other_job] = [1, 2].map(|number| JobId::new(0, number));
+    let [job, other_job] = [1, 2].map(|number| job_id(0, number));
     ours.send(&Message::Probe { replica: 0 });
     let mut listeners =
         [ours.listen(&[Topic::Job(job), Topic::Probes]).await.unwrap(), ours.listen(&[Topic::Probes]).await.unwrap()];

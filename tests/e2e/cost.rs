@@ -1,6 +1,9 @@
 //! Dry runs, receipts and budgets.
 
-use std::sync::{Arc, Mutex};
+use std::sync::{
+    Arc,
+    atomic::{AtomicU32, Ordering::Relaxed},
+};
 
 use mayflow::ErrorKind;
 use mayflow_tests::{cluster::Cluster, probe::Probe, process::until, proxy::Fault, sandbox::random_text};
@@ -8,6 +11,35 @@ use serde_json::Value;
 
 fn total(requests: &Value) -> f64 {
     requests.as_object().unwrap().values().map(|count| count.as_f64().unwrap()).sum()
+}
+
+/// Runs a command that prints a job's status. Returns how many requests the proxy saw meanwhile, and the receipt.
+fn count_requests(cluster: &Cluster, command: &str) -> (f64, Value) {
+    let seen = Arc::new(AtomicU32::new(0));
+    let shared = seen.clone();
+    cluster.proxy.set(move |request| {
+        // Until the client looks at the input or the output, there is no job to bill.
+        if shared.load(Relaxed) > 0 || request.starts_with("HEAD") {
+            shared.fetch_add(1, Relaxed);
+        }
+        Fault::None
+    });
+    let receipt = cluster.shell(command).json()["receipt"].take();
+    cluster.await_clean_store();
+    (seen.load(Relaxed).into(), receipt)
+}
+
+#[test]
+fn the_receipt_of_a_small_job_has_the_polls_of_a_client_without_nats() {
+    let cluster = Cluster::default();
+    let _servers = (cluster.leader(&[]), cluster.worker(2, &[]));
+    cluster.write(&cluster.s3("in"), "a\n");
+    let (input, output) = (cluster.s3("in"), cluster.s3("out"));
+    let (seen, receipt) = count_requests(
+        &cluster,
+        &format!("MAYFLOW_NATS= $0 streaming -input {input} -output {output} -mapper 'sleep 6' --json"),
+    );
+    assert!((total(&receipt["requests"]) / seen - 1.0).abs() <= 0.05, "the proxy saw {seen}: {receipt}");
 }
 
 #[test]
@@ -24,16 +56,8 @@ fn the_receipt_is_what_a_proxy_sees_and_the_dry_run_foresees_it() {
     assert_eq!([&plan["files"], &plan["maps"], &plan["reduces"]], [1, 40, 20]);
     assert_eq!(cluster.client.jobs(1).unwrap(), []);
 
-    let seen = Arc::new(Mutex::new(Vec::new()));
-    let shared = seen.clone();
-    cluster.proxy.set(move |request| {
-        shared.lock().unwrap().push(request.to_owned());
-        Fault::None
-    });
-    let id = cluster.run(&format!("{job} --detach")).ok().stdout.trim().parse().unwrap();
-    let receipt = serde_json::to_value(cluster.client.job(id).unwrap().wait().unwrap().receipt).unwrap();
-    cluster.await_clean_store();
-    let (seen, billed) = (seen.lock().unwrap().len() as f64, total(&receipt["requests"]));
+    let (seen, receipt) = count_requests(&cluster, &format!("$0 {job}"));
+    let billed = total(&receipt["requests"]);
     assert!((billed / seen - 1.0).abs() <= 0.05, "the proxy saw {seen}: {receipt}");
     assert!((total(&plan["estimate"]["requests"]) / seen - 1.0).abs() <= 0.25, "the proxy saw {seen}: {plan}");
     assert!(receipt["usd"].as_f64().unwrap() > 0.8 && receipt["gb_seconds"].as_f64().unwrap() > 0.0, "{receipt}");

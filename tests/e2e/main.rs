@@ -14,6 +14,7 @@ mod faults;
 mod formats;
 mod incremental;
 mod inputs;
+mod job_code;
 mod large_shuffle;
 mod pipelines;
 mod quarantine;

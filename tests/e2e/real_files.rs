@@ -42,6 +42,10 @@ fn utf16(text: &str) -> Vec<u8> {
     format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect()
 }
 
+fn unmarked_big_endian(text: &str) -> Vec<u8> {
+    text.encode_utf16().flat_map(u16::to_be_bytes).collect()
+}
+
 #[test]
 fn a_file_as_people_save_it_gives_the_clean_result() {
     for (format, text) in [("csv", CSV), ("jsonl", JSON)] {
@@ -79,6 +83,7 @@ fn an_ambiguous_file_names_the_setting_that_then_fixes_it() {
         ("csv", CSV.split_once('\n').unwrap().1.into(), "mayflow.csv.header", "false"),
         ("csv", utf16(CSV), "mayflow.input.encoding", "utf-16"),
         ("jsonl", utf16(JSON), "mayflow.input.encoding", "utf-16"),
+        ("csv", unmarked_big_endian(CSV), "mayflow.input.encoding", "utf-16be"),
         ("csv", latin1(CSV), "mayflow.input.encoding", "windows-1252"),
         ("jsonl", latin1(JSON), "mayflow.input.encoding", "windows-1252"),
     ] {
@@ -103,5 +108,13 @@ fn nothing_is_misread_silently() {
     ] {
         let error = read(format, file, None).unwrap_err();
         assert!(error.contains(words), "{error}");
+    }
+}
+
+#[test]
+fn the_wrong_byte_order_is_an_error() {
+    for (format, text) in [("csv", CSV), ("jsonl", JSON)] {
+        let error = read(format, unmarked_big_endian(text), Some(("mayflow.input.encoding", "utf-16"))).unwrap_err();
+        assert!(error.contains("utf-16be"), "{error}");
     }
 }

@@ -33,6 +33,22 @@ fn a_damaged_or_newer_log_stops_only_its_own_job() {
     cluster.await_clean_store();
 }
 
+#[test]
+fn a_damaged_snapshot_costs_only_a_longer_replay() {
+    let cluster = Cluster::default();
+    let (leader, _worker) = (cluster.leader(&[]), cluster.worker(1, &[]));
+    let job = cluster.submit(cluster.job("out", cluster.probe(), &["a", "wait"]));
+    until("the first map to be logged", || job.status().unwrap().maps.done == 1);
+    drop(leader);
+    cluster.write(&cluster.s3(&format!("store/jobs/{}/snapshots/0000000001.json", job.id())), "{");
+    let leader = cluster.leader(&[]);
+    leader.says("replaying the whole log");
+    cluster.open_gate();
+    job.wait().unwrap();
+    assert_eq!(cluster.text(&cluster.s3("out")), "a\t1\nwait\t1\n");
+    assert_eq!(cluster.started(&job).iter().filter(|attempt| attempt.starts_with("m_000000")).count(), 1);
+}
+
 /// `tests/fixtures/v1` is a store of format 1, as `tests/fixtures/make` describes it.
 #[test]
 fn a_store_of_format_1_opens_and_its_job_finishes() {

@@ -13,7 +13,7 @@ use mayflow_protocol::{
     JobId,
     bus::{Bus, Nats},
     clock::Clock,
-    counters::FRAMEWORK,
+    counters::{Count, FRAMEWORK},
     plan::Planned,
     spec::JobSpec,
     store::Store,

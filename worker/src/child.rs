@@ -86,7 +86,7 @@ impl Child {
             match self.receive().await? {
                 ChildReport::Progress(progress, requests) => {
                     attempt.report(progress);
-                    attempt.meter.add_childs(&requests);
+                    attempt.meter.add_reading(&requests);
                     if logs.is_due() {
                         logs.save([&self.stdout.tail, &self.stderr.tail]).await;
                     }

@@ -15,7 +15,7 @@ mod tracker;
 pub use child_runner::{ChildOptions, ChildRunner};
 pub use lifetime::{Lifetime, slots_for};
 pub use logs::LogSaver;
-pub use programs::{Executable, download as download_program};
+pub use programs::download as download_program;
 pub use runner::{Attempt, TaskRunner};
 pub use scratch::Scratch;
 pub use tracker::{Config, TaskTracker};

@@ -16,7 +16,7 @@ use mayflow_protocol::{
     fs::{FileSystem, Location},
     lock,
     platform::Platform,
-    spec::ProgramHash,
+    spec::{ProgramHash, hash_of},
 };
 use tempfile::TempPath;
 use tokio::sync::OnceCell;
@@ -25,7 +25,7 @@ use tokio::sync::OnceCell;
 const KEEP_UNUSED: Duration = Duration::from_secs(600);
 
 /// An executable on local disk, which is deleted when the last handle goes.
-pub type Executable = Arc<TempPath>;
+pub(crate) type Executable = Arc<TempPath>;
 
 #[derive(Default)]
 pub(crate) struct Programs(Mutex<HashMap<ProgramHash, Entry>>);
@@ -72,7 +72,7 @@ pub async fn download(fs: &dyn FileSystem, from: &Location, hash: ProgramHash, f
     })?;
     let (from, folder) = (from.clone(), folder.to_owned());
     let install = move || {
-        if ProgramHash::of(&content) != hash {
+        if hash_of(&content) != hash {
             return Err(Error::invalid(format!("the job's program {from} is damaged. Delete it, and submit again")));
         }
         let platform = Platform::of(&content)?;

@@ -7,9 +7,9 @@ use mayflow_protocol::{
     JobId, TrackerId,
     child::Order,
     clock::{Clock, millis},
-    cost::Meter,
     lock,
     task::{Launch, Outcome, Progress, Stage},
+    usage::Meter,
 };
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;

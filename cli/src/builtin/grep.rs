@@ -1,6 +1,6 @@
 //! `mayflow run grep`: like Hadoop's example, it counts matches by their text.
 
-use mayflow::{Combiner, Context, Emitter, Error, ErrorKind, MapReduce, Output, Record, Result, Values};
+use mayflow::{Combiner, Context, Emitter, Error, MapReduce, Output, Record, Result, Values};
 use regex::bytes::{CaptureLocations, Regex};
 use serde::{Deserialize, Serialize};
 
@@ -21,17 +21,17 @@ pub(super) struct Grep {
 impl Grep {
     /// Takes the pattern from the flag or else the settings, and checks it.
     pub(super) fn new<'a>(pattern: Option<String>, setting: impl Fn(&str) -> Option<&'a str>) -> Result<Self, Error> {
-        let invalid = |message: String| Error::new(ErrorKind::Invalid, message);
         let pattern = pattern.or_else(|| PATTERN.into_iter().find_map(&setting).map(str::to_owned));
-        let pattern = pattern
-            .ok_or_else(|| invalid(format!("grep needs a pattern: give -e PATTERN or -D {}=PATTERN", PATTERN[0])))?;
-        let groups = Regex::new(&pattern).map_err(|error| invalid(error.to_string()))?.captures_len();
+        let pattern = pattern.ok_or_else(|| {
+            Error::invalid(format!("grep needs a pattern: give -e PATTERN or -D {}=PATTERN", PATTERN[0]))
+        })?;
+        let groups = Regex::new(&pattern).map_err(|error| Error::invalid(error.to_string()))?.captures_len();
         let group = GROUP
             .into_iter()
             .find_map(setting)
             .map_or(Some(0), |group| group.parse().ok())
             .filter(|group| *group < groups);
-        let group = group.ok_or_else(|| invalid(format!("{} must be from 0 to {}", GROUP[0], groups - 1)))?;
+        let group = group.ok_or_else(|| Error::invalid(format!("{} must be from 0 to {}", GROUP[0], groups - 1)))?;
         Ok(Self { pattern, group, compiled: None })
     }
 }

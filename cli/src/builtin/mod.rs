@@ -10,7 +10,7 @@ use clap::Subcommand;
 use grep::Grep;
 use mayflow::{
     Error, Job, MapReduce, Program, Registry,
-    command::{self, ClusterArgs, RunArgs},
+    internal::{self, ClusterArgs, RunArgs},
 };
 use sort::Sort;
 use wordcount::WordCount;
@@ -48,7 +48,7 @@ pub(crate) fn named(name: &str) -> Result<Job, Error> {
             "{name:?} is not a built-in job. Choose one of {names:?}, or give the program that has it"
         )));
     }
-    Ok(built_in(Job::named(name).found_in(registry())))
+    Ok(built_in(internal::job_in(registry(), name)))
 }
 
 fn built_in(job: Job) -> Job {
@@ -62,6 +62,6 @@ impl BuiltIn {
             Self::Sort(args) => (Job::new(Sort {}), args),
             Self::Grep { pattern, args } => (Job::new(Grep::new(pattern, |name| args.job.setting(name))?), args),
         };
-        command::run(built_in(job), args, cluster).await
+        internal::run(built_in(job), args, cluster).await
     }
 }

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use mayflow::{ClientOptions, JobClient, command::stop_signal};
+use mayflow::{ClientOptions, JobClient, internal::stop_signal};
 use mayflow_coordinator::{Config, JobTracker};
 use mayflow_protocol::{Result, clock::Clock, store::Queue};
 use tokio_util::sync::CancellationToken;

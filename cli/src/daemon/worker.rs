@@ -2,8 +2,11 @@
 
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
-use mayflow::{ClientOptions, command::stop_signal};
-use mayflow_protocol::{Error, Result, TrackerId, store::Queue};
+use mayflow::{
+    ClientOptions,
+    internal::{Access, stop_signal},
+};
+use mayflow_protocol::{Result, TrackerId, process, store::Queue};
 use mayflow_worker::{ChildOptions, ChildRunner, Config, Scratch, TaskTracker};
 use tokio_util::sync::CancellationToken;
 
@@ -33,13 +36,8 @@ pub(crate) struct WorkerArgs {
 
 /// Children that run this very binary unless their job names a program.
 pub(super) fn child_options(options: &ClientOptions, slots: u32) -> Result<ChildOptions> {
-    let host_program = std::env::current_exe().map_err(|error| Error::io("find the running executable", &error))?;
-    Ok(ChildOptions {
-        host_program,
-        s3_endpoint: options.s3_endpoint_url().map(str::to_owned),
-        slots,
-        ..ChildOptions::default()
-    })
+    let host_program = process::current_exe()?;
+    Ok(ChildOptions { host_program, s3_endpoint: Access(options).s3_endpoint(), slots, ..ChildOptions::default() })
 }
 
 impl WorkerArgs {
@@ -50,7 +48,7 @@ impl WorkerArgs {
         // A wrong bucket or missing credentials should stop the worker now, not fail other people's tasks later.
         store.fs.children(&store.layout.epochs(Queue::Cluster)).await?;
         let server = self.listen.bind(web::WORKER_PORT).await?;
-        let slots = self.slots.unwrap_or_else(|| options.slot_count());
+        let slots = self.slots.unwrap_or_else(process::cores);
         let children = ChildOptions {
             min_free_bytes: self.min_free_mb.saturating_mul(1 << 20),
             ..child_options(&options, slots)?

@@ -1,152 +1,25 @@
 //! What a job's log says of its tasks and attempts. The pages, the API and the command line all show this.
 
 mod advice;
+mod attempt;
 mod logs;
 mod pipeline;
 mod report;
 
 use std::collections::BTreeMap;
 
+pub(crate) use attempt::{Attempt, State};
 use futures::TryStreamExt;
 pub(crate) use logs::LogText;
-use mayflow::{JobStatus, RunningAttempt};
-use mayflow_protocol::{
-    AttemptId, JobId, Result, TaskId, TaskKind,
-    counters::{FILE_INPUT, FRAMEWORK},
-    log::{Ended, Event},
-    store::Store,
-    task::{Launch, Outcome, Stage},
-};
+use mayflow::JobStatus;
+use mayflow_protocol::{AttemptId, JobId, Result, TaskId, TaskKind, log::Event, store::Store};
 pub(crate) use pipeline::PipelineStatus;
 pub(crate) use report::Report;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use utoipa::ToSchema;
 
 /// Clocks and heartbeats blur times by about this much.
 const OVERLAP_SLACK_MS: u64 = 200;
-
-/// Where a task or an attempt is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "UPPERCASE")]
-pub(crate) enum State {
-    Pending,
-    Running,
-    Succeeded,
-    Failed,
-    /// It was stopped, or lost with its worker.
-    Killed,
-}
-
-impl State {
-    pub(crate) fn name(self) -> &'static str {
-        ["pending", "running", "succeeded", "failed", "killed"][self as usize]
-    }
-}
-
-/// One run of a task.
-#[derive(Clone, Debug, Serialize, ToSchema)]
-pub(crate) struct Attempt {
-    #[schema(value_type = String)]
-    pub(crate) id: AttemptId,
-    /// The worker that ran it.
-    pub(crate) tracker: String,
-    pub(crate) state: State,
-    /// In milliseconds since 1970.
-    pub(crate) start_ms: u64,
-    pub(crate) duration_ms: u64,
-    /// Whether it started while another attempt of its task ran.
-    pub(crate) speculative: bool,
-    /// Why it did not succeed or, while it runs, its status.
-    pub(crate) diagnostic: Option<String>,
-    /// How many records it read, if it succeeded.
-    pub(crate) records: u64,
-    /// Their size, as stored.
-    pub(crate) bytes: u64,
-    #[serde(skip)]
-    pub(crate) launch: Launch,
-    #[serde(skip)]
-    pub(crate) stages: Vec<(Stage, u64)>,
-    #[serde(skip)]
-    pub(crate) hot_keys: Vec<(String, u64)>,
-    /// Whether it ended through no fault of its task or its worker, as the loser of a race does.
-    #[serde(skip)]
-    pub(crate) is_released: bool,
-}
-
-impl Attempt {
-    fn ended(Ended { launch, tracker, time_ms, duration_ms, stages, outcome, .. }: Ended) -> Self {
-        let mut attempt = Self::new(launch, tracker.to_string(), time_ms, duration_ms, outcome.diagnostic());
-        (attempt.stages, attempt.is_released) = (stages, matches!(outcome, Outcome::Released(_)));
-        match outcome {
-            Outcome::Succeeded(success) => {
-                let count =
-                    |group, names: [&str; 2]| names.map(|name| success.counters.get(group, name).unsigned_abs());
-                let [read, shuffled] = count(FRAMEWORK, ["MAP_INPUT_RECORDS", "REDUCE_INPUT_RECORDS"]);
-                let bytes = success.counters.get(FILE_INPUT, "BYTES_READ")
-                    + success.counters.get(FRAMEWORK, "REDUCE_SHUFFLE_BYTES");
-                Self {
-                    state: State::Succeeded,
-                    records: read + shuffled,
-                    bytes: bytes.unsigned_abs(),
-                    hot_keys: success.hot_keys,
-                    ..attempt
-                }
-            }
-            Outcome::Failed(_) | Outcome::Fatal(_) => Self { state: State::Failed, ..attempt },
-            _ => Self { state: State::Killed, ..attempt },
-        }
-    }
-
-    fn running(running: &RunningAttempt, now_ms: u64) -> Self {
-        let status = format!("{:.0}% {}", running.progress * 100.0, running.status);
-        Self::new(
-            Launch::new(running.attempt),
-            running.tracker.clone(),
-            now_ms,
-            running.elapsed_ms,
-            Some(status.trim_end()),
-        )
-    }
-
-    fn new(launch: Launch, tracker: String, end_ms: u64, duration_ms: u64, diagnostic: Option<&str>) -> Self {
-        let (speculative, records, bytes, stages, hot_keys, is_released) = Default::default();
-        let (id, state, start_ms, diagnostic) =
-            (launch.attempt, State::Running, end_ms.saturating_sub(duration_ms), diagnostic.map(str::to_owned));
-        Self {
-            id,
-            tracker,
-            state,
-            start_ms,
-            duration_ms,
-            speculative,
-            diagnostic,
-            records,
-            bytes,
-            launch,
-            stages,
-            hot_keys,
-            is_released,
-        }
-    }
-
-    /// What it read, if that is known.
-    pub(crate) fn input(&self) -> String {
-        if self.state == State::Succeeded {
-            format!("{} in {}", self.records, crate::format::size(self.bytes))
-        } else {
-            String::new()
-        }
-    }
-
-    pub(crate) fn end_ms(&self) -> u64 {
-        self.start_ms + self.duration_ms
-    }
-
-    /// Whether its end needs an explanation.
-    pub(crate) fn is_fault(&self) -> bool {
-        matches!(self.state, State::Failed | State::Killed) && !self.is_released
-    }
-}
 
 /// A task, with its attempts in the order in which they were launched.
 #[derive(Clone, Debug, Serialize, ToSchema)]

@@ -1,7 +1,7 @@
 //! A pipeline at one moment.
 
-use mayflow::{JobClient, JobStatus};
-use mayflow_protocol::{Error, ErrorKind, Result};
+use mayflow::{JobClient, JobStatus, internal::store_of};
+use mayflow_protocol::{Error, Result};
 use serde::Serialize;
 use utoipa::ToSchema;
 
@@ -24,9 +24,7 @@ pub(crate) struct StepStatus {
 
 impl PipelineStatus {
     pub(crate) async fn read(client: &JobClient, id: &str) -> Result<Self> {
-        let missing =
-            || Error::new(ErrorKind::NotFound, format!("there is no {id} in {}", client.store().layout.root()));
-        let record = client.store().pipeline(id).await?.ok_or_else(missing)?;
+        let record = store_of(client).pipeline(id).await?;
         let steps = record.steps.into_iter().map(|step| async move {
             Ok::<_, Error>(StepStatus {
                 name: step.name,

@@ -11,6 +11,7 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::{Attempt, History, State, advice::advise};
+use crate::format::count;
 
 const SLOWEST_SHOWN: usize = 5;
 const CAUSES_SHOWN: usize = 20;
@@ -173,9 +174,8 @@ impl Skew {
 
     pub(crate) fn summary(&self) -> String {
         let Self { reduce, records, ratio, total_records, .. } = self;
-        format!(
-            "Reduce {reduce} is the largest, with {records} of {total_records} records: {ratio:.1} times the mean of the others."
-        )
+        let all = count(*total_records, "record");
+        format!("Reduce {reduce} is the largest, with {records} of {all}: {ratio:.1} times the mean of the others.")
     }
 }
 

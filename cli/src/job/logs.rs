@@ -8,7 +8,7 @@ use std::{
 
 use mayflow::{
     AttemptId, JobClient, JobId, JobStatus,
-    command::{print, print_bytes, print_json, say},
+    internal::{print, print_bytes, print_json, say, store_of},
 };
 use mayflow_protocol::{Result, store::Store};
 
@@ -43,8 +43,8 @@ impl LogsArgs {
         let (job, mut history, mut shown) = (client.job(self.id).await?, History::default(), Shown::new());
         loop {
             let status = job.status().await?;
-            history.catch_up(client.store(), &status).await?;
-            self.show_new(client.store(), &history, &status, &mut shown).await?;
+            history.catch_up(store_of(client), &status).await?;
+            self.show_new(store_of(client), &history, &status, &mut shown).await?;
             if !self.follow || status.state.is_finished() {
                 break;
             }

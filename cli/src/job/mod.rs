@@ -10,7 +10,7 @@ use clap::Subcommand;
 use futures::TryStreamExt;
 use mayflow::{
     AttemptId, ClientOptions, JobClient, JobId, JobState, JobStatus, Priority, RunningJob, WaitingFor,
-    command::{counter_lines, follow},
+    internal::{counter_lines, follow, store_of},
 };
 use mayflow_protocol::Result;
 
@@ -95,7 +95,7 @@ impl JobCommand {
             }
             Self::History(Query { id, format }) => {
                 let status = client.job(id).await?.status().await?;
-                let report = Report::new(&History::read(client.store(), &status).await?, &status);
+                let report = Report::new(&History::read(store_of(client), &status).await?, &status);
                 format.print(&report, |report| text::report(report, &status))?;
             }
             Self::Logs(args) => args.run(client).await?,

@@ -2,13 +2,17 @@
 
 use std::{ffi::OsString, path::PathBuf, process::ExitCode};
 
-use mayflow::{AttemptId, ClientOptions, JobClient, JobStatus, command::say};
+use mayflow::{
+    AttemptId, ClientOptions, JobClient, JobStatus,
+    internal::{Access, say, store_of},
+};
 use mayflow_protocol::{
     Error, ErrorKind, Result, TaskKind,
     child::{Greeting, REPLAY_ARGUMENT, Replay},
     envelope,
     fs::Location,
     store::Store,
+    summary,
     task::Launch,
 };
 use mayflow_worker::download_program;
@@ -33,7 +37,7 @@ pub(crate) struct ReplayArgs {
 
 impl ReplayArgs {
     pub(super) async fn run(self, client: &JobClient, options: &ClientOptions) -> Result<ExitCode> {
-        let (store, job) = (client.store(), self.attempt.job());
+        let (store, job) = (store_of(client), self.attempt.job());
         let launch = find_launch(store, &client.job(job).await?.status().await?, self.attempt).await?;
         let failed = |error| Error::io("prepare the replay", &error);
         let (spec, scratch) = (store.spec(job).await?, tempfile::tempdir().map_err(failed)?);
@@ -52,7 +56,7 @@ impl ReplayArgs {
             .or(spec.executable.map(Into::into));
         let program = program.map_or_else(std::env::current_exe, std::path::absolute).map_err(failed)?;
 
-        let (s3_endpoint, order) = (options.s3_endpoint_url().map(str::to_owned), scratch.path().join("replay.json"));
+        let (s3_endpoint, order) = (Access(options).s3_endpoint(), scratch.path().join("replay.json"));
         let greeting = Greeting {
             job,
             store: store.layout.root().clone(),
@@ -90,7 +94,7 @@ async fn find_launch(store: &Store, status: &JobStatus, attempt: AttemptId) -> R
         TaskKind::Setup => {
             Err(Error::invalid("a setup attempt only plans its job, and cannot be replayed. Use --dry-run"))
         }
-        kind if kind.reads_shuffle() && status.state.is_finished() && !status.keeps_scratch() => {
+        kind if kind.reads_shuffle() && status.state.is_finished() && !summary::keeps_scratch(status) => {
             Err(Error::invalid(format!(
                 "{} ended as {}, so its shuffle data is gone and only its maps can be replayed",
                 status.id, status.state

@@ -1,9 +1,9 @@
 //! Jobs as text for a terminal.
 
-use mayflow::{JobStatus, command::progress_line};
+use mayflow::{JobStatus, internal::progress_line};
 
 use crate::{
-    format::{duration, table, time},
+    format::{count, duration, table, time},
     history::Report,
 };
 
@@ -86,7 +86,8 @@ pub(super) fn report(report: &Report, status: &JobStatus) -> String {
         section("Slowest attempts", with_header(["ATTEMPT", "TIME", "STATE", "RECORDS READ", "WORKER"], slowest));
     }
     if let Some(skew) = &report.skew {
-        let keys = skew.hot_keys.iter().map(|hot| format!("\nThe key {:?} has {} records.", hot.key, hot.records));
+        let keys =
+            skew.hot_keys.iter().map(|hot| format!("\nThe key {:?} has {}.", hot.key, count(hot.records, "record")));
         section("Skew", [skew.summary()].into_iter().chain(keys).collect());
     }
     let failures = report.failures.iter().map(|cause| {
@@ -110,7 +111,7 @@ fn phases(report: &Report) -> String {
     });
     let rows = [wait("queued", report.queued_ms)].into_iter().chain(rows).chain([wait("closing", report.closing_ms)]);
     let takeovers = if report.takeovers > 0 {
-        format!("\nAnother JobTracker took over {} times.", report.takeovers)
+        format!("\nAnother JobTracker took over {}.", count(report.takeovers.into(), "time"))
     } else {
         String::new()
     };

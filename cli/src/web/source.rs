@@ -6,14 +6,14 @@ use std::{
 };
 
 use futures::future::try_join_all;
-use mayflow::{JobClient, JobId, JobState, JobStatus};
+use mayflow::{JobClient, JobId, JobState, JobStatus, internal::store_of};
 use mayflow_protocol::{
     Error, ErrorKind, Result, TaskId, TaskKind,
     clock::Clock,
     cluster::ClusterStatus,
     fs::if_found,
     lock,
-    store::{PARALLEL_REQUESTS, Store},
+    store::{PARALLEL_REQUESTS, Queue, Store},
 };
 use serde::{Deserialize, Serialize};
 use tokio::sync::OwnedMutexGuard;
@@ -92,7 +92,7 @@ impl Source {
     }
 
     pub(super) fn store(&self) -> &Store {
-        self.client.store()
+        store_of(&self.client)
     }
 
     /// With no leader, it has no workers, and the backlog is 1 if any job waits, so that a scaler starts some.
@@ -101,7 +101,7 @@ impl Source {
         if cluster.is_fresh(Clock::system().now_ms()) {
             return Ok(cluster);
         }
-        let backlog = u64::from(!self.store().list_live(mayflow_protocol::store::Queue::Cluster).await?.is_empty());
+        let backlog = u64::from(!self.store().list_live(Queue::Cluster).await?.is_empty());
         Ok(ClusterStatus {
             autoscales: cluster.autoscales,
             updated_ms: cluster.updated_ms,

@@ -7,19 +7,21 @@ use std::{
 };
 
 use mayflow_protocol::{
-    AttemptId, JobId, TaskId, TaskKind, TrackerId,
-    cost::Usage,
+    AttemptId, JobId, Priority, TaskId, TaskKind, TrackerId,
     log::{Decision, Event},
     settings,
     shuffle::middle_phase,
     spec::JobSpec,
-    status::{JobState, Priority},
+    status::JobState,
     store::Request,
     task::{Launch, Outcome, Progress},
+    usage::Usage,
 };
 
-use super::{Effect, Frozen, Ledger, Rank, Step, journal::Journal, phase::Time, summary::Reporter};
-use crate::{Config, close::Closing, job_log::Replayed};
+use super::{
+    Closing, Effect, Frozen, Ledger, PhaseRound, Rank, Replayed, Step, journal::Journal, phase::Time, summary::Reporter,
+};
+use crate::Config;
 
 /// After a takeover, how long trackers get to report their attempts before tasks are launched afresh.
 const ADOPTION_GRACE_MS: u64 = 1_000;
@@ -44,9 +46,6 @@ impl Running {
         Self { tracker, launch, started_ms: now_ms, sent_ms: now_ms, heard_ms: None, progress, progressed_ms: now_ms }
     }
 }
-
-/// A kind of task, and the round whose input it reads.
-pub(crate) type PhaseRound = (TaskKind, u32);
 
 /// The ledger here runs ahead of the log by the journal's events. Nothing that depends on those leaves until they land.
 pub(super) struct JobInProgress {

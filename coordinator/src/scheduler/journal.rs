@@ -2,9 +2,9 @@
 
 use mayflow_protocol::{
     AttemptId, JobId, TrackerId,
-    cost::Usage,
     log::{Event, Record},
     message::TaskTrackerAction,
+    usage::Usage,
 };
 
 use super::{Append, Effect, Ledger, Step};

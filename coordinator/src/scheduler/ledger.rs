@@ -4,14 +4,15 @@ use std::collections::{BTreeMap, VecDeque};
 
 use mayflow_protocol::{
     AttemptId, Error, Result, TaskId, TaskKind, TrackerId,
-    cost::Usage,
-    counters::{self, Counters},
+    counters::{self, Count, Counters},
     log::{Decision, Ended, Event},
     plan::Plan,
     shuffle::{MapOutput, ShuffleInputs},
     spec::JobSpec,
     status::AttemptFailure,
+    summary,
     task::{Outcome, Success},
+    usage::Usage,
 };
 use serde::{Deserialize, Serialize};
 
@@ -217,7 +218,7 @@ impl Ledger {
         if self.recent_failures.len() == RECENT_FAILURES {
             self.recent_failures.pop_front();
         }
-        self.recent_failures.push_back(AttemptFailure::new(attempt, diagnostic.to_owned()));
+        self.recent_failures.push_back(summary::failure(attempt, diagnostic.to_owned()));
     }
 
     /// The objects that the winners of `kind` wrote, in the order of the input.

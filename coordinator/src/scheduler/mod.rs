@@ -6,6 +6,7 @@
 mod assign;
 mod autoscaler;
 mod heartbeat;
+mod interface;
 mod job;
 mod journal;
 mod ledger;
@@ -23,102 +24,20 @@ use std::{
 };
 
 use autoscaler::Autoscaler;
-use job::{JobInProgress, PhaseRound};
+pub(crate) use interface::{Append, Closing, Effect, Frozen, Input, PhaseRound, Replayed};
+use job::JobInProgress;
 pub(crate) use journal::RECORD_WEIGHT;
 pub(crate) use ledger::Ledger;
 use mayflow_protocol::{
-    JobId, TrackerId,
+    JobId, Priority,
     clock::millis,
     cluster::{ClusterStatus, VERSION},
-    cost::Usage,
-    log::Record,
-    message::{Heartbeat, InvokeToken, TaskTrackerAction},
-    plan::Plan,
-    shuffle::ShuffleInputs,
-    status::{JobState, JobStatus, Priority},
     store::{Listing, Request},
+    usage::Usage,
 };
 use trackers::Trackers;
 
-use crate::{Config, close::Closing, job_log::Replayed};
-
-/// Something that happened.
-#[derive(Debug)]
-pub(crate) enum Input {
-    Tick,
-    Heartbeat(Heartbeat),
-    /// `live/` was listed.
-    Scanned {
-        listing: Listing,
-        started_ms: u64,
-    },
-    Loaded(JobId, Box<Replayed>),
-    Appended(JobId),
-    /// Someone else wrote the record that we meant to.
-    Outrun(JobId),
-    Frozen(JobId, PhaseRound),
-    /// The final state of a job that `job` waits for, if it has one.
-    Checked {
-        job: JobId,
-        earlier: JobId,
-        state: Option<JobState>,
-    },
-    InvokeFailed(InvokeToken, String),
-    Reported(JobId),
-    Closed(JobId),
-    /// This epoch, or a higher one, must not be assumed ours.
-    Deposed(u64),
-}
-
-/// Something for the driver to do.
-#[derive(Debug)]
-pub(crate) enum Effect {
-    Send(TrackerId, Vec<TaskTrackerAction>),
-    /// Announce the new roll call now.
-    RollCall,
-    /// Answered by `Loaded`, or by `Closed` if the job turns out to be over.
-    Load(JobId),
-    /// Answered by `Appended` or `Outrun`.
-    Append(Append),
-    Snapshot {
-        job: JobId,
-        sequence: u64,
-        ledger: Box<Ledger>,
-    },
-    /// Store what a phase reads. Answered by `Frozen`.
-    Freeze {
-        job: JobId,
-        input: PhaseRound,
-        content: Frozen,
-    },
-    /// Answered by `Checked`.
-    Check {
-        job: JobId,
-        earlier: JobId,
-    },
-    /// Start a worker function. Answered by its heartbeat, by `InvokeFailed`, or not at all.
-    Invoke(InvokeToken),
-    /// A task waited this many milliseconds for its slot.
-    Waited(u64),
-    /// Store a summary for clients. Answered by `Reported`.
-    Report(Box<JobStatus>),
-    /// Answered by `Closed`.
-    Close(Box<Closing>),
-    StepDown(u64),
-}
-
-#[derive(Debug)]
-pub(crate) struct Append {
-    pub(crate) job: JobId,
-    pub(crate) sequence: u64,
-    pub(crate) record: Record,
-}
-
-#[derive(Debug)]
-pub(crate) enum Frozen {
-    Plan(Plan),
-    Shuffle(ShuffleInputs),
-}
+use crate::Config;
 
 /// What a job needs from the scheduler during one step.
 struct Step<'a> {

@@ -2,7 +2,7 @@
 
 use mayflow_protocol::{
     AttemptId, TaskId, TaskKind, TrackerId,
-    counters::MAX_USER_COUNTERS,
+    counters::{self, MAX_USER_COUNTERS},
     log::{Decision, Ended, Event},
     settings,
     task::{Launch, Outcome, Progress},
@@ -83,7 +83,7 @@ impl JobInProgress {
         self.release_attempts_of(task, reason, step);
         let (bad, allowed) = (self.ledger.bad_records(), self.spec.settings.number(&settings::BAD_RECORDS_MAX));
         let excess = if self.ledger.user_counters() > MAX_USER_COUNTERS {
-            format!("the job has more than {MAX_USER_COUNTERS} counters. Write such detail to its output instead")
+            counters::too_many()
         } else if bad > allowed {
             let setting = settings::BAD_RECORDS_MAX.name;
             format!(

@@ -3,7 +3,8 @@
 use mayflow_protocol::{
     TaskKind,
     log::Decision,
-    status::{JobState, JobStatus, REFRESH_INTERVAL_MS, RunningAttempt, TaskCounts, WaitingFor},
+    status::{JobState, JobStatus, REFRESH_INTERVAL_MS, TaskCounts, WaitingFor},
+    summary,
 };
 
 use super::{Effect, Step, job::JobInProgress};
@@ -64,7 +65,7 @@ impl JobInProgress {
     }
 
     pub(super) fn summary(&self, step: &Step<'_>) -> JobStatus {
-        let mut status = JobStatus::submitted(self.id, &self.spec);
+        let mut status = summary::submitted(self.id, &self.spec);
         let started = !self.running.is_empty() || TaskKind::ALL.iter().any(|kind| self.ledger.phase(*kind).ended > 0);
         (status.state, status.diagnostic) = match self.ledger.decision.clone() {
             Some(Decision::Committing) => (JobState::Succeeded, None),
@@ -83,7 +84,7 @@ impl JobInProgress {
         status.counters = self.ledger.counters();
         status.failures = self.ledger.recent_failures.iter().cloned().collect();
         for (attempt, running) in self.running.iter().take(RUNNING_SHOWN) {
-            status.running.push(RunningAttempt::new(*attempt, running.tracker.to_string(), &running.progress));
+            status.running.push(summary::running(*attempt, running.tracker.to_string(), &running.progress));
         }
         if self.ledger.decision.is_none() && !self.after.is_empty() {
             status.waiting_for = Some(WaitingFor::Step);
@@ -104,6 +105,6 @@ impl JobInProgress {
             }
         }
         let phase = self.ledger.phase(kind);
-        TaskCounts::new(phase.len(), phase.won + phase.given_up, running, partial)
+        summary::task_counts(phase.len(), phase.won + phase.given_up, running, partial)
     }
 }

@@ -2,13 +2,15 @@
 
 use mayflow_protocol::{
     AttemptId,
-    cost::Usage,
     fs::Location,
-    message::{Function, Health, InvokeToken},
+    job_id,
+    message::{Function, Health, Heartbeat, InvokeToken, TaskTrackerAction},
     plan::{Plan, Portion},
     spec::JobSpec,
+    status::JobStatus,
     store::Queue,
     task::{Launch, Outcome, Progress, Success},
+    usage::Usage,
 };
 
 use super::*;
@@ -31,7 +33,7 @@ struct Script {
 }
 
 fn job() -> JobId {
-    JobId::new(0, 1)
+    job_id(0, 1)
 }
 
 fn launch(name: &str) -> Launch {
@@ -50,7 +52,7 @@ impl Script {
     fn autoscaled(maps: u32, given: &[(&str, &str)], max_workers: Option<u32>) -> Self {
         let mut spec = JobSpec::new("job", Location::parse("/out").unwrap());
         given.iter().for_each(|(name, value)| spec.settings.set(name, value).unwrap());
-        spec.plan = Some(Plan { id: 0, maps, reduces: 0, pages: vec![0] });
+        spec.plan = Some(Plan { id: 0, maps, reduces: 0, bytes: 0, pages: vec![0] });
         let autoscaling = max_workers.map(|max_workers| Autoscaling { max_workers, slots_per_worker: 1 });
         let scheduler = Scheduler::new(1, &Config { autoscaling, ..Config::new(Queue::Cluster) }, 0);
         let (launched, portion, appends, invokes, function, usage, closed) = Default::default();

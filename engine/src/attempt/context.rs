@@ -4,7 +4,7 @@ use std::{path::PathBuf, rc::Rc, sync::Arc};
 
 use mayflow_protocol::{
     AttemptId, BoxError, Error,
-    counters::{self, MAX_NAME_BYTES, MAX_USER_COUNTERS},
+    counters::{self, Count, MAX_NAME_BYTES, MAX_USER_COUNTERS},
     settings::Settings,
     task::Launch,
 };
@@ -61,7 +61,7 @@ impl Context {
         self.user_counters += 1;
         let is_name = |text: &str| text.len() <= MAX_NAME_BYTES && !text.contains(char::is_control);
         let fault = if self.user_counters > MAX_USER_COUNTERS {
-            format!("the job has more than {MAX_USER_COUNTERS} counters. Write such detail to its output instead")
+            counters::too_many()
         } else if !is_name(group) || !is_name(name) {
             format!("a counter's group and name may each have {MAX_NAME_BYTES} bytes, and no control characters")
         } else if counters::is_standard(group) {

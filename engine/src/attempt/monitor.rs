@@ -13,10 +13,10 @@ use mayflow_protocol::{
     AttemptId, Error, Result, abridge,
     child::Order,
     clock::millis,
-    cost::Meter,
     lock,
     tail::Tail,
     task::{Progress, Stage},
+    usage::Meter,
 };
 
 const MAX_STATUS_BYTES: usize = 256;

@@ -70,8 +70,7 @@ impl ReadAs {
 
     /// Sets one of the format's settings, such as `mayflow.csv.separator`.
     pub fn set(self, name: &str, value: impl ToString) -> Self {
-        let settings = self.settings.and_then(|mut settings| settings.set(name, &value.to_string()).map(|()| settings));
-        Self { settings, ..self }
+        Self { settings: self.settings.and_then(|settings| settings.with(name, value)), ..self }
     }
 
     /// Reads only the Parquet columns that the struct `T` has fields for.
@@ -80,12 +79,12 @@ impl ReadAs {
         let optional: Vec<_> = fields_of::<T>().iter().map(|field| format!("{field}?")).collect();
         self.set(INPUT_COLUMNS.name, optional.join(","))
     }
+}
 
-    #[doc(hidden)]
-    pub fn into_settings(self) -> Result<Settings> {
-        if self.custom.is_some() {
-            return Err(Error::invalid("a custom format is code, so it must come from `MapReduce::input_format`"));
-        }
-        self.settings
+/// All that there is to a format which is not code, and so can be stored.
+pub fn settings_of(format: ReadAs) -> Result<Settings> {
+    if format.custom.is_some() {
+        return Err(Error::invalid("a custom format is code, so it must come from `MapReduce::input_format`"));
     }
+    format.settings
 }

@@ -5,18 +5,18 @@ use std::{collections::VecDeque, sync::Arc};
 use mayflow_protocol::{
     Error, Result,
     counters::{FILE_INPUT, FRAMEWORK},
-    plan::{FileRange, Portion, Split},
+    plan::{FileRange, Portion, Split, total_bytes},
     settings,
     task::Stage,
 };
 
-use super::{Formats, InputFile, Origin, Record, total_bytes};
+use super::{Formats, InputFile, Origin, Record};
 use crate::{
     attempt::{Context, Monitor},
     io::Io,
+    sizes::READ_BYTES,
 };
 
-const CHUNK_BYTES: u64 = 4 << 20;
 const CHUNKS_AHEAD: usize = 4;
 /// Files are opened ahead, up to this many and until they would fetch one reader's worth.
 const FILES_AHEAD: usize = 32;
@@ -39,7 +39,7 @@ pub(crate) struct SplitReader {
 
 impl SplitReader {
     pub(crate) fn new(io: &Io, split: Split, formats: Formats, context: &Context) -> Self {
-        let origin = Origin::Stored(io.clone(), CHUNK_BYTES, CHUNKS_AHEAD);
+        let origin = Origin::Stored(io.clone(), READ_BYTES, CHUNKS_AHEAD);
         Self::of(split.into_iter().map(|range| (range, origin.clone())).collect(), formats, context)
     }
 
@@ -127,7 +127,7 @@ impl SplitReader {
             Origin::Memory(_) => 0,
         };
         let mut ahead: u64 = self.opened.iter().map(|file| fetching((&file.range, &file.origin))).sum();
-        while self.opened.len() < FILES_AHEAD && ahead < CHUNK_BYTES * CHUNKS_AHEAD as u64 {
+        while self.opened.len() < FILES_AHEAD && ahead < READ_BYTES * CHUNKS_AHEAD as u64 {
             let Some((range, origin)) = self.unopened.pop_front() else { break };
             ahead += fetching((&range, &origin));
             let mut file = self.formats.open(range, origin)?;

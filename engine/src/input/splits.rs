@@ -2,7 +2,7 @@
 
 use mayflow_protocol::{
     Error, Result,
-    plan::{FileRange, MAX_MAPS, Split},
+    plan::{FileRange, MAX_MAPS, Split, total_bytes},
     settings::{self, Settings},
 };
 
@@ -130,10 +130,6 @@ pub(crate) fn sample_ranges(files: &[FileRange], count: u64, formats: &Formats) 
         next -= file.size;
     }
     Ok(ranges)
-}
-
-pub(crate) fn total_bytes<'a>(ranges: impl IntoIterator<Item = &'a FileRange>) -> u64 {
-    ranges.into_iter().map(|range| range.end - range.start).sum()
 }
 
 fn range(file: &FileRange, start: u64, end: u64) -> FileRange {

@@ -4,7 +4,7 @@ use std::cell::Cell;
 
 use mayflow_protocol::{AttemptId, Result, fs::Location, store::Store};
 
-use super::{Io, Upload, upload::Notes};
+use super::{Io, Upload, local_file::LocalFile, multipart::Multipart};
 
 pub(crate) enum Destination {
     Job(Box<StoredJob>),
@@ -23,6 +23,8 @@ pub(crate) struct StoredJob {
     pub(crate) shuffle_object: Location,
     /// Whether it is the only task of its phase.
     pub(crate) is_alone: bool,
+    /// Whether its local output should stay out of the page cache.
+    pub(crate) outgrows_cache: bool,
     /// How many files it has started.
     pub(crate) files: Cell<u32>,
 }
@@ -31,13 +33,8 @@ impl Destination {
     /// Starts the file `name` of the job's output.
     pub(crate) fn create(&self, name: &str) -> Result<Upload> {
         match self {
-            Self::Job(job) => {
-                let staged =
-                    job.staging.join(format_args!("{}.{}", job.attempt, job.files.replace(job.files.get() + 1)));
-                let upload = job.upload(job.output.join(name), staged)?.begin_early();
-                Ok(if job.is_alone { upload.write_behind(&job.io) } else { upload })
-            }
-            Self::Folder(folder) => Upload::local(folder.join(name), folder.join(name)),
+            Self::Job(job) => job.create(name),
+            Self::Folder(folder) => LocalFile::create(folder.join(name), folder.join(name)).map(Upload::local),
             Self::Memory => Ok(Upload::in_memory(name)),
         }
     }
@@ -45,17 +42,38 @@ impl Destination {
     /// Starts the attempt's shuffle object.
     pub(crate) fn create_object(&self) -> Result<Upload> {
         match self {
-            Self::Job(job) => job.upload(job.shuffle_object.clone(), job.shuffle_object.clone()),
+            Self::Job(job) => job.create_object(),
             _ => self.create("map-output"),
         }
     }
 }
 
 impl StoredJob {
-    fn upload(&self, location: Location, staged: Location) -> Result<Upload> {
-        if location.as_path().is_some() {
-            return Upload::local(location, staged);
+    fn create(&self, name: &str) -> Result<Upload> {
+        let location = self.output.join(name);
+        if location.as_s3().is_some() {
+            return Ok(Upload::to_s3(self.multipart(location).begin_early()));
         }
-        Ok(Upload::to_s3(&self.io, location, Notes { store: self.store.clone(), job: self.attempt.job() }))
+        let staged = self.staging.join(format_args!("{}.{}", self.attempt, self.files.replace(self.files.get() + 1)));
+        let mut file = LocalFile::create(location, staged)?;
+        if self.is_alone {
+            file.write_behind(&self.io);
+        }
+        if self.outgrows_cache {
+            file.evict_behind();
+        }
+        Ok(Upload::local(file))
+    }
+
+    fn create_object(&self) -> Result<Upload> {
+        let location = self.shuffle_object.clone();
+        if location.as_s3().is_some() {
+            return Ok(Upload::to_s3(self.multipart(location)));
+        }
+        LocalFile::create(location.clone(), location).map(Upload::local)
+    }
+
+    fn multipart(&self, location: Location) -> Multipart {
+        Multipart::new(self.io.clone(), location, self.store.clone(), self.attempt.job())
     }
 }

@@ -1,13 +1,16 @@
 //! Blocking streams over storage, for code that runs on a task's own thread.
 
 mod destination;
+mod local_file;
+mod multipart;
+pub(crate) mod page_cache;
 mod reader;
 mod upload;
 
 use std::sync::Arc;
 
 pub(crate) use destination::{Destination, StoredJob};
-use mayflow_protocol::{Error, Result, cost::Meter, fs::Storage};
+use mayflow_protocol::{Error, Result, fs::Storage, usage::Meter};
 pub(crate) use reader::{RangeReader, ReadAhead};
 use tokio::runtime::Handle;
 use tokio_util::task::AbortOnDropHandle;

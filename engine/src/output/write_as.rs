@@ -67,7 +67,6 @@ impl WriteAs {
 
     /// Sets one of the format's settings, such as `mayflow.output.csv.separator`.
     pub fn set(self, name: &str, value: impl ToString) -> Self {
-        let settings = self.settings.and_then(|mut settings| settings.set(name, &value.to_string()).map(|()| settings));
-        Self { settings, ..self }
+        Self { settings: self.settings.and_then(|settings| settings.with(name, value)), ..self }
     }
 }

@@ -11,10 +11,11 @@ use super::{
     object::Opener,
     segment::SegmentReader,
 };
-use crate::attempt::{Context, Monitor};
+use crate::{
+    attempt::{Context, Monitor},
+    sizes::SMALL_OBJECT_BYTES,
+};
 
-/// An object this small is fetched whole, which saves the request for its index.
-const SMALL_OBJECT_BYTES: u64 = 64 << 10;
 /// How many records pass between measurements of progress.
 const PROGRESS_RECORDS: u64 = 4096;
 

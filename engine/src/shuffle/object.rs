@@ -18,9 +18,10 @@ use super::{
 use crate::{
     attempt::{Context, Monitor},
     io::{Io, RangeReader, ReadAhead},
+    sizes::READ_BYTES,
 };
 
-const CHUNK_BYTES: Range<u64> = 64 << 10..4 << 20;
+const CHUNK_BYTES: Range<u64> = 64 << 10..READ_BYTES;
 
 /// What one attempt wrote.
 #[derive(Clone)]

@@ -11,6 +11,8 @@ use std::ops::Range;
 
 use mayflow_protocol::{Error, Result};
 
+use super::prefix::prefetch;
+
 const BLOCK_BYTES: usize = 64 << 10;
 const HEADER_BYTES: usize = 12;
 /// After a block that does not shrink by an eighth, this many are stored as they are.
@@ -176,6 +178,9 @@ impl SegmentReader {
             self.read_block().map_err(|error| self.source.blame(error))?;
         }
         (self.key, self.end) = parse_record(&self.block, self.end).ok_or_else(|| self.source.blame(damaged()))?;
+        // In a wide merge, a block has left the CPU's cache by the time that its next record is due.
+        prefetch(&self.block, self.end + 64);
+        prefetch(&self.block, self.end + 128);
         Ok(true)
     }
 

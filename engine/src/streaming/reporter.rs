@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use mayflow_protocol::{
     Result, abridge,
-    counters::{self, Counters, MAX_NAME_BYTES, MAX_USER_COUNTERS},
+    counters::{self, Count, Counters, MAX_NAME_BYTES, MAX_USER_COUNTERS},
     settings::REPORTER_PREFIX,
     tail::Tail,
 };

@@ -12,10 +12,11 @@ use std::{
 use mayflow_protocol::{
     AttemptId, Error, ErrorKind, Result,
     clock::{Clock, DAY_MS, day_stamp},
-    counters::{Counters, JOB},
+    counters::{Count, Counters, JOB},
     digest,
     fs::{FileSystem, Location},
     plan::{Cuts, Portion, Split},
+    process::current_exe,
     settings,
     spec::{JobSpec, ProgramRef},
     store::Store,
@@ -52,8 +53,8 @@ fn digest_of(parts: &impl Serialize) -> String {
 pub(super) fn local_digest(spec: &JobSpec, programs: &[PathBuf], reduces: u32, cuts: &Cuts) -> Result<String> {
     static HOST: OnceLock<Result<String>> = OnceLock::new();
     // By its path, the executable may have been rebuilt since this process started.
-    let running = || if cfg!(target_os = "linux") { Ok("/proc/self/exe".into()) } else { std::env::current_exe() };
-    let hash_host = || hash_file(&running().map_err(|error| Error::io("find this program", &error))?);
+    let running = || if cfg!(target_os = "linux") { Ok("/proc/self/exe".into()) } else { current_exe() };
+    let hash_host = || hash_file(&running()?);
     let host = (spec.program == ProgramRef::Host).then(|| HOST.get_or_init(hash_host).clone()).transpose()?;
     let programs: Vec<_> = programs.iter().map(|program| hash_file(program)).collect::<Result<_>>()?;
     Ok(digest_of(&(host, programs, reduces, cuts)))
@@ -84,14 +85,6 @@ struct Entry {
     expiry_day: u64,
     counters: Counters,
     stopped_at: Option<u64>,
-    /// A digest of the rest. Damage can leave valid JSON, and the counters are part of the answer.
-    check: String,
-}
-
-impl Entry {
-    fn digest(&self, key: &str) -> String {
-        digest_of(&(key, &self.object, self.bytes, self.expiry_day, &self.counters, self.stopped_at))
-    }
 }
 
 impl<'a> Slot<'a> {
@@ -122,7 +115,7 @@ impl<'a> Slot<'a> {
                 Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::Corrupt) => return Ok(None),
                 entry => entry?,
             };
-        if entry.check != entry.digest(&self.key) || entry.expiry_day < day_stamp(Clock::system().now_ms()) {
+        if entry.expiry_day < day_stamp(Clock::system().now_ms()) {
             return Ok(None);
         }
         if let Some(object) = &entry.object {
@@ -144,22 +137,14 @@ impl<'a> Slot<'a> {
         if success.has_files {
             return Ok(());
         }
-        let mut entry = Entry {
-            object: cached,
-            bytes: shuffle_bytes,
-            expiry_day: self.expiry_day,
-            counters,
-            stopped_at,
-            check: String::new(),
-        };
-        entry.check = entry.digest(&self.key);
+        let entry = Entry { object: cached, bytes: shuffle_bytes, expiry_day: self.expiry_day, counters, stopped_at };
         self.io.block_on(self.store.write(&self.store.layout.cache_entry(self.cache, &self.key), &entry))
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use mayflow_protocol::{envelope::decode, fs::list_local};
+    use mayflow_protocol::{counters::FRAMEWORK, envelope::decode, fs::list_local};
 
     use super::*;
     use crate::task::catalog::Catalog;
@@ -168,17 +153,15 @@ mod tests {
     fn the_cache_of_format_1_opens() {
         let folder =
             Location::from_path(&Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/fixtures/v1/cache")).unwrap();
-        let (mut catalogs, mut entries) = (Vec::<Catalog>::new(), 0);
+        let (mut catalogs, mut records) = (Vec::<Catalog>::new(), 0);
         for file in list_local(&folder, |_| false).unwrap() {
             let content = std::fs::read(file.location.as_str()).unwrap();
             match file.location.name().strip_suffix(".json") {
                 Some("catalog") => catalogs.push(decode(&content).unwrap()),
-                Some(key) => {
-                    entries += usize::from(decode(&content).is_ok_and(|entry: Entry| entry.check == entry.digest(key)))
-                }
+                Some(_) => records += decode::<Entry>(&content).unwrap().counters.get(FRAMEWORK, "MAP_INPUT_RECORDS"),
                 None => {}
             }
         }
-        assert_eq!((catalogs.len(), entries), (1, 3));
+        assert_eq!((catalogs.len(), records), (1, 6));
     }
 }

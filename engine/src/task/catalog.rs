@@ -7,14 +7,14 @@ use std::collections::HashMap;
 use mayflow_protocol::{
     ErrorKind, Result,
     clock::DAY_MS,
-    plan::{Cuts, FileRange, MAX_MAPS, Planned, Split},
+    plan::{Cuts, FileRange, MAX_MAPS, Planned, Split, total_bytes},
     settings::INCREMENTAL_DAYS,
     spec::JobSpec,
     store::Store,
 };
 use serde::{Deserialize, Serialize};
 
-use crate::input::{Splitter, total_bytes};
+use crate::input::Splitter;
 
 /// A chosen number of reduces is kept until the input calls for this many times more, or fewer.
 const MAX_DRIFT: u32 = 4;

@@ -1,4 +1,4 @@
-//! The child's end of the channel to its TaskTracker.
+//! A job's program as a child: of a TaskTracker, over its channel, or of `mayflow job replay`.
 
 use std::{
     fs::File,
@@ -12,17 +12,16 @@ use std::{
 
 use mayflow_protocol::{
     BoxError,
-    child::{ARGUMENT, ChildReport, Greeting, Order, REPLAY_ARGUMENT},
-    cost::Meter,
+    child::{ARGUMENT, ChildReport, Greeting, Order, REPLAY_ARGUMENT, Replay},
     envelope,
+    fs::{Patience, Storage, StorageOptions},
+    process::runtime,
     task::Outcome,
+    usage::Meter,
 };
 use rustix::process::{Signal, getpgrp, getpid, kill_current_process_group};
 
-use super::{
-    JobContext, Registry,
-    replay::{load, replay, runtime},
-};
+use super::{JobContext, Registry};
 use crate::attempt::Monitor;
 
 const REPORT_INTERVAL: Duration = Duration::from_millis(250);
@@ -31,7 +30,7 @@ const REPORT_INTERVAL: Duration = Duration::from_millis(250);
 pub fn serve_if_child(registry: &Registry) {
     let (failure, served) = match &std::env::args_os().skip(1).collect::<Vec<_>>()[..] {
         [argument] if argument == ARGUMENT => ("this program cannot serve a Mayflow worker", serve(registry)),
-        [argument, file] if argument == REPLAY_ARGUMENT => ("the attempt failed", replay_file(registry, file.as_ref())),
+        [argument, file] if argument == REPLAY_ARGUMENT => ("the attempt failed", replay(registry, file.as_ref())),
         _ => return,
     };
     if let Err(error) = &served {
@@ -40,8 +39,18 @@ pub fn serve_if_child(registry: &Registry) {
     std::process::exit(i32::from(served.is_err()));
 }
 
-fn replay_file(registry: &Registry, file: &Path) -> Result<(), BoxError> {
-    for (group, name, value) in replay(registry, envelope::decode(&std::fs::read(file)?)?)?.iter() {
+async fn load(
+    Greeting { job, store, s3_endpoint, scratch, memory_mb }: Greeting,
+) -> mayflow_protocol::Result<Arc<JobContext>> {
+    let storage = Arc::new(Storage::new(StorageOptions { s3_endpoint, patience: Patience::Long, durable: false })?);
+    JobContext::load(storage, store, job, scratch, memory_mb).await
+}
+
+/// Runs one attempt again, on this thread and outside its job.
+fn replay(registry: &Registry, file: &Path) -> Result<(), BoxError> {
+    let (Replay { greeting, launch, output }, runtime) = (envelope::decode(&std::fs::read(file)?)?, runtime(1)?);
+    let (context, _entered) = (runtime.block_on(load(greeting))?, runtime.enter());
+    for (group, name, value) in context.attempt(registry, launch, &Arc::default(), Some(output))?.counters.iter() {
         eprintln!("{group}: {name}={value}");
     }
     Ok(io::stdout().flush()?)
@@ -56,7 +65,7 @@ fn serve(registry: &Registry) -> Result<(), BoxError> {
         .map_err(|error| error.context("the worker's greeting needs a program built with a later mayflow crate"))?;
     send(&channel, &ChildReport::Ready)?;
 
-    let (runtime, meter) = (runtime()?, Meter::default());
+    let (runtime, meter) = (runtime(1)?, Meter::default());
     let context = runtime.block_on(meter.measure(load(greeting)));
     let _entered = runtime.enter();
     let _group = EndsGroup;

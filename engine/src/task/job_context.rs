@@ -7,7 +7,7 @@ use std::{
 
 use mayflow_protocol::{
     JobId, Result,
-    counters::FRAMEWORK,
+    counters::{Count, FRAMEWORK},
     fs::{Location, Storage},
     lock,
     plan::{Cuts, Plan, Split},

@@ -8,7 +8,7 @@ use std::{
 use bytes::Bytes;
 use mayflow_protocol::{
     Error, Result, TaskKind,
-    counters::Counters,
+    counters::{Count, Counters},
     fs::Location,
     plan::{Cuts, FileRange},
     settings::{self, Settings},
@@ -21,7 +21,7 @@ use super::{
 };
 use crate::{
     attempt::{Context, Products, Site, catch_panic, record_panic_locations},
-    input::{Formats, Origin, SplitReader},
+    input::{Origin, SplitReader},
     io::Written,
     shuffle::{Object, Objects, ReduceInput},
 };
@@ -48,7 +48,7 @@ pub fn run_in_memory(
         files: Files::new(),
         counters: Counters::default(),
     };
-    let formats = Formats::new(code()?.0.input_format(), settings, &[])?;
+    let formats = code()?.formats(settings, &[])?;
     let inputs: Vec<_> = inputs.into_iter().map(whole_file).collect();
     if job.reduces > 1 && code()?.needs_sample() {
         let context = job.context(TaskKind::Map, 0);

@@ -6,7 +6,7 @@ use futures::{StreamExt, TryStreamExt};
 use mayflow_protocol::{
     Result,
     fs::{FileStatus, Storage},
-    plan::{FileRange, Planned},
+    plan::{FileRange, Planned, total_bytes},
     spec::{Input, JobSpec},
     store::{PARALLEL_REQUESTS, Store},
 };
@@ -14,8 +14,9 @@ use mayflow_protocol::{
 use super::{MakeCode, catalog::Catalog, sample::sample_cuts};
 use crate::{
     attempt::{Monitor, Site},
-    input::{Formats, Origin, Splitter, find_files, plan_reduces, total_bytes},
+    input::{Origin, Splitter, find_files, plan_reduces},
     io::Io,
+    sizes::READ_BYTES,
 };
 
 /// Every file of `inputs`, whole and in order.
@@ -60,17 +61,16 @@ pub struct Planner<'a> {
 }
 
 impl Planner<'_> {
-    /// Plans the job on `files`. It blocks, within a runtime's context.
+    /// Plans a job that has been [checked](super::TaskCode::check) on `files`. It blocks, within a runtime's context.
     pub fn plan(self, files: &[FileRange], purpose: Purpose) -> Result<Planned> {
         let (spec, mut code) = (self.spec, (self.code)(&self.spec.parameters)?);
-        code.check(&spec.settings, &spec.formats)?;
         let io = Io::new(self.storage).metered(&self.monitor.meter);
-        let formats = Formats::new(code.0.input_format(), &spec.settings, &spec.formats)?;
+        let formats = code.formats(&spec.settings, &spec.formats)?;
         let reduces = if code.0.is_map_only() { 0 } else { plan_reduces(files, &spec.settings) };
         let splitter = Splitter {
             formats: &formats,
             settings: &spec.settings,
-            origin: Origin::Stored(io.clone(), 4 << 20, 2),
+            origin: Origin::Stored(io.clone(), READ_BYTES, 2),
             // The splits of a map-only job are its parts, which must not depend on the machine.
             slots: if reduces == 0 { 0 } else { self.slots },
             is_streaming: code.0.is_streaming(),

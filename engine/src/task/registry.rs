@@ -20,9 +20,13 @@ pub struct TaskCode(pub(crate) Box<dyn Code>);
 impl TaskCode {
     /// Refuses settings that would fail every task. `formats` are those of the job's inputs.
     pub fn check(&self, settings: &Settings, formats: &[Settings]) -> Result<()> {
-        Formats::new(self.0.input_format(), settings, formats)?;
+        self.formats(settings, formats)?;
         Format::of_job(self.0.output_format(), settings)?;
         self.0.check(settings)
+    }
+
+    pub(super) fn formats(&self, settings: &Settings, of_inputs: &[Settings]) -> Result<Formats> {
+        Formats::new(self.0.input_format(), settings, of_inputs)
     }
 
     /// Whether planning it runs its map.
@@ -32,12 +36,12 @@ impl TaskCode {
 }
 
 /// The code of the job type `J`.
-pub fn code_of<J: MapReduce>(parameters: &Value) -> Result<TaskCode> {
+fn code_of<J: MapReduce>(parameters: &Value) -> Result<TaskCode> {
     Ok(TaskCode(Box::new(Typed(parse::<J>(J::NAME, parameters)?))))
 }
 
 /// The code of a Streaming job.
-pub fn streaming_code(parameters: &Value) -> Result<TaskCode> {
+fn streaming_code(parameters: &Value) -> Result<TaskCode> {
     Ok(TaskCode(Box::new(parse::<Streaming>(streaming::JOB_TYPE, parameters)?)))
 }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use mayflow_protocol::{
-    JobId, Result, TaskId, TaskKind,
+    Result, TaskId, TaskKind, job_id,
     plan::{Cuts, FileRange},
     settings::Settings,
     task::Launch,
@@ -49,5 +49,5 @@ pub(super) fn cuts_of(code: &mut TaskCode, input: SplitReader, context: Context)
 
 /// The attempt that code sees when it runs outside any submitted job.
 pub(super) fn launch_of_no_job(kind: TaskKind, index: u32) -> Launch {
-    Launch::new(TaskId { job: JobId::new(0, 0), kind, index }.attempt(0))
+    Launch::new(TaskId { job: job_id(0, 0), kind, index }.attempt(0))
 }

@@ -19,8 +19,8 @@ use super::{
 };
 use crate::{
     attempt::{Context, Monitor, Products, Site},
-    input::{Formats, SplitReader},
-    io::{Destination, Io, StoredJob, Written},
+    input::SplitReader,
+    io::{Destination, Io, StoredJob, Written, page_cache},
     shuffle::{Object, Objects, ReduceInput, write_index, write_merged},
 };
 
@@ -38,10 +38,7 @@ impl Attempt<'_> {
         if kind == TaskKind::Setup {
             return self.set_up(registry);
         }
-        let plan = self
-            .job
-            .plan
-            .get((), |()| spec.plan.clone().map_or_else(|| self.read(&store.layout.plan(self.job.id)), Ok))?;
+        let plan = self.job.plan.get((), |()| self.io.block_on(store.plan(self.job.id, spec)))?;
         let code = || registry.find(&spec.job_type)?(&spec.parameters);
         if kind == TaskKind::Map {
             return self.map(code()?, &plan);
@@ -65,6 +62,7 @@ impl Attempt<'_> {
             if error.kind() == ErrorKind::NotFound { Error::invalid(error.to_string()) } else { error }
         })?;
         let (code, storage, monitor) = (registry.find(&spec.job_type)?, self.io.storage.clone(), self.monitor.clone());
+        code(&spec.parameters)?.check(&spec.settings, &spec.formats)?;
         let planner = Planner { spec, code, storage, store, slots: 0, side_files: self.side_files()?, monitor };
         let planned = planner.plan(&files, Purpose::Run)?;
         let plan = planned.plan(self.launch.attempt.number);
@@ -95,8 +93,12 @@ impl Attempt<'_> {
             }
         }
         let context = self.context(plan, cuts, slot.as_ref().map(Slot::object))?;
-        let formats = Formats::new(code.0.input_format(), &spec.settings, &spec.formats)?;
-        let mut success = self.conclude(code.0.map(SplitReader::new(&self.io, split, formats, &context), context)?)?;
+        let formats = code.formats(&spec.settings, &spec.formats)?;
+        let mut success =
+            self.conclude(code.0.map(SplitReader::new(&self.io, split.clone(), formats, &context), context)?)?;
+        if page_cache::is_outgrown_by(plan) {
+            page_cache::evict_split(&split);
+        }
         slot.map_or(Ok(()), |slot| slot.keep(&mut success)).map(|()| success)
     }
 
@@ -149,6 +151,7 @@ impl Attempt<'_> {
             staging: spec.staging_folder(),
             shuffle_object: shuffle_object.unwrap_or_else(|| store.layout.shuffle_object(attempt)),
             is_alone: attempt.task.kind == TaskKind::Reduce && plan.reduces == 1,
+            outgrows_cache: page_cache::is_outgrown_by(plan),
             files: Cell::new(0),
         };
         let runs_code = matches!(attempt.task.kind, TaskKind::Map | TaskKind::Reduce);

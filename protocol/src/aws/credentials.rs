@@ -27,7 +27,7 @@ pub(crate) struct Credentials {
 
 impl Credentials {
     pub(crate) async fn load() -> Self {
-        crate::fs::install_tls();
+        crate::process::install_tls();
         let config = aws_config::load_from_env().await;
         Self {
             region: config.region().map_or("us-east-1".to_owned(), ToString::to_string),

@@ -14,7 +14,7 @@ use object_store::{
 };
 use serde_json::{Value, json};
 
-use crate::{BoxError, Error, ErrorKind, Result, abridge, message::Invocation};
+use crate::{BoxError, Error, ErrorKind, Result, abridge};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -34,12 +34,12 @@ impl Aws {
     }
 
     /// `lambda:InvokeFunction`, without waiting for the function.
-    pub async fn invoke(&self, function: &str, invocation: Invocation) -> Result<()> {
+    pub async fn invoke(&self, function: &str, event: impl serde::Serialize) -> Result<()> {
         if !function.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c)) {
             return Err(Error::invalid(format!("{function:?} is not a function's name. Give the name, not the ARN")));
         }
         let path = format!("/2015-03-31/functions/{function}/invocations");
-        let sent = self.post("lambda", &path, ("x-amz-invocation-type", "Event"), &json!(invocation)).await;
+        let sent = self.post("lambda", &path, ("x-amz-invocation-type", "Event"), &json!(event)).await;
         sent.map(drop).map_err(|error| error.context(format_args!("cannot invoke {function}")))
     }
 

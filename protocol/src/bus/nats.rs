@@ -28,7 +28,7 @@ pub struct Nats {
 impl Nats {
     /// Starts to connect to `urls`, which are separated by commas. An unreachable server is no error.
     pub async fn connect(urls: &str, access: &NatsAccess) -> Result<Self> {
-        crate::fs::install_tls();
+        crate::process::install_tls();
         // The URL stays out of messages: it may hold a password.
         let malformed = |_| Error::invalid("the NATS URL is malformed. It looks like nats://127.0.0.1:4222");
         let servers = urls.split(',').map(|url| url.trim().parse::<ServerAddr>());

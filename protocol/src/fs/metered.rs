@@ -9,7 +9,7 @@ use object_store::{
     client::{HttpClient, HttpConnector, HttpError, HttpRequest, HttpResponse, HttpService, ReqwestConnector},
 };
 
-use crate::cost::{Meter, RequestKind};
+use crate::usage::{Meter, RequestKind};
 
 #[derive(Debug)]
 pub(super) struct MeteredConnector;

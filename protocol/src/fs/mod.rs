@@ -5,6 +5,7 @@ mod local;
 mod location;
 mod metered;
 mod s3;
+mod s3_error;
 mod storage;
 
 use std::ops::Range;
@@ -15,7 +16,6 @@ pub use local::{create_local, list_local, read_local};
 pub use location::Location;
 pub use s3::S3;
 use serde::{Deserialize, Serialize};
-pub use storage::install_tls;
 pub use storage::{Patience, Storage, StorageOptions};
 
 use crate::{ErrorKind, Result};

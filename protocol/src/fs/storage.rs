@@ -62,13 +62,6 @@ impl Storage {
     }
 }
 
-/// Chooses rustls's provider. Without this, an application that links a second one panics at its first TLS connection.
-pub fn install_tls() {
-    if rustls::crypto::aws_lc_rs::default_provider().install_default().is_err() {
-        tracing::trace!("a TLS provider is already installed");
-    }
-}
-
 #[async_trait]
 impl FileSystem for Storage {
     async fn get(&self, file: &Location) -> Result<Bytes> {

@@ -9,7 +9,7 @@ pub use configuration::Configuration;
 use serde::{Deserialize, Serialize};
 pub use table::*;
 
-use crate::{Error, Result, status::Priority};
+use crate::{Error, Priority, Result};
 
 /// The most bytes of names and values that a job's settings may hold.
 const MAX_TOTAL_BYTES: usize = 1 << 20;
@@ -88,6 +88,11 @@ impl Settings {
             return Err(Error::invalid("the job's settings pass the limit of 1 MiB. Keep large data in files"));
         }
         Ok(())
+    }
+
+    /// [`set`](Self::set), for a builder.
+    pub fn with(mut self, name: &str, value: impl ToString) -> Result<Self> {
+        self.set(name, &value.to_string()).map(|()| self)
     }
 
     /// The value under `name` (old or current), or its default.

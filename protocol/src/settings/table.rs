@@ -5,8 +5,8 @@ use super::{
     Setting,
 };
 use crate::{
+    Priority,
     plan::{MAX_MAPS, MAX_REDUCES},
-    status::Priority,
 };
 
 macro_rules! settings {

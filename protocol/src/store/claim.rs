@@ -15,6 +15,7 @@ use crate::{
     log::{Decision, Event, Record},
     spec::JobSpec,
     status::{JobState, JobStatus},
+    summary,
 };
 
 /// An earlier rival gets this many polls to finish submitting before it is taken for dead.
@@ -94,7 +95,7 @@ impl Store {
             state: JobState::Killed,
             diagnostic: Some(reason.to_owned()),
             updated_ms: now_ms,
-            ..JobStatus::submitted(job, spec)
+            ..summary::submitted(job, spec)
         };
         self.finish(&status).await?;
         self.release_claim(job, &spec.output).await?;

@@ -1,26 +1,15 @@
 //! Where everything is in the store. `docs/storage.md` has the same tree.
 
-use serde::{Deserialize, Serialize};
-
 use crate::{
     AttemptId, JobId, TaskKind,
     clock::day_stamp,
     digest,
     fs::Location,
     plan::Plan,
+    queue::Queue,
     shuffle::MapOutput,
     spec::{JobSpec, ProgramHash, ProgramRef},
 };
-
-/// The jobs that one JobTracker schedules. Queues share the rest of the store.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Queue {
-    /// The queue of `mayflow coordinator`.
-    Cluster,
-    /// The queue of the process that holds the lock with this number.
-    Embedded(u32),
-}
 
 /// The two logs of an attempt.
 pub const LOG_STREAMS: [&str; 2] = ["stdout", "stderr"];
@@ -60,7 +49,7 @@ impl Layout {
         self.queue(queue).join("epochs")
     }
 
-    pub fn create_probe(&self) -> Location {
+    pub(super) fn create_probe(&self) -> Location {
         self.root.join("probe")
     }
 
@@ -69,7 +58,7 @@ impl Layout {
     }
 
     /// Grouped by minute, so that choosing an ID lists only that minute's jobs.
-    pub fn specs_beside(&self, job: JobId) -> Location {
+    pub(super) fn specs_beside(&self, job: JobId) -> Location {
         self.specs().join(job.minute())
     }
 

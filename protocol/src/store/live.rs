@@ -8,11 +8,10 @@ use bytes::Bytes;
 
 use super::{Queue, Store, stem};
 use crate::{
-    AttemptId, JobId, Result,
-    cost::Usage,
+    AttemptId, JobId, Priority, Result,
     fs::{Location, if_found},
     spec::JobSpec,
-    status::Priority,
+    usage::Usage,
 };
 
 /// Something that a user asks of a live job. Acting on one twice changes nothing.

@@ -7,17 +7,19 @@ mod log;
 mod pipeline;
 mod submit;
 
-use std::{sync::Arc, time::Duration};
+use std::{fmt::Display, str::FromStr, sync::Arc, time::Duration};
 
 use bytes::Bytes;
-pub use layout::{LOG_STREAMS, Layout, Queue, stem};
+pub use layout::{LOG_STREAMS, Layout, stem};
 pub use live::{Listing, Request};
 pub use pipeline::{PipelineRecord, StepRecord};
 use serde::{Serialize, de::DeserializeOwned};
 
+pub use crate::queue::Queue;
 use crate::{
     Error, ErrorKind, JobId, Result, envelope,
     fs::{FileSystem, Location, if_found},
+    plan::Plan,
     spec::JobSpec,
     status::JobStatus,
 };
@@ -105,13 +107,21 @@ impl Store {
 
     /// A job's spec.
     pub async fn spec(&self, job: JobId) -> Result<JobSpec> {
-        let unknown = || {
-            Error::new(
-                ErrorKind::NotFound,
-                format!("there is no {job} in {}. Check the ID and the store", self.layout.root()),
-            )
-        };
-        if_found(self.read(&self.layout.spec(job)).await)?.ok_or_else(unknown)
+        self.read_known(&self.layout.spec(job), job).await
+    }
+
+    /// A job's plan, which is in its spec unless a setup task made it.
+    pub async fn plan(&self, job: JobId, spec: &JobSpec) -> Result<Plan> {
+        match &spec.plan {
+            Some(plan) => Ok(plan.clone()),
+            None => self.read(&self.layout.plan(job)).await,
+        }
+    }
+
+    /// Reads the record of something that a user named by its `id`.
+    async fn read_known<T: DeserializeOwned>(&self, file: &Location, id: impl Display) -> Result<T> {
+        let unknown = || format!("there is no {id} in {}. Check the ID and the store", self.layout.root());
+        if_found(self.read(file).await)?.ok_or_else(|| Error::new(ErrorKind::NotFound, unknown()))
     }
 
     /// A job's final summary, if it has finished.
@@ -132,6 +142,12 @@ impl Store {
     /// Whether a job has finished.
     pub async fn is_finished(&self, job: JobId) -> Result<bool> {
         Ok(self.fs.head(&self.layout.history(job)).await?.is_some())
+    }
+
+    /// The folders in `parent` that are named after a `T`.
+    pub async fn folders_in<T: FromStr>(&self, parent: &Location) -> Result<Vec<(T, Location)>> {
+        let folders = self.fs.children(parent).await?.unwrap_or_default().folders;
+        Ok(folders.into_iter().filter_map(|folder| Some((stem(&folder)?, folder))).collect())
     }
 
     /// The jobs that files below `folder` are named after, in order.

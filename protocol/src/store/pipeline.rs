@@ -36,17 +36,17 @@ pub struct StepRecord {
 }
 
 impl Store {
-    /// A pipeline's record, if it has one.
-    pub async fn pipeline(&self, id: &str) -> Result<Option<PipelineRecord>> {
+    /// A pipeline's record.
+    pub async fn pipeline(&self, id: &str) -> Result<PipelineRecord> {
         if !id.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
             return Err(Error::invalid(format!("{id:?} is not a pipeline's ID")));
         }
-        if_found(self.read(&self.layout.pipeline(id)).await)
+        self.read_known(&self.layout.pipeline(id), id).await
     }
 
     /// Deletes a pipeline's intermediate outputs if every step has succeeded. Until then a resubmit may need them.
     pub async fn clean_pipeline(&self, id: &str) -> Result<()> {
-        let steps = self.pipeline(id).await?.unwrap_or_default().steps;
+        let steps = if_found(self.pipeline(id).await)?.unwrap_or_default().steps;
         for step in steps.iter().rev() {
             if self.history(step.job).await?.is_none_or(|status| status.state != JobState::Succeeded) {
                 return Ok(());

@@ -4,12 +4,12 @@ use futures::TryStreamExt;
 
 use super::{Created, PARALLEL_REQUESTS, Store, decode};
 use crate::{
-    Error, ErrorKind, JobId, Result,
-    cost::{Meter, RequestKind, Usage},
-    envelope,
+    Error, ErrorKind, JobId, Result, envelope,
     fs::if_found,
+    job_id,
     plan::{Plan, Planned},
     spec::JobSpec,
+    usage::{Meter, RequestKind, Usage},
 };
 
 /// Each refusal means that another job took the ID, so this many submits can race.
@@ -73,11 +73,11 @@ impl Store {
     }
 
     async fn allocate(&self, spec: &JobSpec) -> Result<JobId> {
-        let taken = self.jobs_in(&self.layout.specs_beside(JobId::new(spec.submitted_ms, 0))).await?;
+        let taken = self.jobs_in(&self.layout.specs_beside(job_id(spec.submitted_ms, 0))).await?;
         let first = taken.last().map_or(0, |job| job.number()) + 1;
         let content = envelope::encode(spec)?;
         for number in first..first.saturating_add(ID_TRIES) {
-            let job = JobId::new(spec.submitted_ms, number);
+            let job = job_id(spec.submitted_ms, number);
             if self.create(&self.layout.spec(job), content.clone()).await? == Created::Ours {
                 return Ok(job);
             }

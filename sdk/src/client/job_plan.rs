@@ -1,23 +1,18 @@
 //! What a job would do, before it does it.
 
+use mayflow_engine::sizes::{PART_BYTES, READ_BYTES, SMALL_OBJECT_BYTES};
 use mayflow_protocol::{
     TaskKind,
-    cost::{
-        Receipt,
+    cost::Receipt,
+    plan::{Planned, total_bytes},
+    shuffle::middle_phase,
+    spec::JobSpec,
+    usage::{
         RequestKind::{Delete, Get, Head, List, Post, Put},
         Usage,
     },
-    plan::{FileRange, Planned},
-    shuffle::middle_phase,
-    spec::JobSpec,
 };
 use serde::Serialize;
-
-/// How the engine reads and writes S3.
-const READ_BYTES: u64 = 4 << 20;
-const PART_BYTES: u64 = 8 << 20;
-/// A shuffle object this small is fetched whole; a larger one also costs a request for its index.
-const SMALL_OBJECT_BYTES: u64 = 64 << 10;
 
 /// The result of a [dry run](super::JobClient::plan).
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -41,12 +36,11 @@ pub struct JobPlan {
 
 impl JobPlan {
     pub(super) fn new(spec: &JobSpec, planned: &Planned, is_store_billed: bool) -> Self {
-        let (ranges, length) = (|| planned.splits.iter().flatten(), |range: &FileRange| range.end - range.start);
-        let (bytes, maps, reduces) =
-            (ranges().map(length).sum(), planned.splits.len() as u64, u64::from(planned.reduces));
+        let ranges = || planned.splits.iter().flatten();
+        let (bytes, maps, reduces) = (total_bytes(ranges()), planned.splits.len() as u64, u64::from(planned.reduces));
         let middle = middle_phase(maps, bytes, planned.reduces, &spec.settings);
         let on_s3 = ranges().filter(|range| range.location.as_s3().is_some());
-        let mut usage = Usage::of(&[(Get, on_s3.map(|range| length(range).div_ceil(READ_BYTES)).sum())]);
+        let mut usage = Usage::of(&[(Get, on_s3.map(|range| total_bytes([range]).div_ceil(READ_BYTES)).sum())]);
         let parts = if reduces == 0 { maps } else { reduces };
         if spec.output.as_s3().is_some() {
             usage += uploads(parts, bytes) + Usage::of(&[(Put, 2), (Get, 2), (Head, 1), (List, 1), (Delete, 1)]);
@@ -60,7 +54,7 @@ impl JobPlan {
             files: ranges().filter(|range| range.start == 0).count() as u64,
             bytes,
             maps: maps as u32,
-            largest_split_bytes: planned.splits.iter().map(|split| split.iter().map(length).sum()).max().unwrap_or(0),
+            largest_split_bytes: planned.splits.iter().map(total_bytes).max().unwrap_or(0),
             merges: middle.map_or(0, |(_, tasks)| tasks),
             reduces: planned.reduces,
             estimate: usage.receipt(&spec.settings),

@@ -1,7 +1,7 @@
 //! Submitting jobs, and finding them again.
 
+mod follower;
 mod job_plan;
-mod options;
 mod payload;
 mod pipeline;
 mod running;
@@ -15,20 +15,18 @@ pub use job_plan::JobPlan;
 use mayflow_protocol::{
     JobId, Result,
     bus::Bus,
-    clock::Clock,
     fs::{Storage, StorageOptions, if_found},
     message::Message,
     spec::ProgramHash,
     status::JobStatus,
     store::{PARALLEL_REQUESTS, Store},
 };
-pub use options::ClientOptions;
 pub use running::{AttemptLog, RunningJob};
 pub use running_pipeline::RunningPipeline;
 use submission::Submission;
 use tokio::sync::OnceCell;
 
-use crate::{Job, Pipeline, embedded::Embedded};
+use crate::{ClientOptions, Job, Pipeline, embedded::Embedded};
 
 /// How long a nudge waits for a connection to NATS that is still being made.
 const CONNECT_PATIENCE: Duration = Duration::from_millis(200);
@@ -85,7 +83,7 @@ impl JobClient {
     pub async fn submit(&self, job: Job) -> Result<RunningJob> {
         let id = Submission::new(self, job).await?.submit(self).await?;
         self.nudge().await;
-        Ok(RunningJob::new(self.clone(), id, Clock::system().now_ms()))
+        Ok(RunningJob::just_submitted(self.clone(), id))
     }
 
     /// A dry run: checks and plans a job, but runs none of its code and writes nothing.
@@ -105,7 +103,7 @@ impl JobClient {
 
     /// Attaches to a job, whoever submitted it.
     pub async fn job(&self, id: JobId) -> Result<RunningJob> {
-        let job = RunningJob::new(self.clone(), id, 0);
+        let job = RunningJob::new(self.clone(), id);
         job.poll().await?;
         Ok(job)
     }
@@ -117,7 +115,7 @@ impl JobClient {
         let done = store.jobs_in(&layout.histories()).await?;
         ids.retain(|id| done.binary_search(id).is_err());
         ids.extend(done.into_iter().rev().take(finished));
-        let status = async |id| if_found(RunningJob::new(self.clone(), id, 0).status().await);
+        let status = async |id| if_found(RunningJob::new(self.clone(), id).status().await);
         let statuses = futures::stream::iter(ids).map(status).buffered(PARALLEL_REQUESTS);
         statuses.try_filter_map(async |status| Ok(status)).try_collect().await
     }
@@ -127,8 +125,7 @@ impl JobClient {
         payload::publish(self.store(), program.as_ref()).await
     }
 
-    #[doc(hidden)]
-    pub fn store(&self) -> &Store {
+    pub(crate) fn store(&self) -> &Store {
         &self.0.store
     }
 
@@ -139,8 +136,7 @@ impl JobClient {
         }
     }
 
-    #[doc(hidden)]
-    pub fn bus(&self) -> Option<&Bus> {
+    pub(crate) fn bus(&self) -> Option<&Bus> {
         match &self.0.cluster {
             Cluster::Embedded(cluster) => cluster.get().map(Embedded::bus),
             Cluster::Remote(bus) => bus.as_ref(),

@@ -8,7 +8,8 @@ use mayflow_protocol::{
     clock::day_stamp,
     fs::Location,
     platform::Platform,
-    spec::{Archive, JobSpec, ProgramHash, ProgramRef, SideFile},
+    process::current_exe,
+    spec::{Archive, JobSpec, ProgramHash, ProgramRef, SideFile, hash_of},
     store::Store,
 };
 
@@ -37,8 +38,7 @@ impl Payload {
         let mut payload = Self { program: None, side_files: Vec::new() };
         match (program_path(job, is_embedded)?, &job.program) {
             (Some(path), _) => {
-                spec.program =
-                    ProgramRef::Cached(ProgramHash::of(payload.program.insert(read_program(&path).await?)), 0)
+                spec.program = ProgramRef::Cached(hash_of(payload.program.insert(read_program(&path).await?)), 0)
             }
             (None, Some(Program::Published(hash))) => spec.program = find_published(store, *hash).await?,
             (None, Some(Program::CurrentExe)) => spec.executable = current_exe()?.to_str().map(str::to_owned),
@@ -53,7 +53,7 @@ impl Payload {
         for shipped in &job.side_files {
             let (content, archive) = read_side_file(store, shipped, room).await?;
             room = room.saturating_sub(content.len() as u64);
-            spec.side_files.push(SideFile { name: shipped.name.clone(), hash: ProgramHash::of(&content), archive });
+            spec.side_files.push(SideFile { name: shipped.name.clone(), hash: hash_of(&content), archive });
             payload.side_files.push(content);
         }
         Ok(payload)
@@ -75,7 +75,7 @@ impl Payload {
 
 pub(super) async fn publish(store: &Store, path: &Path) -> Result<ProgramHash> {
     let content = read_program(path).await?;
-    let hash = ProgramHash::of(&content);
+    let hash = hash_of(&content);
     if let Some((file, _)) = store.layout.program(&ProgramRef::Published(hash)) {
         put_once(store, file, content).await?;
     }
@@ -84,10 +84,6 @@ pub(super) async fn publish(store: &Store, path: &Path) -> Result<ProgramHash> {
 
 async fn put_once(store: &Store, file: Location, content: Bytes) -> Result<()> {
     if store.fs.head(&file).await?.is_none() { store.fs.put(&file, content).await } else { Ok(()) }
-}
-
-fn current_exe() -> Result<PathBuf> {
-    std::env::current_exe().map_err(|error| Error::io("find the running executable", &error))
 }
 
 /// The executable to upload, if the job needs one.

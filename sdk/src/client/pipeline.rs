@@ -36,7 +36,7 @@ pub(super) async fn submit(client: &JobClient, Pipeline { name, steps }: Pipelin
     let id = format!("pipeline_{}", &digest(&json!([name, outputs]).to_string())[..16]);
     check_graph(&steps)?;
     let (store, mut drafts) = (client.store(), Vec::new());
-    let earlier = store.pipeline(&id).await?.unwrap_or_default();
+    let earlier = if_found(store.pipeline(&id).await)?.unwrap_or_default();
     for step in steps {
         let context = format!("step {:?}", step.name);
         drafts.push(Draft::new(client, &name, step, &drafts, &earlier).await.map_err(|error| error.context(context))?);
@@ -121,7 +121,7 @@ impl Draft {
             is_kept: false,
         };
         if let Some(record) = earlier.steps.iter().find(|record| record.name == draft.name) {
-            let status = if_found(RunningJob::new(client.clone(), record.job, 0).poll().await)?;
+            let status = if_found(RunningJob::new(client.clone(), record.job).poll().await)?;
             let state = status.map_or(JobState::Failed, |status| status.state);
             draft.is_kept =
                 record.definition == draft.definition && !matches!(state, JobState::Failed | JobState::Killed);
@@ -166,10 +166,7 @@ impl Draft {
         let (store, mut key) =
             (client.store(), digest(&json!([pipeline, name, definition, earlier, jobs]).to_string()));
         while let Some(job) = if_found(store.read(&store.layout.key(&key)).await)?
-            && matches!(
-                RunningJob::new(client.clone(), job, 0).poll().await?.state,
-                JobState::Failed | JobState::Killed
-            )
+            && matches!(RunningJob::new(client.clone(), job).poll().await?.state, JobState::Failed | JobState::Killed)
         {
             key = digest(&key);
         }

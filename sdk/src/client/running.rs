@@ -1,37 +1,30 @@
 //! Following and steering one job.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
-use futures::{Stream, StreamExt, TryStreamExt, stream::BoxStream};
+use futures::{Stream, StreamExt, TryStreamExt};
 use mayflow_protocol::{
-    AttemptId, Error, ErrorKind, JobId, Result, TaskKind,
-    bus::{Bus, Topic},
+    AttemptId, Error, JobId, Priority, Result, TaskKind,
     clock::Clock,
     counters::Counters,
     fs::if_found,
-    message::Message,
     spec::JobSpec,
-    status::{JobStatus, Priority, REFRESH_INTERVAL_MS, WaitingFor},
+    status::{JobStatus, REFRESH_INTERVAL_MS, WaitingFor},
     store::{Request, Store},
+    summary,
 };
 use tokio::sync::OnceCell;
 
-use super::JobClient;
+use super::{JobClient, follower::Follower};
 use crate::embedded;
 
-const FIRST_POLL: Duration = Duration::from_millis(25);
-const LONGEST_POLL: Duration = Duration::from_millis(500);
-/// Polls of S3 cost money, and NATS says at once when the job ends.
-const POLL_WITH_NATS: Duration = Duration::from_secs(1);
-/// How many polls in a row may find the store unavailable before following the job fails.
-const MAX_FAILED_POLLS: u32 = 60;
 /// A JobTracker reports on a new job within this time, and refreshes its report within this much of the interval.
 const REPORT_SLACK_MS: u64 = 3_000;
 
 /// A submitted job. Dropping this does nothing to a job on a cluster.
 #[derive(Clone, Debug)]
 pub struct RunningJob {
-    client: JobClient,
+    pub(super) client: JobClient,
     id: JobId,
     /// When this client finished submitting it, if it did.
     submitted_ms: u64,
@@ -51,8 +44,12 @@ pub struct AttemptLog {
 }
 
 impl RunningJob {
-    pub(super) fn new(client: JobClient, id: JobId, submitted_ms: u64) -> Self {
-        Self { client, id, submitted_ms, spec: Arc::default() }
+    pub(super) fn new(client: JobClient, id: JobId) -> Self {
+        Self { client, id, submitted_ms: 0, spec: Arc::default() }
+    }
+
+    pub(super) fn just_submitted(client: JobClient, id: JobId) -> Self {
+        Self { submitted_ms: Clock::system().now_ms(), ..Self::new(client, id) }
     }
 
     /// The job's ID, by which any client can [attach](JobClient::job) to it.
@@ -78,17 +75,39 @@ impl RunningJob {
         Ok(self.poll().await?.counters)
     }
 
-    /// Waits for the job to end. Unless it succeeded, that is an error of kind [`ErrorKind::JobFailed`] or [`ErrorKind::JobKilled`].
+    /// Waits for the job to end. Unless it succeeded, that is an error of kind
+    /// [`JobFailed`](crate::ErrorKind::JobFailed) or [`JobKilled`](crate::ErrorKind::JobKilled).
     pub async fn wait(&self) -> Result<JobStatus> {
-        let last = self.progress().try_fold(None, async |_, status| Ok(Some(status))).await?;
-        last.ok_or_else(|| Error::other(format!("lost track of {}", self.id)))?.into_result()
+        self.watch(|_| {}).await.and_then(summary::into_result)
+    }
+
+    /// Calls `show` with each status, and returns the final one.
+    pub(crate) async fn watch(&self, mut show: impl FnMut(&JobStatus)) -> Result<JobStatus> {
+        let mut follower = Follower::new(self.clone());
+        loop {
+            let status = follower.next().await?;
+            show(&status);
+            if status.state.is_finished() {
+                return Ok(status);
+            }
+        }
+    }
+
+    /// Adds to a job's receipt what this client's following it has used. Looking at a finished job is no part of its cost.
+    #[cfg(feature = "command")]
+    pub(crate) fn bill(&self, status: &mut JobStatus, polls: mayflow_protocol::usage::Usage) {
+        if let Some(spec) = self.spec.get() {
+            polls.add_to(&mut status.receipt, &spec.settings);
+        }
     }
 
     /// The job's status now and whenever it changes, ending with its final one.
     pub fn progress(&self) -> impl Stream<Item = Result<JobStatus>> + Send + Unpin + use<> {
-        let follower = Follower { job: self.clone(), finished: None, last: None, delay: FIRST_POLL };
-        futures::stream::try_unfold(follower, async |mut follower| {
-            Ok(follower.next().await?.map(|status| (status, follower)))
+        futures::stream::try_unfold(Some(Follower::new(self.clone())), async |follower| {
+            let Some(mut follower) = follower else { return Ok(None) };
+            let status = follower.next().await?;
+            let rest = (!status.state.is_finished()).then_some(follower);
+            Ok(Some((status, rest)))
         })
         .boxed()
     }
@@ -192,61 +211,12 @@ impl RunningJob {
         }
         let (mut status, fresh_for_ms) = match if_found(store.read(&store.layout.progress(self.id)).await)? {
             Some(status) => (status, REFRESH_INTERVAL_MS + REPORT_SLACK_MS),
-            None => (JobStatus::submitted(self.id, spec), REPORT_SLACK_MS),
+            None => (summary::submitted(self.id, spec), REPORT_SLACK_MS),
         };
         if Clock::system().now_ms() > status.updated_ms.max(self.submitted_ms) + fresh_for_ms {
             let cut_off = self.client.bus().is_some_and(|bus| !bus.is_connected());
             status.waiting_for = Some(if cut_off { WaitingFor::Nats } else { WaitingFor::JobTracker });
         }
         Ok(status)
-    }
-}
-
-/// Polls the store. A message that the job has finished only cuts a wait short.
-struct Follower {
-    job: RunningJob,
-    finished: Option<BoxStream<'static, Message>>,
-    last: Option<JobStatus>,
-    delay: Duration,
-}
-
-impl Follower {
-    async fn next(&mut self) -> Result<Option<JobStatus>> {
-        match (&self.last, self.job.client.bus()) {
-            (Some(last), _) if last.state.is_finished() => return Ok(None),
-            (Some(_), _) => self.pause().await,
-            (None, Some(bus)) => self.finished = Some(bus.listen(&[Topic::Job(self.job.id)]).await?),
-            (None, None) => {}
-        }
-        let mut failed_polls = 0;
-        loop {
-            match self.job.poll().await {
-                Ok(status) if self.last.as_ref() != Some(&status) => return Ok(Some(self.last.insert(status).clone())),
-                Ok(_) => failed_polls = 0,
-                Err(error) if error.kind() == ErrorKind::Unavailable && failed_polls < MAX_FAILED_POLLS => {
-                    failed_polls += 1;
-                    tracing::warn!("will retry: {error}");
-                }
-                Err(error) => return Err(error),
-            }
-            self.pause().await;
-        }
-    }
-
-    async fn pause(&mut self) {
-        let client = &self.job.client;
-        let is_told = client.store().is_billed() && client.bus().is_some_and(Bus::is_connected);
-        let delay = if is_told { POLL_WITH_NATS } else { self.delay };
-        self.delay = LONGEST_POLL.min(self.delay + self.delay / 4);
-        let told = async {
-            match &mut self.finished {
-                Some(finished) => finished.next().await,
-                None => None,
-            }
-        };
-        tokio::select! {
-            Some(_) = told => {}
-            () = tokio::time::sleep(delay) => {}
-        }
     }
 }

@@ -1,6 +1,6 @@
 //! Following and steering a pipeline.
 
-use mayflow_protocol::{Error, ErrorKind, Result, status::JobStatus, store::PipelineRecord};
+use mayflow_protocol::{Result, status::JobStatus, store::PipelineRecord};
 
 use super::{JobClient, RunningJob};
 
@@ -11,17 +11,16 @@ pub struct RunningPipeline {
     pub(super) id: String,
     pub(super) record: PipelineRecord,
     /// The steps that this submission took over from an earlier one.
+    #[cfg_attr(not(feature = "command"), expect(dead_code))]
     pub(super) kept: Vec<String>,
 }
 
 impl RunningPipeline {
     pub(super) async fn attach(client: &JobClient, id: &str) -> Result<Self> {
-        let missing =
-            || Error::new(ErrorKind::NotFound, format!("there is no {id} in {}", client.store().layout.root()));
         Ok(Self {
             client: client.clone(),
             id: id.to_owned(),
-            record: client.store().pipeline(id).await?.ok_or_else(missing)?,
+            record: client.store().pipeline(id).await?,
             kept: Vec::new(),
         })
     }
@@ -33,20 +32,19 @@ impl RunningPipeline {
 
     /// Each step's name and job, in the order in which they were added.
     pub fn steps(&self) -> impl Iterator<Item = (&str, RunningJob)> {
-        self.record.steps.iter().map(|step| (step.name.as_str(), RunningJob::new(self.client.clone(), step.job, 0)))
+        self.record.steps.iter().map(|step| (step.name.as_str(), RunningJob::new(self.client.clone(), step.job)))
     }
 
-    #[doc(hidden)]
-    pub fn is_kept(&self, step: &str) -> bool {
+    #[cfg(feature = "command")]
+    pub(crate) fn is_kept(&self, step: &str) -> bool {
         self.kept.iter().any(|kept| kept == step)
     }
 
     /// Waits for every step to end, and returns their statuses. If any did not succeed, the first of those is the error.
     pub async fn wait(&self) -> Result<Vec<JobStatus>> {
         let mut results = Vec::new();
-        for step in &self.record.steps {
-            let result = RunningJob::new(self.client.clone(), step.job, 0).wait().await;
-            results.push(result.map_err(|error| error.context(format_args!("step {:?}", step.name))));
+        for (name, job) in self.steps() {
+            results.push(job.wait().await.map_err(|error| error.context(format_args!("step {name:?}"))));
         }
         // The JobTracker does this too, but only after it has said that the last step is done.
         self.client.store().clean_pipeline(&self.id).await?;
@@ -56,7 +54,7 @@ impl RunningPipeline {
     /// Asks for every unfinished step to be killed, without waiting.
     pub async fn kill(&self) -> Result<()> {
         for step in self.record.steps.iter().rev() {
-            RunningJob::new(self.client.clone(), step.job, 0).kill().await?;
+            RunningJob::new(self.client.clone(), step.job).kill().await?;
         }
         Ok(())
     }

@@ -9,13 +9,13 @@ use mayflow_engine::{
 use mayflow_protocol::{
     Error, JobId, Result, abridge,
     clock::Clock,
-    cost::Meter,
     digest,
     fs::Location,
     plan::{FileRange, Planned},
     settings,
     spec::JobSpec,
     telemetry::TraceParent,
+    usage::Meter,
 };
 
 use super::{Cluster, JobClient, JobPlan, payload::Payload};

@@ -1,4 +1,4 @@
-//! The command line of a job's program. The `mayflow` binary shares it; it is not part of the stable API.
+//! The command line of a job's program, which the `mayflow` binary shares.
 
 mod args;
 mod detach;
@@ -11,11 +11,11 @@ use std::process::ExitCode;
 pub use args::{ClusterArgs, JobArgs, LaunchArgs, RunArgs, pair, under_callers_trace};
 use clap::{CommandFactory, FromArgMatches, Parser};
 pub use launch::{INTERRUPTED, run, run_job, run_pipeline};
-use mayflow_protocol::{Error, Result};
+use mayflow_protocol::{Error, Result, process::runtime};
 pub use report::{counter_lines, follow, follow_pipeline, progress_line};
-pub use terminal::{init_logging, print, print_bytes, print_json, printable, say, stop_signal};
+pub use terminal::{init_logging, print, print_bytes, print_json, say, stop_signal};
 
-use crate::{Job, MapReduce, Program, Registry, blocking};
+use crate::{Job, MapReduce, Program, Registry};
 
 #[derive(Parser)]
 #[command(about = "Runs this MapReduce job", long_about = None)]
@@ -57,7 +57,7 @@ fn set_parameter(job: Job, name: &str, text: String) -> Result<Job> {
 
 /// Runs a command, and prints its error if it fails.
 pub fn exit_with(command: impl Future<Output = Result<ExitCode>>) -> ExitCode {
-    let result = blocking::runtime(1).and_then(|runtime| {
+    let result = runtime(1).and_then(|runtime| {
         let result = runtime.block_on(command);
         runtime.shutdown_background();
         result

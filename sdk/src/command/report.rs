@@ -2,16 +2,18 @@
 
 use std::{collections::BTreeSet, process::ExitCode, time::Duration};
 
-use futures::TryStreamExt;
 use indicatif::{HumanBytes, ProgressBar, ProgressFinish, ProgressStyle};
 use mayflow_protocol::{
     Error, ErrorKind, Result,
+    cost::list_requests,
     counters::{BAD_RECORDS, FRAMEWORK},
     spec::BAD_RECORDS_FOLDER,
+    summary,
+    usage::Meter,
 };
 
 use super::{print_json, say};
-use crate::{Counters, JobPlan, JobState, JobStatus, RunningJob, RunningPipeline, TaskCounts};
+use crate::{AttemptFailure, Counters, JobPlan, JobState, JobStatus, RunningJob, RunningPipeline, TaskCounts};
 
 const BAR_STEPS: u64 = 1000;
 
@@ -26,7 +28,7 @@ pub async fn follow(job: &RunningJob, json: bool) -> Result<ExitCode> {
         say(counter_lines(&status.counters));
     }
     say(closing_lines(&status));
-    status.into_result().map(|_| ExitCode::SUCCESS)
+    summary::into_result(status).map(|_| ExitCode::SUCCESS)
 }
 
 /// Follows each step in turn.
@@ -58,31 +60,26 @@ async fn show_progress(job: &RunningJob) -> Result<JobStatus> {
     if !bar.is_hidden() {
         bar.enable_steady_tick(Duration::from_millis(200));
     }
-    let (mut statuses, mut last_line, mut failures) = (job.progress(), String::new(), BTreeSet::new());
-    while let Some(status) = statuses.try_next().await? {
-        let line = progress_line(&status);
+    let (mut last_line, mut shown, polls) = (String::new(), BTreeSet::new(), Meter::default());
+    let show = |status: &JobStatus| {
+        let line = progress_line(status);
         if bar.is_hidden() && line != last_line {
             say(&line);
         }
-        let phases = if status.reduces.total == 0 { vec![status.maps] } else { vec![status.maps, status.reduces] };
-        bar.set_position(
-            (phases.iter().map(|phase| phase.progress).sum::<f32>() / phases.len() as f32 * BAR_STEPS as f32) as u64,
-        );
+        let (maps, reduces) = (status.maps.progress, status.reduces.progress);
+        let done = if status.reduces.total == 0 { maps } else { maps.midpoint(reduces) };
+        bar.set_position((done * BAR_STEPS as f32) as u64);
         bar.set_message(line.clone());
         last_line = line;
         // A failed job's own diagnostic says it once.
-        for failure in status
-            .failures
-            .iter()
-            .filter(|failure| status.state != JobState::Failed && failures.insert(failure.attempt))
-        {
+        let is_new = |failure: &&AttemptFailure| status.state != JobState::Failed && shown.insert(failure.attempt);
+        for failure in status.failures.iter().filter(is_new) {
             bar.suspend(|| say(format_args!("{}: {}", failure.attempt, failure.diagnostic)));
         }
-        if status.state.is_finished() {
-            return Ok(status);
-        }
-    }
-    Err(Error::other(format!("lost track of {}", job.id())))
+    };
+    let mut status = polls.measure(job.watch(show)).await?;
+    job.bill(&mut status, polls.usage());
+    Ok(status)
 }
 
 fn closing_lines(status: &JobStatus) -> String {
@@ -110,18 +107,8 @@ fn closing_lines(status: &JobStatus) -> String {
 pub(super) fn plan_lines(plan: &JobPlan) -> String {
     let JobPlan { files, maps, merges, reduces, estimate, .. } = plan;
     let (bytes, largest) = (HumanBytes(plan.bytes), HumanBytes(plan.largest_split_bytes));
-    let requests: Vec<_> = estimate
-        .requests
-        .iter()
-        .filter(|(_, count)| **count > 0)
-        .map(|(kind, count)| format!("{count} {kind}"))
-        .collect();
-    let requests = match requests.is_empty() {
-        true => "none to S3".to_owned(),
-        false => {
-            format!("about {} (${:.6}), if each phase writes as much as it reads", requests.join(", "), estimate.usd)
-        }
-    };
+    let foreseen = |list| format!("about {list} (${:.6}), if each phase writes as much as it reads", estimate.usd);
+    let requests = list_requests(estimate).map_or_else(|| "none to S3".to_owned(), foreseen);
     format!(
         "Files:     {files}, of {} bytes ({bytes})\nSplits:    {maps}, the largest {largest}\n\
          Tasks:     {maps} map, {merges} index or merge, {reduces} reduce\nRequests:  {requests}",

@@ -13,7 +13,7 @@ use tracing_subscriber::EnvFilter;
 const BROKEN_PIPE: i32 = 141;
 
 /// Escapes control characters, so that text from a job or a file's name cannot drive the terminal.
-pub fn printable(text: impl Display) -> String {
+fn printable(text: impl Display) -> String {
     let mut safe = String::new();
     for character in text.to_string().chars() {
         match character {
@@ -62,7 +62,8 @@ pub fn init_logging(level: &str) {
         .with_target(false)
         .log_internal_errors(false);
     let is_json = std::env::var_os("MAYFLOW_LOG_FORMAT").is_some_and(|format| format == "json");
-    if if is_json { subscriber.json().flatten_event(true).try_init() } else { subscriber.try_init() }.is_err() {
+    let installed = if is_json { subscriber.json().flatten_event(true).try_init() } else { subscriber.try_init() };
+    if installed.is_err() {
         tracing::debug!("the program has its own subscriber");
     }
 }

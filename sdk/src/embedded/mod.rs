@@ -15,6 +15,7 @@ use mayflow_protocol::{
     bus::{Bus, InProcess},
     clock::Clock,
     fs::{Location, Patience, Storage, StorageOptions},
+    process::runtime,
     store::{Queue, Request, Store},
 };
 use mayflow_worker::TaskTracker;
@@ -23,7 +24,7 @@ pub(crate) use queues::end_if_orphaned;
 use threads::ThreadRunner;
 use tokio_util::sync::CancellationToken;
 
-use crate::{ClientOptions, Registry, blocking};
+use crate::{ClientOptions, Registry};
 
 /// How long a cluster that is shutting down may take to clean up. The next one does what is left.
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(60);
@@ -57,7 +58,7 @@ impl Embedded {
         let cluster = (bus.clone(), runner.clone(), shutdown.clone(), failure.clone());
         let run = move || {
             let (bus, runner, shutdown, failure) = cluster;
-            let served = blocking::runtime(slots.min(MAX_IO_THREADS) as usize).and_then(|runtime| {
+            let served = runtime(slots.min(MAX_IO_THREADS) as usize).and_then(|runtime| {
                 let served = runtime.block_on(async {
                     let never = CancellationToken::new();
                     tokio::select! {

@@ -9,7 +9,7 @@ use std::{
 use mayflow_protocol::{
     Error, Result,
     bus::{Bus, InProcess},
-    store::{Queue, Store, stem},
+    store::{Queue, Store},
 };
 use tokio_util::sync::CancellationToken;
 
@@ -24,10 +24,8 @@ pub(super) struct QueueLock {
 impl QueueLock {
     /// Ends the jobs of every dead cluster, and takes a queue that nobody has.
     pub(super) async fn take_free(store: &Store) -> Result<Self> {
-        for folder in store.fs.children(&store.layout.embedded_queues()).await?.unwrap_or_default().folders {
-            if let Some(number) = stem(&folder) {
-                end_if_orphaned(store, Queue::Embedded(number)).await?;
-            }
+        for (number, _) in store.folders_in(&store.layout.embedded_queues()).await? {
+            end_if_orphaned(store, Queue::Embedded(number)).await?;
         }
         for number in 0..MAX_QUEUES {
             if let Some(lock) = Self::try_take(store, Queue::Embedded(number))? {

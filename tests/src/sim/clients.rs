@@ -3,10 +3,9 @@
 use std::collections::BTreeSet;
 
 use mayflow_protocol::{
-    ErrorKind, JobId, Result,
+    ErrorKind, JobId, Priority, Result,
     message::Message,
     spec::{Input, JobSpec, Step},
-    status::Priority,
     store::{PipelineRecord, Queue, Request, StepRecord},
 };
 

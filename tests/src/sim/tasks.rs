@@ -6,7 +6,7 @@ use bytes::Bytes;
 use mayflow_protocol::{
     AttemptId, Error, ErrorKind, JobId, Result, TaskKind,
     clock::{DAY_MS, day_stamp},
-    counters::{BAD_RECORDS, FRAMEWORK},
+    counters::{BAD_RECORDS, Count, FRAMEWORK},
     fs::{PendingUpload, if_found},
     plan::{Planned, Portion},
     shuffle::{MapOutput, ShuffleInputs, share},

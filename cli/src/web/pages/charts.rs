@@ -7,7 +7,7 @@ use mayflow::JobStatus;
 use mayflow_protocol::{TaskKind, abridge};
 
 use crate::{
-    format::{duration, size},
+    format::{count, duration, size},
     history::{Attempt, History, Report, State},
 };
 
@@ -106,13 +106,13 @@ pub(super) fn partitions(history: &History, status: &JobStatus) -> Markup {
     let step = ((WIDTH - LABEL_WIDTH) / f64::from(status.reduces.total.div_ceil(each).max(1))).min(90.0);
     html! {
         svg.chart viewBox={ "0 0 " (WIDTH) " " (COLUMN_HEIGHT + 22.0) } role="img" aria-label="Records for each reduce" {
-            text x="0" y="12" { (most) " records" }
+            text x="0" y="12" { (count(most, "record")) }
             line.grid x1=(LABEL_WIDTH) x2=(WIDTH) y1=(COLUMN_HEIGHT) y2=(COLUMN_HEIGHT) {}
             @for (column, reduce) in columns {
                 @let (x, height) = (LABEL_WIDTH + f64::from(column) * step, (COLUMN_HEIGHT * reduce.records as f64 / most as f64).max(1.0));
                 a href={ "/attempts/" (reduce.id) } tabindex="-1" {
                     rect.reduce x=(format!("{x:.1}")) y=(format!("{:.1}", COLUMN_HEIGHT - height)) width=(format!("{:.1}", step * 0.85)) height=(format!("{height:.1}")) {
-                        title { "Reduce " (reduce.id.task.index) ": " (reduce.records) " records, " (size(reduce.bytes)) }
+                        title { "Reduce " (reduce.id.task.index) ": " (count(reduce.records, "record")) ", " (size(reduce.bytes)) }
                     }
                 }
                 @if column % (45.0 / step).ceil() as u32 == 0 { text x=(format!("{x:.1}")) y=(COLUMN_HEIGHT + 16.0) { (column * each) } }

@@ -12,7 +12,7 @@ use super::{
     parts::{badge, bar, facts, job_link, layout, section, table, text},
 };
 use crate::{
-    format::{duration, time},
+    format::{count, duration, time},
     web::source::JobQuery,
 };
 
@@ -61,7 +61,7 @@ fn summary(cluster: &ClusterStatus) -> Markup {
     };
     let slots = format!("{} of {}", cluster.busy_slots, cluster.slots);
     html! {
-        (facts([("Leader", text(leader)), ("Workers", text(cluster.trackers.len())), ("Busy slots", text(slots)), ("Backlog", text(format_args!("{} tasks", cluster.backlog)))]))
+        (facts([("Leader", text(leader)), ("Workers", text(cluster.trackers.len())), ("Busy slots", text(slots)), ("Backlog", text(count(cluster.backlog, "task")))]))
         @if let Some(fault) = &cluster.autoscaler_fault { p.notice.failed { "Worker functions do not start: " (fault) } }
     }
 }

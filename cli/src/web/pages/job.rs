@@ -40,7 +40,7 @@ pub(super) async fn page(source: Shared, Path(id): Path<JobId>) -> Page {
     let body = html! {
         section #summary { (summary(&status, &report)) }
         div #controls { @if !status.state.is_finished() { (controls(&status)) } }
-        section #advice { @if !report.advice.is_empty() { h2 { "What to change" } @for advice in &report.advice { p.notice { (advice) } } } }
+        section #advice { @if !report.advice.is_empty() { h2 { "What to change" } @for advice in &report.advice { p.notice { (with_code(advice)) } } } }
         section #failures { @if !report.failures.is_empty() { h2 { "Failures by cause" } (failures(&report)) } }
         (section("timeline", "Attempts by worker", charts::timeline(&history, &status, &report)))
         section #partitions { @if let Some(skew) = &report.skew {
@@ -81,6 +81,11 @@ fn summary(status: &JobStatus, report: &Report) -> Markup {
         p.muted { "Output: " span.id { (status.output) } br; "Receipt: " (status.receipt) }
         @if let Some(diagnostic) = &status.diagnostic { pre.notice.failed { (diagnostic) } }
     }
+}
+
+/// Text in which backticks mark commands.
+fn with_code(text: &str) -> Markup {
+    html! { @for (at, piece) in text.split('`').enumerate() { @if at % 2 == 1 { code { (piece) } } @else { (piece) } } }
 }
 
 fn controls(status: &JobStatus) -> Markup {

@@ -127,10 +127,7 @@ async fn input(store: &Store, task: TaskId, portion: Portion) -> Result<Markup> 
 }
 
 async fn read_split(store: &Store, job: JobId, index: u32) -> Result<Option<Split>> {
-    let plan = match store.spec(job).await?.plan {
-        Some(plan) => plan,
-        None => store.read(&store.layout.plan(job)).await?,
-    };
+    let plan = store.plan(job, &store.spec(job).await?).await?;
     let Some((page, place)) = plan.place_of(index) else { return Ok(None) };
     Ok(store.read::<Vec<Split>>(&store.layout.splits(job, &plan, page)).await?.into_iter().nth(place))
 }

@@ -9,6 +9,7 @@ use mayflow_protocol::{
 
 use super::{
     encoding::{Encoding, Lines, check_first_line},
+    line_reader::BYTE_ORDER_MARK,
     separator, too_long,
 };
 use crate::{
@@ -176,7 +177,7 @@ impl Rows {
             if self.parser.feed(&self.text[parsed..], &mut self.row.fields) {
                 self.text.pop();
                 let is_header = self.row.fields.len() > 1
-                    && self.text.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(&self.text) == self.header_text;
+                    && self.text.strip_prefix(BYTE_ORDER_MARK).unwrap_or(&self.text) == self.header_text;
                 if !is_header && !self.row.fields.as_slice().trim_ascii().is_empty() {
                     self.row.has_stray_quote = has_stray_quote(&self.text, self.separator);
                     return Ok(true);

@@ -40,11 +40,13 @@ impl Encoding {
     }
 }
 
-/// Refuses a file whose first line shows that it is UTF-16.
+/// Refuses a file whose first line shows that it is UTF-16, and was not read as that.
 pub(super) fn check_first_line(line: &[u8]) -> Result<()> {
     let label = match line {
         [0xFF, 0xFE, ..] | [0xFE, 0xFF, ..] | [1..=255, 0, ..] => "utf-16",
         [0, 1..=255, ..] => "utf-16be",
+        // What a line end becomes if UTF-16 is decoded in the wrong byte order. It is no character.
+        _ if memchr::memmem::find(line, "\u{A00}".as_bytes()).is_some() => "the other of utf-16le and utf-16be",
         _ => return Ok(()),
     };
     Err(Error::invalid(format!("it seems to be UTF-16. Set {} to {label}, or save it as UTF-8", INPUT_ENCODING.name))

@@ -2,7 +2,10 @@
 
 use mayflow_protocol::{Error, settings::Settings};
 
-use super::encoding::{Encoding, Lines, check_first_line};
+use super::{
+    encoding::{Encoding, Lines, check_first_line},
+    line_reader::BYTE_ORDER_MARK,
+};
 use crate::{
     Result,
     input::{InputFile, InputFormat, RawRecord, RecordReader, format::Form},
@@ -37,7 +40,7 @@ impl RecordReader for Reader {
     fn next_record(&mut self) -> Result<Option<RawRecord<'_>>> {
         while let Some((offset, line)) = self.lines.next_line()? {
             // Files that were joined end to end have a byte order mark where each began.
-            let line = line.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(line).trim_ascii();
+            let line = line.strip_prefix(BYTE_ORDER_MARK).unwrap_or(line).trim_ascii();
             if line.is_empty() {
                 continue;
             }

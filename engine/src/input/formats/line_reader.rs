@@ -12,7 +12,7 @@ use crate::{Result, input::InputFile};
 
 /// Small enough to stay in the CPU's cache between being read and being scanned.
 const BUFFER_BYTES: usize = 256 << 10;
-const BYTE_ORDER_MARK: &[u8] = b"\xEF\xBB\xBF";
+pub(super) const BYTE_ORDER_MARK: &[u8] = b"\xEF\xBB\xBF";
 
 pub(super) struct LineReader<R> {
     source: R,

@@ -1,0 +1,128 @@
+//! `mayflow fs`.
+
+mod copy;
+
+use bytes::Bytes;
+use clap::Subcommand;
+use copy::Copy;
+use futures::{Stream, StreamExt, TryStreamExt};
+use mayflow::{
+    ClientOptions,
+    internal::{Access, print, print_bytes, print_json},
+};
+use mayflow_engine::input::find_files;
+use mayflow_protocol::{
+    Error, ErrorKind, Result,
+    fs::{FileStatus, FileSystem, Location, Storage, StorageOptions},
+};
+
+use crate::format::Format;
+
+const CHUNK_BYTES: u64 = 8 << 20;
+const CHUNKS_IN_FLIGHT: usize = 4;
+const FILES_IN_FLIGHT: usize = 8;
+
+pub(crate) const EXAMPLES: &str = "Examples:
+  mayflow fs put logs/ s3://bucket/logs
+  mayflow fs cat s3://bucket/counts | head";
+
+#[derive(Subcommand)]
+pub(crate) enum FsCommand {
+    /// Lists a folder, or the files that a glob matches
+    Ls {
+        /// List every file at any depth
+        #[arg(short = 'R', short_alias = 'r', long)]
+        recursive: bool,
+        /// A path, glob or s3:// URL
+        path: String,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Prints files. A folder stands for the files that a job would read from it
+    Cat {
+        /// Paths, globs or s3:// URLs
+        #[arg(required = true)]
+        paths: Vec<String>,
+    },
+    /// Copies local files or folders to S3
+    Put(Copy),
+    /// Copies files or folders from S3
+    Get(Copy),
+    /// Deletes files
+    Rm {
+        /// Delete folders too, with all that is in them
+        #[arg(short = 'r', short_alias = 'R', long)]
+        recursive: bool,
+        /// It is no error if nothing is there
+        #[arg(short, long)]
+        force: bool,
+        /// Paths, globs or s3:// URLs
+        #[arg(required = true)]
+        paths: Vec<String>,
+    },
+}
+
+impl FsCommand {
+    pub(crate) async fn run(self, options: &ClientOptions) -> Result<()> {
+        let s3_endpoint = Access(options).s3_endpoint();
+        let storage = &Storage::new(StorageOptions { s3_endpoint, ..StorageOptions::default() })?;
+        match self {
+            Self::Ls { recursive, path, format } => list(storage, &Location::parse(&path)?, recursive, format).await,
+            Self::Cat { paths } => {
+                for path in paths {
+                    for file in find_files(storage, &Location::parse(&path)?).await? {
+                        chunks(storage, &file, CHUNK_BYTES).try_for_each(async |chunk| print_bytes(&chunk)).await?;
+                    }
+                }
+                Ok(())
+            }
+            Self::Put(copy) | Self::Get(copy) => copy.run(storage).await,
+            Self::Rm { recursive, force, paths } => {
+                for path in paths {
+                    match remove(storage, &Location::parse(&path)?, recursive).await {
+                        Err(error) if force && error.kind() == ErrorKind::NotFound => {}
+                        result => result?,
+                    }
+                }
+                Ok(())
+            }
+        }
+    }
+}
+
+async fn list(storage: &Storage, location: &Location, recursive: bool, format: Format) -> Result<()> {
+    let (folders, files) = match storage.children(location).await? {
+        Some(_) if recursive => (Vec::new(), storage.list(location, None).await?),
+        Some(children) => (children.folders, children.files),
+        None if *location == location.root() => Default::default(),
+        None => (Vec::new(), find_files(storage, location).await?),
+    };
+    if format.json {
+        let files: Vec<_> =
+            files.iter().map(|file| serde_json::json!({"path": file.location, "bytes": file.size})).collect();
+        return print_json(&serde_json::json!({"folders": folders, "files": files}));
+    }
+    folders.iter().try_for_each(|folder| print(format_args!("{:>14}  {folder}/", "-")))?;
+    files.iter().try_for_each(|file| print(format_args!("{:>14}  {}", file.size, file.location)))
+}
+
+async fn remove(storage: &Storage, location: &Location, recursive: bool) -> Result<()> {
+    if *location == location.root() {
+        return Err(Error::invalid(format!("refusing to delete all of {location}. Name a folder in it")));
+    }
+    match storage.children(location).await? {
+        Some(_) if recursive => storage.delete_folder(location).await,
+        Some(_) => Err(Error::invalid(format!("{location} is a folder. Add -r to delete it with all that is in it"))),
+        None => {
+            let deletions = futures::stream::iter(find_files(storage, location).await?)
+                .map(async |file| storage.delete(&file.location).await);
+            deletions.buffer_unordered(FILES_IN_FLIGHT).try_collect().await
+        }
+    }
+}
+
+fn chunks<'a>(storage: &'a Storage, file: &'a FileStatus, chunk_bytes: u64) -> impl Stream<Item = Result<Bytes>> + 'a {
+    let read =
+        move |start| storage.get_range(&file.location, start..file.size.min(start + chunk_bytes), Some(&file.etag));
+    futures::stream::iter((0..file.size).step_by(chunk_bytes as usize)).map(read).buffered(CHUNKS_IN_FLIGHT)
+}

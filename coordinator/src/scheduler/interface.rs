@@ -1,0 +1,133 @@
+//! What goes into the state machine, and what comes out.
+
+use std::sync::Arc;
+
+use mayflow_protocol::{
+    AttemptId, JobId, TaskKind, TrackerId,
+    log::Record,
+    message::{Heartbeat, InvokeToken, TaskTrackerAction},
+    plan::Plan,
+    shuffle::ShuffleInputs,
+    spec::JobSpec,
+    status::{JobState, JobStatus},
+    store::Listing,
+    usage::Usage,
+};
+
+use super::Ledger;
+
+/// A kind of task, and the round whose input it reads.
+pub(crate) type PhaseRound = (TaskKind, u32);
+
+/// Something that happened.
+#[derive(Debug)]
+pub(crate) enum Input {
+    Tick,
+    Heartbeat(Heartbeat),
+    /// `live/` was listed.
+    Scanned {
+        listing: Listing,
+        started_ms: u64,
+    },
+    Loaded(JobId, Box<Replayed>),
+    Appended(JobId),
+    /// Someone else wrote the record that we meant to.
+    Outrun(JobId),
+    Frozen(JobId, PhaseRound),
+    /// The final state of a job that `job` waits for, if it has one.
+    Checked {
+        job: JobId,
+        earlier: JobId,
+        state: Option<JobState>,
+    },
+    InvokeFailed(InvokeToken, String),
+    Reported(JobId),
+    Closed(JobId),
+    /// This epoch, or a higher one, must not be assumed ours.
+    Deposed(u64),
+}
+
+/// Something for the driver to do.
+#[derive(Debug)]
+pub(crate) enum Effect {
+    Send(TrackerId, Vec<TaskTrackerAction>),
+    /// Announce the new roll call now.
+    RollCall,
+    /// Answered by `Loaded`, or by `Closed` if the job turns out to be over.
+    Load(JobId),
+    /// Answered by `Appended` or `Outrun`.
+    Append(Append),
+    Snapshot {
+        job: JobId,
+        sequence: u64,
+        ledger: Box<Ledger>,
+    },
+    /// Store what a phase reads. Answered by `Frozen`.
+    Freeze {
+        job: JobId,
+        input: PhaseRound,
+        content: Frozen,
+    },
+    /// Answered by `Checked`.
+    Check {
+        job: JobId,
+        earlier: JobId,
+    },
+    /// Start a worker function. Answered by its heartbeat, by `InvokeFailed`, or not at all.
+    Invoke(InvokeToken),
+    /// A task waited this many milliseconds for its slot.
+    Waited(u64),
+    /// Store a summary for clients. Answered by `Reported`.
+    Report(Box<JobStatus>),
+    /// Answered by `Closed`.
+    Close(Box<Closing>),
+    StepDown(u64),
+}
+
+#[derive(Debug)]
+pub(crate) struct Append {
+    pub(crate) job: JobId,
+    pub(crate) sequence: u64,
+    pub(crate) record: Record,
+}
+
+#[derive(Debug)]
+pub(crate) enum Frozen {
+    Plan(Plan),
+    Shuffle(ShuffleInputs),
+}
+
+/// A job as its log tells it.
+#[derive(Debug)]
+pub(crate) struct Replayed {
+    pub(crate) spec: Arc<JobSpec>,
+    pub(crate) ledger: Ledger,
+    /// The number of the next record.
+    pub(crate) sequence: u64,
+    /// The highest epoch that has written.
+    pub(crate) epoch: u64,
+    /// How much was replayed after the snapshot, in events.
+    pub(crate) since_snapshot: u64,
+    /// What the client used, if that is not in the log yet.
+    pub(crate) submission: Usage,
+}
+
+impl Replayed {
+    /// A job with an empty log.
+    pub(crate) fn new(spec: JobSpec) -> Self {
+        let (ledger, submission) = (Ledger::new(&spec), Usage::default());
+        Self { spec: Arc::new(spec), ledger, sequence: 0, epoch: 0, since_snapshot: 0, submission }
+    }
+}
+
+/// What the scheduler knows of a job that is ready to end.
+#[derive(Debug)]
+pub(crate) struct Closing {
+    pub(crate) spec: Arc<JobSpec>,
+    /// The final summary, unless the commit fails.
+    pub(crate) status: JobStatus,
+    /// What it used before it began to close.
+    pub(crate) usage: Usage,
+    /// The attempts whose output is the job's, if it is committing.
+    pub(crate) winners: Vec<AttemptId>,
+}

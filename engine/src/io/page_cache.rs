@@ -1,0 +1,59 @@
+//! Keeping the kernel's page cache for the shuffle, in a job that is too large for it.
+//!
+//! Input is read once and output never, but the kernel cannot know that. It would evict the shuffle to keep them.
+
+use std::{fs::File, ops::Range};
+
+use mayflow_protocol::plan::{Plan, Split};
+
+/// Whether the job's input, and a shuffle and an output of that size, are more than this machine can cache.
+pub(crate) fn is_outgrown_by(plan: &Plan) -> bool {
+    plan.reduces > 0 && memory_bytes().is_some_and(|memory| plan.bytes > memory / 3)
+}
+
+/// Evicts the local ranges of a split that has been read.
+pub(crate) fn evict_split(split: &Split) {
+    for range in split {
+        match range.location.as_path().map(File::open) {
+            Some(Ok(file)) => evict(&file, range.start..range.end),
+            Some(Err(error)) => tracing::debug!(%error, "{} stays in the page cache", range.location),
+            None => {}
+        }
+    }
+}
+
+/// Drops the clean pages of `range`, and starts to write the others to disk.
+#[cfg_attr(not(target_os = "linux"), allow(unused_variables))]
+pub(super) fn evict(file: &File, range: Range<u64>) {
+    #[cfg(target_os = "linux")]
+    if let Some(length) = std::num::NonZero::new(range.end - range.start)
+        && let Err(error) = rustix::fs::fadvise(file, range.start, Some(length), rustix::fs::Advice::DontNeed)
+    {
+        tracing::debug!(%error, "a file stays in the page cache");
+    }
+}
+
+#[cfg(target_os = "linux")]
+fn memory_bytes() -> Option<u64> {
+    let system = rustix::system::sysinfo();
+    system.totalram.checked_mul(system.mem_unit.into())
+}
+
+#[cfg(not(target_os = "linux"))]
+fn memory_bytes() -> Option<u64> {
+    None
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_large_job_with_a_shuffle_outgrows_the_cache() {
+        let plan = |bytes, reduces| Plan { id: 0, maps: 1, reduces, bytes, pages: vec![0] };
+        assert_eq!(
+            [plan(1 << 20, 1), plan(1 << 50, 0), plan(1 << 50, 1)].each_ref().map(is_outgrown_by),
+            [false, false, true]
+        );
+    }
+}

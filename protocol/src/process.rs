@@ -1,0 +1,35 @@
+//! What each of Mayflow's processes needs of its host.
+
+use std::path::PathBuf;
+
+use tokio::runtime::{Builder, Runtime};
+
+use crate::{Error, Result};
+
+/// The name of this machine.
+pub fn host_name() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into_owned()
+}
+
+/// How many cores this process may use.
+pub fn cores() -> u32 {
+    std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32)
+}
+
+/// The path of the running executable.
+pub fn current_exe() -> Result<PathBuf> {
+    std::env::current_exe().map_err(|error| Error::io("find the running executable", &error))
+}
+
+/// A runtime whose threads keep I/O going while its owner blocks.
+pub fn runtime(threads: usize) -> Result<Runtime> {
+    let runtime = Builder::new_multi_thread().worker_threads(threads).thread_name("mayflow-io").enable_all().build();
+    runtime.map_err(|error| Error::io("start threads", &error))
+}
+
+/// Chooses rustls's provider. Without this, an application that links a second one panics at its first TLS connection.
+pub fn install_tls() {
+    if rustls::crypto::aws_lc_rs::default_provider().install_default().is_err() {
+        tracing::trace!("a TLS provider is already installed");
+    }
+}

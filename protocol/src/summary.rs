@@ -1,0 +1,79 @@
+//! Making and judging a job's summary. These are not methods, because the summary's types are the SDK's public API.
+
+use crate::{
+    AttemptId, Error, ErrorKind, JobId, Priority, Result,
+    cost::Receipt,
+    counters::Counters,
+    spec::JobSpec,
+    status::{AttemptFailure, JobState, JobStatus, RunningAttempt, TaskCounts},
+    task::Progress,
+};
+
+/// That of a job which nothing has touched.
+pub fn submitted(id: JobId, spec: &JobSpec) -> JobStatus {
+    let waiting = |total| task_counts(total, 0, 0, 0.0);
+    JobStatus {
+        name: spec.name.clone(),
+        priority: spec.settings.priority(),
+        output: spec.output.to_string(),
+        maps: spec.plan.as_ref().map(|plan| waiting(plan.maps)).unwrap_or_default(),
+        reduces: spec.plan.as_ref().map(|plan| waiting(plan.reduces)).unwrap_or_default(),
+        pipeline: spec.step.as_ref().map(|step| step.pipeline.clone()),
+        ..unknown(id, spec.submitted_ms)
+    }
+}
+
+/// That of a job whose spec cannot be read.
+pub fn unknown(id: JobId, submitted_ms: u64) -> JobStatus {
+    JobStatus {
+        id,
+        name: String::new(),
+        state: JobState::Prep,
+        priority: Priority::default(),
+        output: String::new(),
+        submitted_ms,
+        updated_ms: submitted_ms,
+        maps: TaskCounts::default(),
+        reduces: TaskCounts::default(),
+        merges: TaskCounts::default(),
+        receipt: Receipt::default(),
+        pipeline: None,
+        counters: Counters::default(),
+        diagnostic: None,
+        failures: Vec::new(),
+        running: Vec::new(),
+        waiting_for: None,
+    }
+}
+
+/// `partial` is the work of the running attempts, in tasks.
+pub fn task_counts(total: u32, done: u32, running: u32, partial: f32) -> TaskCounts {
+    let progress = if total == 0 { 1.0 } else { ((done as f32 + partial) / total as f32).min(1.0) };
+    TaskCounts { total, done, running, progress }
+}
+
+/// One of its failures.
+pub fn failure(attempt: AttemptId, diagnostic: String) -> AttemptFailure {
+    AttemptFailure { attempt, diagnostic }
+}
+
+/// One of its running attempts.
+pub fn running(attempt: AttemptId, tracker: String, progress: &Progress) -> RunningAttempt {
+    let (status, elapsed_ms) = (progress.status.clone(), progress.elapsed_ms);
+    RunningAttempt { attempt, tracker, progress: progress.fraction, status, elapsed_ms }
+}
+
+/// A final summary, as an error unless the job succeeded.
+pub fn into_result(status: JobStatus) -> Result<JobStatus> {
+    let (kind, fate) = match status.state {
+        JobState::Succeeded => return Ok(status),
+        JobState::Killed => (ErrorKind::JobKilled, "was killed"),
+        _ => (ErrorKind::JobFailed, "failed"),
+    };
+    Err(Error::new(kind, format!("{} {fate}: {}", status.id, status.diagnostic.unwrap_or_default())))
+}
+
+/// Whether the job's shuffle data stays until it retires, so that a reduce can be replayed.
+pub fn keeps_scratch(status: &JobStatus) -> bool {
+    status.state == JobState::Failed && status.reduces.total > 0 && status.maps.done == status.maps.total
+}
