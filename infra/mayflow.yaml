@@ -286,6 +286,8 @@ Resources:
                 Action: [s3:GetObject]
                 Resource:
                   - !Sub arn:aws:s3:::${AWS::StackName}-${AWS::AccountId}/mayflow/*
+                  # An input is first tried as a file.
+                  - !Sub arn:aws:s3:::${AWS::StackName}-${AWS::AccountId}/data
                   - !Sub arn:aws:s3:::${AWS::StackName}-${AWS::AccountId}/data/*
               - Effect: Allow
                 Action: [s3:PutObject]
@@ -336,6 +338,9 @@ Resources:
           - Effect: Allow
             Action: [s3:ListBucket]
             Resource: !Sub arn:aws:s3:::${AWS::StackName}-${AWS::AccountId}
+          - Effect: Allow
+            Action: [s3:GetObject]
+            Resource: !Sub arn:aws:s3:::${AWS::StackName}-${AWS::AccountId}/data
           - Effect: Allow
             Action: [s3:GetObject, s3:PutObject, s3:DeleteObject, s3:AbortMultipartUpload]
             Resource:

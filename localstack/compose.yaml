@@ -1,4 +1,3 @@
-name: mayflow
 services:
   localstack:
     # The last release that needs no account.

@@ -1,7 +1,7 @@
 locals {
   functions = {
     jobtracker = { memory = 1024, disk = 512, image = null }
-    worker     = { memory = var.worker_memory, disk = var.worker_disk, image = var.worker_image }
+    worker     = { memory = var.worker_memory, disk = var.worker_disk, image = var.worker_image == "" ? null : var.worker_image }
   }
   variables = {
     jobtracker = {

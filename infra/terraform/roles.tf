@@ -4,7 +4,8 @@ locals {
   outputs = formatlist("arn:aws:s3:::%s", var.output_buckets)
   store   = "${local.own}/mayflow"
   written = concat(["${local.own}/data/*"], formatlist("%s/*", local.outputs))
-  read    = concat(["${local.store}/*"], local.written, formatlist("%s/*", local.inputs))
+  # An input is first tried as a file, so reading the folder data/ takes the key `data` too.
+  read = concat(["${local.store}/*", "${local.own}/data"], local.written, formatlist("%s/*", local.inputs))
 
   # For each holder, pairs of actions and resources.
   grants = {

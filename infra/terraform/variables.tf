@@ -12,6 +12,10 @@ variable "architecture" {
   description = "What the zip was built for: x86_64 or arm64."
   type        = string
   default     = "x86_64"
+  validation {
+    condition     = contains(["x86_64", "arm64"], var.architecture)
+    error_message = "It must be x86_64 or arm64."
+  }
 }
 
 variable "worker_image" {
@@ -23,6 +27,10 @@ variable "worker_image" {
 variable "nats_url" {
   description = "A NATS server that the functions can reach, with no credentials in it."
   type        = string
+  validation {
+    condition     = can(regex("^[^@]+$", var.nats_url))
+    error_message = "It must hold no credentials. Put those in the secret."
+  }
 }
 
 variable "nats_secret_arn" {
@@ -47,24 +55,40 @@ variable "max_workers" {
   description = "The most workers to run at once."
   type        = number
   default     = 100
+  validation {
+    condition     = var.max_workers >= 1
+    error_message = "It must be 1 or more."
+  }
 }
 
 variable "worker_memory" {
   description = "In MB. Each 1,769 is a core and a slot."
   type        = number
   default     = 1769
+  validation {
+    condition     = var.worker_memory >= 256 && var.worker_memory <= 10240
+    error_message = "It must be from 256 to 10240."
+  }
 }
 
 variable "worker_disk" {
   description = "In MB, for programs, side files and spills."
   type        = number
   default     = 4096
+  validation {
+    condition     = var.worker_disk >= 512 && var.worker_disk <= 10240
+    error_message = "It must be from 512 to 10240."
+  }
 }
 
 variable "timeout" {
   description = "Each function's life, in seconds. Jobs may be longer."
   type        = number
   default     = 900
+  validation {
+    condition     = var.timeout >= 15 && var.timeout <= 900
+    error_message = "It must be from 15 to 900."
+  }
 }
 
 variable "subnet_ids" {

@@ -59,15 +59,27 @@ def shapes(runs: int) -> None:
         shutil.rmtree(work.data())
 
 
+def copy_twice(_: Work, source, output) -> list:
+    """The least that a sort must do: write its input to a shuffle, and that to its output, on both cores."""
+    copy = 'ls "$1" | xargs -P 2 -I FILE dd if="$1/FILE" of="$2/FILE" bs=1M status=none'
+    script = f'copy() {{ mkdir "$2" && {copy}; }}; copy "$0" shuffle && copy shuffle "$1" && rm -r shuffle'
+    return ["sh", "-c", script, source, output]
+
+
 def tenfold(runs: int) -> None:
-    header("Ten times the data, run once", "Work", "Wall s", "Times the small run's", "Peak MiB", "The small run's")
+    header("Ten times the data", "Work", "Engine", "Small s", "Large s", "Ratio", "Peak MiB, small", "Large")
     for work in LARGE:
-        small, larger = (
-            [on_disk(peers.mayflow, work, verify=False) for _ in range(runs)],
-            replace(work, size=work.size * 10),
-        )
-        large = on_disk(peers.mayflow, larger, verify=False)
-        row(work.name, large.wall, large.wall / wall(small), round(large.peak_mib), round(small[0].peak_mib))
+        engines, larger = [peers.mayflow, *([copy_twice] if work == SORT else [])], replace(work, size=work.size * 10)
+        for engine in engines:
+            small, large = (
+                [on_disk(engine, each, verify=False) for _ in range(count)]
+                for each, count in [(work, runs), (larger, min(runs, 3))]
+            )
+            peaks = (round(median(run.peak_mib for run in each)) for each in (small, large))
+            row(work.name, engine.__name__, wall(small), wall(large), wall(large) / wall(small), *peaks)
+            if engine == peers.mayflow:
+                check(larger)
+        on_disk(peers.duckdb, larger, verify=True)
         shutil.rmtree(larger.data())
 
 
@@ -130,11 +142,23 @@ def scale(_: int) -> None:
 def incremental(_: int) -> None:
     days, kept = Work("", "wordcount", "visits", 10**9, 91).data(), {"MAYFLOW_STORE": str(BENCH / "kept")}
     mapper = """awk -F, '{ sum[$6] += $4 } END { for (key in sum) print "DoubleValueSum:" key "\\t" sum[key] }'"""
-    job = [MAYFLOW, "streaming", "-Dmayflow.incremental=true", "-mapper", mapper, "-reducer", "aggregate", "-input"]
+    job = [
+        MAYFLOW,
+        "streaming",
+        "--json",
+        "-Dmayflow.incremental=true",
+        "-mapper",
+        mapper,
+        "-reducer",
+        "aggregate",
+        "-input",
+    ]
     shutil.rmtree(OUTPUT, ignore_errors=True)
     full, rerun = (
         measure([*job, *sorted(days.iterdir())[:count], "-output", OUTPUT / str(count)], kept) for count in (90, 91)
     )
+    reused = rerun.status["counters"]["Job Counters"]["REUSED_MAPS"]
+    assert reused == full.status["maps"]["total"], f"only {reused} maps were reused"
     print(f"\nIncremental: 90 days in {full.wall:.2f} s, and then 91 in {rerun.wall:.2f} s")
     shutil.rmtree(BENCH / "kept")
 
