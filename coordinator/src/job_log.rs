@@ -21,7 +21,7 @@ pub(crate) async fn replay(store: &Store, job: JobId, queue: Queue) -> Result<Re
     let folder = store.layout.snapshots(job);
     let (spec, snapshots, submission) =
         tokio::try_join!(biased; store.spec(job), store.fs.list(&folder, None), store.submission_usage(job, queue))?;
-    let mut replayed = Replayed::new(spec);
+    let mut replayed = Replayed::new(store.layout.root().clone(), spec);
     if let Some(covered) = snapshots.iter().filter_map(|file| stem::<u64>(&file.location)).max() {
         match store.read(&store.layout.snapshot(job, covered)).await {
             Ok(Snapshot { epoch, ledger }) => replayed = Replayed { ledger, epoch, sequence: covered + 1, ..replayed },

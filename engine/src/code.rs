@@ -37,8 +37,8 @@ pub(crate) trait Code {
     }
 
     /// The files on this machine that decide what its maps emit, beside the running executable.
-    fn programs(&self) -> Vec<PathBuf> {
-        Vec::new()
+    fn programs(&self, _settings: &Settings) -> Result<Vec<PathBuf>> {
+        Ok(Vec::new())
     }
 
     /// Whether it partitions by a total order.

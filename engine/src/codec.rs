@@ -10,7 +10,7 @@ use mayflow_protocol::{
 use crate::types::java::stock_class;
 
 /// Extensions of compressed files that would otherwise be read as text.
-const UNSUPPORTED: [&str; 5] = [".snappy", ".lz4", ".lzo", ".lzo_deflate", ".xz"];
+const UNSUPPORTED: [&str; 8] = [".snappy", ".lz4", ".lzo", ".lzo_deflate", ".xz", ".zip", ".7z", ".tgz"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Codec {

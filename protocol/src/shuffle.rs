@@ -46,7 +46,7 @@ pub struct ShuffleInputs {
     pub producer: TaskKind,
     /// The outputs, in the order of the input.
     pub outputs: Vec<MapOutput>,
-    /// The index of each [share](share) of the outputs, if there are any.
+    /// The index of each [share] of the outputs, if there are any.
     pub indexes: Vec<MapOutput>,
     /// How many tasks read this list.
     pub readers: u32,

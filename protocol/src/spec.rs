@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Error, JobId,
-    fs::{Location, STAGING_FOLDER},
+    fs::{FileStatus, Location, STAGING_FOLDER},
     is_default,
     plan::Plan,
     queue::Queue,
@@ -29,8 +29,8 @@ pub struct JobSpec {
     pub queue: Queue,
     /// The executable that runs its tasks.
     pub program: ProgramRef,
-    /// The path of the program that embedded the cluster, if that can replay an attempt.
-    pub executable: Option<String>,
+    /// The program that embedded the cluster, as it was then, if that can replay an attempt.
+    pub executable: Option<FileStatus>,
     /// The name under which that program knows the job.
     pub job_type: String,
     /// The job type's fields.

@@ -128,6 +128,9 @@ pub struct Success {
     /// That object's name in the incremental cache, if it is there.
     #[serde(skip_serializing_if = "is_default")]
     pub cached: Option<String>,
+    /// Whether an earlier job's map made that object.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_reused: bool,
     /// Whether it has a manifest of files for the output.
     #[serde(skip_serializing_if = "is_default")]
     pub has_files: bool,

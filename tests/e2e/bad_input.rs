@@ -1,6 +1,6 @@
 //! Each mistake gets a message with its cause and the next step, and leaves no output.
 
-use mayflow_tests::sandbox::{Sandbox, random_text};
+use mayflow_tests::{sandbox::Sandbox, text::random_text};
 
 fn sandbox() -> Sandbox {
     let sandbox = Sandbox::default();

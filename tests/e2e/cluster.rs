@@ -2,10 +2,10 @@
 
 use mayflow::{ErrorKind, Job, JobState, Priority, Program, WaitingFor};
 use mayflow_tests::{
-    cluster::Cluster,
+    cluster::{Cluster, attempt_id, start_nats},
     probe::Probe,
     process::{is_alive, until},
-    sandbox::{counted, random_text, sorted_lines},
+    text::{assert_says, counted, random_text, sorted_lines},
 };
 
 #[test]
@@ -38,7 +38,7 @@ fn a_cluster_writes_the_same_parts_as_the_embedded_one() {
 #[test]
 fn objects_of_several_parts_are_shuffled_and_committed() {
     let cluster = Cluster::default();
-    let _servers = (cluster.leader(&[]), cluster.worker(1, &[]));
+    let _servers = cluster.serve(1);
     let mut random = fastrand::Rng::with_seed(1);
     let text: String =
         (0..2000).map(|_| (0..9999).map(|_| random.alphanumeric()).chain(['\n']).collect::<String>()).collect();
@@ -73,7 +73,7 @@ fn a_client_needs_only_the_store_and_need_not_stay() {
         .ok()
         .stdout;
     assert_eq!(cluster.mayflow(&["job", "status", id.trim(), "--json"]).json()["state"], "PREP");
-    let _servers = (cluster.leader(&[]), cluster.worker(1, &[]));
+    let _servers = cluster.serve(1);
     cluster.shell(&format!("env -u MAYFLOW_NATS $0 job wait {id}")).ok();
     assert_eq!(cluster.text(&cluster.s3("out")), "a\t1\n");
 }
@@ -105,13 +105,7 @@ fn jobs_are_steered_with_no_jobtracker_and_run_by_priority_then_age() {
     let _worker = cluster.worker(1, &[]);
     let started = expected.map(|job| {
         job.wait().unwrap();
-        cluster
-            .path("notes")
-            .join(format!("{}_m_000000_0", job.id()).replace("job", "attempt"))
-            .metadata()
-            .unwrap()
-            .modified()
-            .unwrap()
+        cluster.path("notes").join(attempt_id(&job, "m_000000_0")).metadata().unwrap().modified().unwrap()
     });
     assert!(started.is_sorted(), "{started:?}");
     assert_eq!((doomed.status().unwrap().state, cluster.started(&doomed).len()), (JobState::Killed, 0));
@@ -120,13 +114,13 @@ fn jobs_are_steered_with_no_jobtracker_and_run_by_priority_then_age() {
 #[test]
 fn a_child_is_reused_and_each_attempt_keeps_its_own_logs() {
     let cluster = Cluster::default();
-    let _servers = (cluster.leader(&[]), cluster.worker(1, &[]));
+    let _servers = cluster.serve(1);
     let job = cluster.submit(cluster.job("out", cluster.probe(), &["talk", "quiet", "talk"]));
     job.wait().unwrap();
     let child = cluster.await_attempt(&job, "m_000000_0");
     assert_eq!(cluster.await_attempt(&job, "r_000000_0"), child);
     let logs = |map| {
-        let attempt = format!("{}_m_00000{map}_0", job.id()).replace("job", "attempt");
+        let attempt = attempt_id(&job, &format!("m_00000{map}_0"));
         format!("==> {attempt} stderr <==\nerr of {attempt}, NATS None\n==> {attempt} stdout <==\nout of {attempt}\n")
     };
     assert_eq!(cluster.mayflow(&["job", "logs", &job.id().to_string()]).ok().stdout, logs(0) + &logs(2));
@@ -136,7 +130,7 @@ fn a_child_is_reused_and_each_attempt_keeps_its_own_logs() {
 #[test]
 fn killing_a_job_ends_its_process_group_and_its_uploads() {
     let cluster = Cluster::default();
-    let _servers = (cluster.leader(&[]), cluster.worker(1, &[]));
+    let _servers = cluster.serve(1);
     let job = cluster
         .submit(cluster.job("out", Probe { grandchild: true, ..cluster.probe() }, &["done", "wait"]).reducers(0));
     let processes = cluster.await_attempt(&job, "m_000001_0");
@@ -151,7 +145,7 @@ fn killing_a_job_ends_its_process_group_and_its_uploads() {
 #[test]
 fn a_wrong_program_fails_at_once_with_advice() {
     let cluster = Cluster::default();
-    let _servers = (cluster.leader(&[]), cluster.worker(1, &[]));
+    let _servers = cluster.serve(1);
     let job = cluster.job("out", Probe::default(), &["line"]);
     cluster.write("script", "#!/bin/sh\n");
     cluster.write("for-macos", *b"\xcf\xfa\xed\xfe\x0c\0\0\x01");
@@ -176,9 +170,26 @@ fn an_input_that_changes_after_submission_fails_the_job_by_name() {
     let [changed, deleted] = ["a", "b"].map(|name| cluster.submit(cluster.job(name, Probe::default(), &["old"])));
     cluster.write(&cluster.s3("a-input/0000"), "new");
     cluster.mayflow(&["fs", "rm", &cluster.s3("b-input/0000")]).ok();
-    let _servers = (cluster.leader(&[]), cluster.worker(1, &[]));
+    let _servers = cluster.serve(1);
     for job in [changed, deleted] {
         let error = job.wait().unwrap_err().to_string();
         assert!(error.contains("-input/0000 changed or vanished"), "{error}");
+    }
+}
+
+#[test]
+fn nats_takes_a_token_or_a_password_and_no_log_shows_it() {
+    for (server, variables) in [
+        (&["--auth", "hunter2"][..], &[("MAYFLOW_NATS_TOKEN", "hunter2")][..]),
+        (&["--user", "me", "--pass", "hunter2"], &[("MAYFLOW_NATS_USER", "me"), ("MAYFLOW_NATS_PASSWORD", "hunter2")]),
+    ] {
+        let mut cluster = Cluster::default();
+        let (_nats, port) = start_nats(&cluster, "-1", server);
+        cluster.sandbox.env.insert("MAYFLOW_NATS", format!("nats://127.0.0.1:{port}"));
+        assert_says(&cluster.run("doctor").stdout.to_lowercase(), &["authorization violation"]);
+        cluster.sandbox.env.extend(variables.iter().map(|(name, value)| (*name, value.to_string())));
+        let servers = cluster.serve(1);
+        cluster.submit(cluster.job("out", Probe::default(), &["a"])).wait().unwrap();
+        assert!(servers.iter().all(|server| !server.log().contains("hunter2")));
     }
 }

@@ -6,7 +6,7 @@ use std::sync::{
 };
 
 use mayflow::ErrorKind;
-use mayflow_tests::{cluster::Cluster, probe::Probe, process::until, proxy::Fault, sandbox::random_text};
+use mayflow_tests::{cluster::Cluster, probe::Probe, process::until, proxy::Fault, text::random_text};
 use serde_json::Value;
 
 fn total(requests: &Value) -> f64 {
@@ -32,7 +32,7 @@ fn count_requests(cluster: &Cluster, command: &str) -> (f64, Value) {
 #[test]
 fn the_receipt_of_a_small_job_has_the_polls_of_a_client_without_nats() {
     let cluster = Cluster::default();
-    let _servers = (cluster.leader(&[]), cluster.worker(2, &[]));
+    let _servers = cluster.serve(2);
     cluster.write(&cluster.s3("in"), "a\n");
     let (input, output) = (cluster.s3("in"), cluster.s3("out"));
     let (seen, receipt) = count_requests(
@@ -45,7 +45,7 @@ fn the_receipt_of_a_small_job_has_the_polls_of_a_client_without_nats() {
 #[test]
 fn the_receipt_is_what_a_proxy_sees_and_the_dry_run_foresees_it() {
     let cluster = Cluster::default();
-    let _servers = (cluster.leader(&[]), cluster.worker(2, &[]));
+    let _servers = cluster.serve(2);
     cluster.write(&cluster.s3("in"), random_text(1, 1000));
     let job = format!(
         "run wordcount -D mapreduce.job.maps=40 --reducers 20 -D mayflow.price.1000.reads=1 --json {} {}",

@@ -2,18 +2,15 @@
 
 use mayflow::{Job, Priority, Streaming};
 use mayflow_tests::{
-    cluster::Cluster,
+    cluster::{Cluster, attempt_id},
     http::{Site, TOKEN},
     process::until,
+    proxy::{Fault, Proxy},
     sandbox::Sandbox,
+    text::assert_says,
 };
 
 const MARKUP: &str = "<script>document.title='pwned'</script>\x1b[2J";
-
-#[track_caller]
-fn assert_says(text: &str, words: &[&str]) {
-    assert!(words.iter().all(|word| text.contains(word)), "wanted {words:?} in: {text}");
-}
 
 #[test]
 fn a_skewed_embedded_job_names_its_hot_key() {
@@ -52,7 +49,7 @@ fn a_crashing_script_shows_its_last_words_as_text_and_no_secret() {
     let job = cluster.submit(job.set("mapred.map.tasks", 1));
     job.wait().unwrap_err();
     let (id, site) = (job.id(), Site::of(&leader));
-    let attempt = format!("{}_m_000001_0", id.to_string().replace("job", "attempt"));
+    let attempt = attempt_id(&job, "m_000001_0");
 
     let [history, logs, list] = [format!("history {id}"), format!("logs {id} --json"), "list".into()]
         .map(|query| cluster.run(&format!("job {query}")).ok().stdout);
@@ -88,7 +85,7 @@ fn a_lost_worker_is_named_and_a_running_job_can_be_steered_from_its_page() {
     let (id, site, lost) = (job.id(), Site::of(&leader), worker.says("tracker=").split(' ').next().unwrap().to_owned());
     let mut following = cluster.start(&["job", "logs", "--follow", &id.to_string()]);
     following.says("out of attempt_");
-    let attempt = format!("/attempts/{}_m_000000_0", id.to_string().replace("job", "attempt"));
+    let attempt = format!("/attempts/{}", attempt_id(&job, "m_000000_0"));
     until("a live log", || site.call(&attempt, &[]).body.contains("out of attempt_"));
     until("the worker's own page", || Site::of(&worker).get("/").contains("at the gate"));
     assert_eq!(
@@ -100,11 +97,17 @@ fn a_lost_worker_is_named_and_a_running_job_can_be_steered_from_its_page() {
     drop(worker);
     let _worker = cluster.worker(1, &[]);
     cluster.await_attempt(&job, "m_000000_1");
-    let fresh = std::thread::scope(|scope| {
-        let browsing = scope.spawn(|| site.browse(&format!("/jobs/{id}"), 100_000));
-        cluster.open_gate();
-        browsing.join().unwrap().stdout
+    // The job ends between the browser's first load of the page and its second, which only the page's script asks for.
+    let (relay, gate, ending, mut loads) = (Proxy::start(&site.0), cluster.path("gate"), job.clone(), 0);
+    relay.set(move |request| {
+        loads += u32::from(request.contains("/jobs/"));
+        if loads == 2 {
+            std::fs::write(&gate, "").unwrap();
+            ending.wait().unwrap();
+        }
+        Fault::None
     });
+    let fresh = Site(relay.endpoint()).browse(&format!("/jobs/{id}"), 60).stdout;
     assert!(!fresh.contains("data-live") && following.wait().success(), "{fresh}");
     for text in [cluster.run(&format!("job history {id}")).ok().stdout, fresh] {
         assert_says(&text, &[&format!("Work was lost on {lost}"), "Failures by cause"]);
@@ -121,9 +124,13 @@ fn doctor_says_what_is_missing_until_nothing_is() {
     };
     assert_says(&failures(&cluster, ""), &["Start `mayflow coordinator`", "Start `mayflow worker`"]);
     assert_says(&failures(&cluster, "--store s3://no-such-bucket/store"), &["that the bucket exists"]);
-    let _servers = (cluster.leader(&[]), cluster.worker(1, &[]));
+    let _servers = cluster.serve(1);
     until("a clean bill", || failures(&cluster, "").is_empty());
     cluster.stop_nats();
     assert_says(&failures(&cluster, ""), &["MAYFLOW_NATS"]);
-    assert_says(&cluster.run("completions bash").ok().stdout, &["history", "--inputformat"]);
+}
+
+#[test]
+fn completions_know_the_commands_and_hadoops_flags() {
+    assert_says(&Sandbox::default().run("completions bash").ok().stdout, &["history", "--inputformat"]);
 }

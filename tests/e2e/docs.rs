@@ -5,8 +5,8 @@ use std::fs;
 use mayflow_protocol::settings;
 use mayflow_tests::{
     http::{Site, TOKEN},
-    process::built,
-    sandbox::{Said, Sandbox, project},
+    process::{Said, built},
+    sandbox::{Sandbox, project},
 };
 
 fn read(name: &str) -> String {

@@ -3,8 +3,9 @@
 use std::process::Command;
 
 use mayflow_tests::{
-    process::{Process, Signal, until},
-    sandbox::{Sandbox, counted, random_text, sorted_lines},
+    process::{Process, Said, Signal, built, until},
+    sandbox::Sandbox,
+    text::{counted, random_text, sorted_lines},
 };
 
 const TINY_SPLITS: &str = "-Dmapreduce.input.fileinputformat.split.maxsize=";
@@ -24,7 +25,7 @@ fn word_count_is_exact_through_spills_and_merge_passes() {
     {
         assert!(said.stderr.contains(&counter), "{}", said.stderr);
     }
-    assert!(["store/scratch", "store/claims", "tmp"].iter().all(|folder| sandbox.list(folder).is_empty()));
+    sandbox.assert_tidy();
 }
 
 #[test]
@@ -91,34 +92,44 @@ fn one_key_may_be_larger_than_memory() {
     assert!(sandbox.text("out").as_bytes() == sandbox.read("in"));
 }
 
-/// Starts a sort of thousands of tasks, and waits until it has written to its output folder.
-fn start_long_job(sandbox: &Sandbox) -> (Process, Command) {
+/// Starts a job that has written two parts, and whose third reduce waits for the file `gate`. Also returns its command.
+fn start_held_job(sandbox: &Sandbox) -> (Process, Command) {
     sandbox.write("in", random_text(5, 2_000));
-    let args = ["run", "sort", "--reducers=1500", "-Dmayflow.local.fsync=false", "in", "out"];
+    sandbox.write(
+        "reduce",
+        "while [ $mapred_task_partition = 2 -a -d $AT -a ! -e $AT/gate ]; do touch $AT/held; sleep 0.05; done; cat",
+    );
+    let args = format!(
+        "streaming --slots 1 -input in -output out -mapper cat -files reduce -reducer reduce -numReduceTasks 3 -cmdenv AT={}",
+        sandbox.path("").display()
+    );
+    let args: Vec<_> = args.split(' ').collect();
     let job = sandbox.start(&args);
-    until("the reduces", || sandbox.path("out/_temporary").exists());
-    (job, sandbox.command(mayflow_tests::process::built("mayflow"), &args))
+    until("the last reduce", || sandbox.path("held").exists());
+    assert!(sandbox.path("out/_temporary").exists());
+    (job, sandbox.command(built("mayflow"), &args))
 }
 
 #[test]
 fn ctrl_c_kills_the_job_and_leaves_nothing() {
     let sandbox = Sandbox::default();
-    let (mut job, _) = start_long_job(&sandbox);
+    let (mut job, _) = start_held_job(&sandbox);
     job.signal(Signal::INT);
-    assert_eq!(job.wait().code(), Some(130));
+    assert_eq!(job.wait().code(), Some(6), "Hadoop's status for an interruption");
     assert!(!sandbox.path("out").exists());
-    assert!(["store/scratch", "store/claims", "tmp"].iter().all(|folder| sandbox.list(folder).is_empty()));
+    sandbox.assert_tidy();
     assert_eq!(sandbox.mayflow(&["job", "list", "--json"]).json()[0]["state"], "KILLED");
 }
 
 #[test]
 fn after_kill_9_the_same_command_works() {
     let sandbox = Sandbox::default();
-    let (job, mut again) = start_long_job(&sandbox);
+    let (job, mut again) = start_held_job(&sandbox);
     drop(job);
-    mayflow_tests::sandbox::Said::by(&mut again).ok();
-    assert_eq!(sandbox.text("out"), sorted_lines(&random_text(5, 2_000)));
-    assert!(["store/scratch", "store/claims", "tmp"].iter().all(|folder| sandbox.list(folder).is_empty()));
+    sandbox.write("gate", "");
+    Said::by(&mut again).ok();
+    assert_eq!(sorted_lines(&sandbox.text("out").replace('\t', "")), sorted_lines(&random_text(5, 2_000)));
+    sandbox.assert_tidy();
 }
 
 #[test]

@@ -1,9 +1,6 @@
 //! The SDK's examples, as programs.
 
-use mayflow_tests::{
-    process::built,
-    sandbox::{Sandbox, sorted_lines},
-};
+use mayflow_tests::{process::built, sandbox::Sandbox, text::sorted_lines};
 
 #[test]
 fn wordcount_names_a_line_that_is_not_text() {

@@ -79,7 +79,7 @@ fn an_outage_of_nats_longer_than_the_expiry_loses_no_attempt() {
     let job = half_done(&cluster, cluster.probe());
     cluster.stop_nats();
     leader.says("cannot reach NATS");
-    std::thread::sleep(std::time::Duration::from_secs(2));
+    std::thread::sleep(std::time::Duration::from_secs(4));
     cluster.restart_nats();
     finish(&cluster, &job);
     assert_eq!(cluster.started(&job).len(), 4);
@@ -110,6 +110,8 @@ fn a_paused_worker_that_wakes_after_its_replacement_counts_once() {
     cluster.open_gate();
     cluster.await_attempt(&job, "r_000000_0");
     paused.signal(Signal::CONT);
+    // Only the woken worker has a slot, so this ends after the leader has heard its stale result.
+    cluster.submit(cluster.job("other", Probe::default(), &["a"])).wait().unwrap();
     cluster.write("reduce-gate", "");
     finish(&cluster, &job);
 }

@@ -2,11 +2,11 @@
 
 use mayflow::WaitingFor;
 use mayflow_tests::{
-    cluster::Cluster,
+    cluster::{Cluster, attempt_id},
     probe::Probe,
     process::until,
     proxy::Fault,
-    sandbox::{counted, sorted_lines},
+    text::{assert_says, counted, sorted_lines},
 };
 
 fn job_counters<const N: usize>(job: &mayflow::blocking::RunningJob, names: [&str; N]) -> [i64; N] {
@@ -17,7 +17,7 @@ fn job_counters<const N: usize>(job: &mayflow::blocking::RunningJob, names: [&st
 #[test]
 fn a_task_with_no_progress_times_out_and_one_that_reports_does_not() {
     let cluster = Cluster::default();
-    let _servers = (cluster.leader(&[]), cluster.worker(2, &[]));
+    let _servers = cluster.serve(2);
     let submit = |name, probe| cluster.submit(cluster.job(name, probe, &["wait"]).set("mapreduce.task.timeout", 3000));
     let reporting = submit("a", cluster.probe());
     cluster.await_attempt(&reporting, "m_000000_0");
@@ -41,12 +41,12 @@ fn a_straggler_is_overtaken_on_another_worker() {
 #[test]
 fn kill_task_and_fail_task_are_counted_apart() {
     let cluster = Cluster::default();
-    let _servers = (cluster.leader(&[]), cluster.worker(1, &[]));
+    let _servers = cluster.serve(1);
     let probe = Probe { map_gate: None, reduce_gate: Some(cluster.path("gate")), ..cluster.probe() };
     let job = cluster.submit(cluster.job("out", probe, &["a\nwait\nz"]));
     for (number, verb) in [(0, "kill-task"), (1, "fail-task")] {
         cluster.await_attempt(&job, &format!("r_000000_{number}"));
-        cluster.mayflow(&["job", verb, &format!("{}_r_000000_{number}", job.id()).replace("job", "attempt")]).ok();
+        cluster.mayflow(&["job", verb, &attempt_id(&job, &format!("r_000000_{number}"))]).ok();
     }
     cluster.await_attempt(&job, "r_000000_2");
     cluster.open_gate();
@@ -57,14 +57,14 @@ fn kill_task_and_fail_task_are_counted_apart() {
 #[test]
 fn a_crashed_child_is_described_in_plain_words() {
     let cluster = Cluster::default();
-    let _servers = (cluster.leader(&[]), cluster.worker(1, &[]));
+    let _servers = cluster.serve(1);
     for (line, words) in [("sigkill", ["SIGKILL", "out of memory"]), ("abort", ["SIGABRT", "about to abort"])] {
         let error = cluster
             .submit(cluster.job(line, Probe::default(), &["fine", line]).reducers(0))
             .wait()
             .unwrap_err()
             .to_string();
-        assert!(error.contains("failed 4 times") && words.iter().all(|word| error.contains(word)), "{error}");
+        assert_says(&error, &["failed 4 times", words[0], words[1]]);
         assert!(cluster.list(&cluster.s3(line)).is_empty());
     }
 }
@@ -72,7 +72,7 @@ fn a_crashed_child_is_described_in_plain_words() {
 #[test]
 fn a_share_of_maps_may_be_allowed_to_fail() {
     let cluster = Cluster::default();
-    let _servers = (cluster.leader(&[]), cluster.worker(1, &[]));
+    let _servers = cluster.serve(1);
     let job = cluster.job("out", Probe::default(), &["a", "lost\npanic", "b", "c"]).set("mapreduce.map.maxattempts", 1);
     assert!(cluster.submit(job.clone().set("mapreduce.map.failures.maxpercent", 24)).wait().is_err());
     let counters = cluster.submit(job.set("mapreduce.map.failures.maxpercent", 25)).wait().unwrap().counters;
@@ -82,7 +82,7 @@ fn a_share_of_maps_may_be_allowed_to_fail() {
 #[test]
 fn throttling_charges_no_attempt() {
     let cluster = Cluster::default();
-    let _servers = (cluster.leader(&[]), cluster.worker(1, &[]));
+    let _servers = cluster.serve(1);
     cluster.proxy.set(|request| {
         if request.starts_with("GET") && request.contains("/programs/") { Fault::Throttle } else { Fault::None }
     });
@@ -105,18 +105,21 @@ fn throttling_charges_no_attempt() {
 #[test]
 fn a_lost_or_damaged_shuffle_object_is_rebuilt_under_a_nondeterministic_mapper() {
     let cluster = Cluster::default();
-    let _servers = (cluster.leader(&[]), cluster.worker(1, &[]));
-    let files = [0, 1].map(|map| (0..300).map(|line| format!("{map} {line}\n")).collect::<String>());
+    let _servers = cluster.serve(1);
+    let files = [0, 1].map(|map| (0..300).map(|line| format!("wait {map} {line}\n")).collect::<String>());
     for damage in ["deleted", "overwritten", "truncated"] {
-        let job = cluster.job(damage, Probe { scatter: true, delay_ms: 700, ..cluster.probe() }, &files).reducers(4);
-        let job = cluster.submit(job);
+        let gate = format!("{damage}-gate");
+        let probe = Probe {
+            scatter: true,
+            map_gate: None,
+            reduce_gate: Some(cluster.path(&gate)),
+            ungated_tasks: 1,
+            ..cluster.probe()
+        };
+        let job = cluster.submit(cluster.job(damage, probe, &files).reducers(4));
         // The first reduce has finished with the old output by now.
         cluster.await_attempt(&job, "r_000001_0");
-        let object = cluster.s3(&format!(
-            "store/scratch/{0}/shuffle/{1}_m_000000_0",
-            job.id(),
-            job.id().to_string().replace("job", "attempt")
-        ));
+        let object = cluster.s3(&format!("store/scratch/{}/shuffle/{}", job.id(), attempt_id(&job, "m_000000_0")));
         let content = cluster.read(&object);
         match damage {
             "deleted" => drop(cluster.mayflow(&["fs", "rm", &object]).ok()),
@@ -125,6 +128,7 @@ fn a_lost_or_damaged_shuffle_object_is_rebuilt_under_a_nondeterministic_mapper()
             }
             _ => cluster.write(&object, &content[..10]),
         }
+        cluster.write(&gate, "");
         assert_eq!(job.wait().unwrap().counters.get("Probe", "LINES"), 600);
         assert_eq!(sorted_lines(&cluster.text(&cluster.s3(damage))), counted(files.concat().lines()));
         assert!(

@@ -4,7 +4,11 @@ use mayflow::{
     ClientOptions, Emitter, Job, Json, MapReduce, ReadAs, Record, Result, Target, WriteAs, blocking::JobClient,
     testing::TestJob,
 };
-use mayflow_tests::sandbox::{Said, Sandbox, random_text, s3_endpoint, sorted_lines};
+use mayflow_tests::{
+    process::Said,
+    sandbox::{Sandbox, s3_endpoint},
+    text::{assert_says, random_text, sorted_lines},
+};
 use serde::{Deserialize, Serialize};
 
 /// Writes each record with its key, if it has one.
@@ -160,10 +164,10 @@ fn only_the_parquet_columns_that_a_type_uses_are_read() {
 fn duckdb_reads_the_parquet_csv_and_json_lines() {
     let sandbox = Sandbox::default();
     sandbox.write("in", "é,\"x\"\t7\t0.5\ttrue\nb\t\t2\tfalse\n");
-    for (format, extension) in [("parquet", "parquet"), ("csv", "csv"), ("jsonl", "jsonl")] {
+    for format in ["parquet", "csv", "jsonl"] {
         let columns = "-D mayflow.output.columns=word,count:int,share:double,seen:bool";
         sandbox.run(&format!("streaming {columns} -input in -output {format} -mapper cat -outputformat {format}")).ok();
-        let rows = duckdb(&sandbox, &format!("SELECT word, count, share, seen FROM '{format}/*.{extension}'"));
+        let rows = duckdb(&sandbox, &format!("SELECT word, count, share, seen FROM '{format}/*.{format}'"));
         assert_eq!(rows, "[('b', None, 2.0, False), ('é,\"x\"', 7, 0.5, True)]", "{format}");
     }
     sandbox
@@ -191,7 +195,7 @@ fn a_damaged_binary_file_gives_an_error_and_no_crash() {
             file[at..at + 4].copy_from_slice(
                 &[[0x7F, 0xFF, 0xFF, 0xFF], [0xFF, 0xFF, 0xFF, 0x07], [0x8C, 0x7F, 0xFF, 0xFF]][random.usize(..3)],
             );
-            read(&file).is_err_and(|error| !error.to_string().starts_with("the job's code panicked"))
+            read(&file).inspect_err(|error| assert!(!error.to_string().contains("panicked"), "{error}")).is_err()
         };
         assert!((0..300).filter(damage).count() > 20, "{flags}");
     }
@@ -267,4 +271,11 @@ fn named_outputs_have_their_own_formats_and_outnumber_the_open_files() {
             .collect::<Vec<_>>(),
         b"1\n1\n"
     );
+}
+
+#[test]
+fn an_archive_is_not_read_as_lines_but_may_be_one_record() {
+    let read = |format| TestJob::new(Echo).set("mayflow.input.format", format).input("logs.zip", "PK").run();
+    assert_says(&read("text").unwrap_err().to_string(), &["logs.zip", "gzip"]);
+    assert_eq!(read("wholefile").unwrap().lines(), ["PK"]);
 }

@@ -2,7 +2,9 @@
 
 use mayflow_tests::{
     cluster::Cluster,
-    sandbox::{Sandbox, counted},
+    process::until,
+    sandbox::Sandbox,
+    text::{assert_says, counted},
 };
 
 /// Runs a job on `in`, checks it against `days`, and returns how many of its maps ran and how many were reused.
@@ -27,7 +29,7 @@ fn write_day(cluster: &Cluster, day: usize, word: &str) -> String {
 #[test]
 fn only_what_changed_is_mapped_again_though_files_are_packed() {
     let cluster = Cluster::default();
-    let _servers = (cluster.leader(&[]), cluster.worker(2, &[]));
+    let _servers = cluster.serve(2);
     let (job, mut days) = (
         "run wordcount -D mapred.max.split.size=150",
         Vec::from_iter((1..=12).map(|day| write_day(&cluster, day, "old"))),
@@ -48,16 +50,20 @@ fn only_what_changed_is_mapped_again_though_files_are_packed() {
 #[test]
 fn changed_code_and_damaged_entries_are_never_reused() {
     let cluster = Cluster::default();
-    let _servers = (cluster.leader(&[]), cluster.worker(2, &[]));
+    let _servers = cluster.serve(2);
     let days = Vec::from_iter((0..4).map(|day| write_day(&cluster, day, "word")));
-    let job = "streaming -D mapred.map.tasks=1 -files map -mapper map -reducer aggregate";
+    let job = "streaming -D mapred.map.tasks=1 -D mapred.map.max.attempts=1 -files map -mapper map -reducer aggregate";
     cluster.write("map", "sed 's/.*/LongValueSum:&\t1/'");
     assert_eq!(rerun(&cluster, job, &days), (4, 0));
     assert_eq!(rerun(&cluster, job, &days), (0, 4));
 
     let cache = |name: &String| cluster.s3(&format!("store/cache/{name}"));
-    let (entries, objects): (Vec<_>, Vec<_>) =
-        cluster.list(&cluster.s3("store/cache")).iter().map(cache).partition(|file| file.ends_with(".json"));
+    let (entries, objects): (Vec<_>, Vec<_>) = cluster
+        .list(&cluster.s3("store/cache"))
+        .iter()
+        .filter(|name| !name.ends_with("/planned"))
+        .map(cache)
+        .partition(|file| file.ends_with(".json"));
     cluster.run(&format!("fs rm {}", objects[0])).ok();
     cluster.write(&objects[1], vec![0; cluster.read(&objects[1]).len()]);
     assert_eq!(rerun(&cluster, job, &days), (2, 2));
@@ -79,4 +85,36 @@ fn a_local_file_replaced_by_one_of_the_same_size_and_date_has_changed() {
             .ok();
         assert_eq!(sandbox.text(word), format!("{word}\t1\n"));
     }
+}
+
+#[test]
+fn a_script_that_is_edited_while_it_runs_leaves_no_entry() {
+    let sandbox = Sandbox::default();
+    sandbox.write("in", "line\n");
+    // The first version's map gives the second's answer, as if an editor had saved the script just before it started.
+    let (first, second) = ("[ -e $0.next ] && mv $0.next $0 && exec sh $0; echo first", "echo second");
+    let run = |output: &str| {
+        let flags = "-D mayflow.incremental=true -D mapred.map.tasks=1 -input in -mapper \"sh $PWD/map\"";
+        sandbox.run(&format!("streaming {flags} -output {output}")).ok();
+        sandbox.text(output)
+    };
+    sandbox.write("map", first);
+    sandbox.write("map.next", second);
+    assert_eq!(run("edited"), "second\t\n");
+    sandbox.write("map", first);
+    assert_eq!(run("restored"), "first\t\n");
+}
+
+#[test]
+fn a_sweep_spares_a_fresh_cache_that_has_no_object() {
+    let cluster = Cluster::default();
+    let servers = cluster.serve(1);
+    cluster.write(&cluster.s3("in"), "a");
+    let job = format!("streaming -D mayflow.incremental=true -mapper true -input {}", cluster.s3("in"));
+    cluster.run(&format!("{job} -output {}", cluster.s3("first"))).ok();
+    drop(servers);
+    cluster.write(&cluster.s3("store/cache/swept-last/20200101/object"), "");
+    let _servers = cluster.serve(1);
+    until("a sweep", || cluster.list(&cluster.s3("store/cache/swept-last")).is_empty());
+    assert_says(&cluster.run(&format!("{job} -output {}", cluster.s3("second"))).ok().stderr, &["REUSED_MAPS=1"]);
 }

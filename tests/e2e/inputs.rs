@@ -2,7 +2,7 @@
 
 use futures::{StreamExt, TryStreamExt};
 use mayflow_protocol::fs::FileSystem;
-use mayflow_tests::sandbox::{Sandbox, sorted_lines};
+use mayflow_tests::{sandbox::Sandbox, text::sorted_lines};
 
 /// Sorts `inputs`, and returns the lines.
 fn read(sandbox: &Sandbox, inputs: &[&str]) -> String {

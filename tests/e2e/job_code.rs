@@ -4,7 +4,7 @@ use mayflow::{
     Combiner, Context, Emitter, Error, Json, MapReduce, Output, Partitioner, ReadAs, Record, Result, Target, Values,
     testing::TestJob,
 };
-use mayflow_tests::sandbox::{counted, random_text, sorted_lines};
+use mayflow_tests::text::{counted, random_text, sorted_lines};
 use serde::{Deserialize, Serialize};
 
 /// Collects where each word is, with every hook that a job has.

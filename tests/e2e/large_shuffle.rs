@@ -1,11 +1,11 @@
 //! The index and merge tasks that large jobs have between their maps and their reduces.
 
-use mayflow_tests::{cluster::Cluster, sandbox::random_text};
+use mayflow_tests::{cluster::Cluster, text::random_text};
 
 #[test]
 fn index_and_merge_tasks_change_the_requests_and_not_the_answer() {
     let cluster = Cluster::default();
-    let _servers = (cluster.leader(&[]), cluster.worker(2, &[]));
+    let _servers = cluster.serve(2);
     cluster.write(&cluster.s3("in"), random_text(5, 120));
     let [plain, indexed, merged] =
         ["none", "mayflow.shuffle.index.segments", "mayflow.shuffle.merge.segments"].map(|setting| {

@@ -1,7 +1,12 @@
 //! Pipelines, on S3 and NATS.
 
-use mayflow::{ErrorKind, Job, Pipeline, Streaming};
-use mayflow_tests::{cluster::Cluster, http::Site, process::until, sandbox::Sandbox};
+use mayflow::{ErrorKind, Job, Pipeline, Program, Streaming};
+use mayflow_tests::{
+    cluster::Cluster,
+    http::Site,
+    process::{built, until},
+    sandbox::Sandbox,
+};
 
 #[test]
 fn the_jobtracker_drives_a_pipeline_and_a_resubmit_resumes_it() {
@@ -43,7 +48,7 @@ fn the_jobtracker_drives_a_pipeline_and_a_resubmit_resumes_it() {
 #[test]
 fn a_step_reads_several_others_and_a_bad_graph_is_refused() {
     let cluster = Cluster::default();
-    let _servers = (cluster.leader(&[]), cluster.worker(2, &[]));
+    let _servers = cluster.serve(2);
     cluster.write(&cluster.s3("in"), "a\n");
     let job = |mapper| Job::streaming(Streaming::new().mapper(mapper));
     let sides = Pipeline::new("both")
@@ -94,4 +99,32 @@ fn a_step_that_runs_again_outdates_those_after_it() {
     assert_eq!(sandbox.text("b"), "new\nnew\t1\n");
     sandbox.shell("rm -r b && $0 run sort in b").ok();
     sandbox.run("pipeline run p.toml").fails_with(&["step \"b\" must run again"]);
+}
+
+#[test]
+fn a_finished_pipeline_does_not_pass_off_its_answer_for_new_input() {
+    let sandbox = Sandbox::default();
+    sandbox.write(
+        "p.toml",
+        "step = [{name='a', job='wordcount', inputs=['in']}, {name='b', job='sort', after=['a'], output='b'}]",
+    );
+    sandbox.write("in/monday", "word\n");
+    sandbox.run("pipeline run p.toml").ok();
+    sandbox.write("in/tuesday", "word\n");
+    sandbox.run("pipeline run p.toml").fails_with(&["step \"b\" must run again", "exists"]);
+    sandbox.shell("rm -r b && $0 pipeline run p.toml").ok();
+    assert_eq!(sandbox.text("b"), "word\t2\n");
+}
+
+#[test]
+fn a_step_may_read_one_that_wrote_no_file_and_name_a_job_with_no_fields() {
+    let cluster = Cluster::default();
+    let _servers = cluster.serve(1);
+    cluster.write(&cluster.s3("in"), "a\n");
+    let nothing = Job::streaming(Streaming::new().mapper("true")).reducers(0).set("mayflow.output.folder", "key");
+    let count = Job::named("wordcount").program(Program::Path(built("examples/wordcount"))).output(cluster.s3("out"));
+    let pipeline =
+        Pipeline::new("empty").step("nothing", nothing.input(cluster.s3("in"))).step_after("count", ["nothing"], count);
+    let statuses = cluster.client.submit_pipeline(pipeline).unwrap().wait().unwrap();
+    assert_eq!((statuses[1].maps.total, cluster.text(&cluster.s3("out")).as_str()), (0, ""));
 }

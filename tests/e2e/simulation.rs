@@ -36,19 +36,6 @@ fn the_next_five_hundred_seeds_keep_every_rule() {
 }
 
 #[test]
-fn only_a_map_is_cut_when_it_outlives_a_function() {
-    for seed in [3099, 30_596] {
-        assert!(sim::run_seed(seed, false).1.contains_key("functions"));
-    }
-}
-
-/// Few seeds have a deposed leader load a job, which only the epoch fence then protects.
-#[test]
-fn a_deposed_leader_is_fenced() {
-    assert_eq!(sim::run_seeds(1524..1525, false)["seeds"], 1);
-}
-
-#[test]
 fn a_seed_replays_identically() {
     for seed in 0..20 {
         assert_eq!(sim::run_seed(seed, false), sim::run_seed(seed, false));

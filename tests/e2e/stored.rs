@@ -24,7 +24,7 @@ fn a_damaged_or_newer_log_stops_only_its_own_job() {
     for (job, sequence, content, _) in &cases {
         cluster.write(&cluster.s3(&format!("store/jobs/{}/log/{sequence:010}.json", job.id())), *content);
     }
-    let _servers = (cluster.leader(&[]), cluster.worker(1, &[]));
+    let _servers = cluster.serve(1);
     for (job, .., words) in cases {
         let error = job.wait().unwrap_err().to_string();
         assert!(error.contains(words), "{error}");
@@ -75,7 +75,7 @@ fn a_store_of_format_1_opens_and_its_job_finishes() {
 #[test]
 fn retirement_keeps_the_summary_and_removes_the_rest() {
     let cluster = Cluster::default();
-    let servers = (cluster.leader(&[]), cluster.worker(1, &[]));
+    let servers = cluster.serve(1);
     let job = cluster.submit(cluster.job("out", Probe::default(), &["talk"]).idempotency_key("key"));
     let status = job.wait().unwrap();
     until("the job to leave the queue", || cluster.list(&cluster.s3("store/live")).is_empty());

@@ -3,8 +3,8 @@
 use mayflow::{Job, Streaming};
 use mayflow_tests::{
     cluster::Cluster,
-    process::{built, is_alive, until},
-    sandbox::{Said, Sandbox, project},
+    process::{Said, built, is_alive, until},
+    sandbox::{Sandbox, project},
 };
 
 fn check(sandbox: &Sandbox, args: &[&str]) -> String {
@@ -27,7 +27,7 @@ fn every_case_gives_hadoops_output() {
 #[test]
 fn cases_give_it_on_a_cluster_too() {
     let cluster = Cluster::default();
-    let _servers = (cluster.leader(&[]), cluster.worker(2, &[]));
+    let _servers = cluster.serve(2);
     let cases = "aggregate,combiner,counters,input-file-variable,mapper-fails,secondary-sort,side-file-renamed,sequence-file-block";
     assert_eq!(check(&cluster, &["--only", cases]), "8 passed, 0 failed\n");
 
@@ -198,4 +198,15 @@ fn files_left_in_the_task_output_folder_are_committed() {
     let sandbox = with_input("x\n");
     sandbox.run("streaming -input in -output out -mapper cat -reducer 'sh -c \"cat > $mapreduce_task_output_dir/side-$mapred_task_partition\"'").ok();
     assert_eq!(sandbox.parts("out")["side-0"], b"x\t\n");
+}
+
+#[test]
+fn hadoops_settings_give_each_kind_of_task_its_variables() {
+    let mut sandbox = with_input("a\n");
+    sandbox.env.extend([("BASE", "/base".into()), ("MAYFLOW_API_TOKEN", "hunter2".into())]);
+    sandbox.write("show", "cat; echo \"$1 $A $B $C\"");
+    let settings = "-D 'mapreduce.map.env=A=1,2,B=$BASE:$PWD/lib$MAYFLOW_API_TOKEN,C=lost' -D mapred.child.env=A=3 -D mapreduce.reduce.env.B=4";
+    let commands = "-cmdenv C=5 -files show -mapper 'show map' -reducer 'show reduce'";
+    sandbox.run(&format!("streaming -D mapred.map.tasks=1 {settings} {commands} -input in -output out")).ok();
+    assert_eq!(sandbox.text("out"), "a\t\nmap 1,2 /base:./lib 5\t\nreduce 3 4 5\t\n");
 }

@@ -2,7 +2,6 @@
 
 use std::{
     collections::BTreeMap,
-    thread,
     time::{Duration, Instant},
 };
 
@@ -11,7 +10,7 @@ use crate::{
     probe::Probe,
     process::{Process, Signal, until},
     proxy::Fault,
-    sandbox::{counted, sorted_lines},
+    text::{counted, sorted_lines},
 };
 
 const MAPS: usize = 8;
@@ -131,26 +130,5 @@ impl Chaos {
                 self.processes[place] = self.start(place);
             }
         }
-    }
-}
-
-/// Prints the time from a signal to the leader until the next leader's first attempt starts, with default settings.
-pub fn measure_failover() {
-    for (name, signal) in [("SIGKILL", Signal::KILL), ("SIGSTOP", Signal::STOP)] {
-        let measure = |_| {
-            let cluster = Cluster::default();
-            let (leader, standby, _worker) = (cluster.leader(&[]), cluster.coordinator(&[]), cluster.worker(1, &[]));
-            standby.says("standing by");
-            let job = cluster.submit(cluster.job("out", Probe { delay_ms: 100, ..cluster.probe() }, &["line"; 100]));
-            cluster.await_attempt(&job, "m_000002_0");
-            thread::sleep(Duration::from_millis(fastrand::u64(..400)));
-            leader.signal(signal);
-            let struck = Instant::now();
-            until("the next leader", || cluster.started(&job).iter().any(|attempt| attempt.ends_with("_1000")));
-            struck.elapsed()
-        };
-        let mut times: Vec<_> = (0..5).map(measure).collect();
-        times.sort();
-        println!("{name}: scheduling resumed after {:.1?} (median of 5), at worst {:.1?}", times[2], times[4]);
     }
 }

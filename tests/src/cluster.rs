@@ -38,6 +38,11 @@ pub fn start_nats(sandbox: &Sandbox, port: &str, args: &[&str]) -> (Process, Str
     (server, port)
 }
 
+/// The ID of an attempt of `job`, such as `m_000000_0`.
+pub fn attempt_id(job: &RunningJob, attempt: &str) -> String {
+    format!("{}_{attempt}", job.id()).replace("job", "attempt")
+}
+
 impl Default for Cluster {
     /// NATS runs; no coordinator or worker does yet.
     fn default() -> Self {
@@ -73,6 +78,12 @@ impl Cluster {
             self.start(&[&["worker", "--listen", "127.0.0.1:0", "--slots", &slots.to_string()], args].concat());
         worker.says("taking tasks");
         worker
+    }
+
+    /// Starts a leader and one worker. They run until the result is dropped.
+    #[must_use]
+    pub fn serve(&self, slots: u32) -> [Process; 2] {
+        [self.leader(&[]), self.worker(slots, &[])]
     }
 
     pub fn stop_nats(&mut self) {
@@ -111,14 +122,14 @@ impl Cluster {
 
     /// The attempts of `job` that have started, as `m_000000_0`.
     pub fn started(&self, job: &RunningJob) -> Vec<String> {
-        let prefix = format!("{}_", job.id()).replace("job", "attempt");
+        let prefix = attempt_id(job, "");
         self.list("notes").iter().filter_map(|name| Some(name.strip_prefix(&prefix)?.to_owned())).collect()
     }
 
     /// Waits for an attempt such as `m_000000_0` to start, and returns the IDs of its processes.
     #[track_caller]
     pub fn await_attempt(&self, job: &RunningJob, attempt: &str) -> Vec<u32> {
-        let note = self.path("notes").join(format!("{}_{attempt}", job.id()).replace("job", "attempt"));
+        let note = self.path("notes").join(attempt_id(job, attempt));
         eventually(attempt, || fs::read_to_string(&note).ok()).split(' ').map(|id| id.parse().unwrap()).collect()
     }
 

@@ -4,7 +4,7 @@ use std::process::Command;
 
 use serde_json::Value;
 
-use crate::{process::Process, sandbox::Said};
+use crate::process::{Process, Said};
 
 pub const TOKEN: &str = "the-token";
 

@@ -3,6 +3,7 @@
 pub mod chaos;
 pub mod cluster;
 pub mod data;
+pub mod failover;
 pub mod http;
 pub mod probe;
 pub mod process;
@@ -10,3 +11,4 @@ pub mod proxy;
 pub mod sandbox;
 pub mod scale;
 pub mod sim;
+pub mod text;

@@ -2,7 +2,7 @@
 
 use clap::Parser;
 use mayflow_tests::{
-    chaos, data,
+    chaos, data, failover,
     probe::Probe,
     proxy::{Fault, Proxy},
     sandbox::s3_endpoint,
@@ -58,6 +58,6 @@ fn main() {
                 std::thread::park();
             }
         }
-        Lab::Failover => chaos::measure_failover(),
+        Lab::Failover => failover::measure(),
     }
 }

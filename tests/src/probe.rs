@@ -21,6 +21,8 @@ pub struct Probe {
     pub reduce_gate: Option<PathBuf>,
     /// Only a task's first attempt waits.
     pub first_attempt_waits: bool,
+    /// This many tasks of each kind, from the first, do not wait.
+    pub ungated_tasks: u32,
     /// Waiting reports no progress.
     pub silent: bool,
     /// This many attempts of each map fail.
@@ -34,7 +36,8 @@ pub struct Probe {
 
 impl Probe {
     fn wait(&self, gate: Option<&Path>, line: &str, context: &mut Context) {
-        let exempt = self.first_attempt_waits && !context.attempt().to_string().ends_with("_0");
+        let exempt = context.partition() < self.ungated_tasks
+            || (self.first_attempt_waits && !context.attempt().to_string().ends_with("_0"));
         while !exempt && line.starts_with("wait") && gate.is_some_and(|gate| !gate.exists()) {
             if !self.silent {
                 context.set_status("at the gate");

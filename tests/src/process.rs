@@ -10,6 +10,8 @@ use std::{
 pub use rustix::process::Signal;
 use rustix::process::{Pid, kill_process};
 
+use crate::text::assert_says;
+
 /// Only a hang takes this long. No test measures speed.
 const PATIENCE: Duration = Duration::from_secs(120);
 
@@ -46,6 +48,39 @@ pub fn until(what: &str, mut check: impl FnMut() -> bool) {
 /// Whether a process exists and is not a zombie.
 pub fn is_alive(id: u32) -> bool {
     fs::read_to_string(format!("/proc/{id}/stat")).is_ok_and(|stat| !stat.contains(") Z "))
+}
+
+/// What a command printed.
+#[derive(Debug)]
+pub struct Said {
+    pub code: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Said {
+    pub fn by(command: &mut Command) -> Self {
+        let output = command.output().unwrap();
+        let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+        Self { code: output.status.code(), stdout: text(&output.stdout), stderr: text(&output.stderr) }
+    }
+
+    #[track_caller]
+    pub fn ok(self) -> Self {
+        assert_eq!(self.code, Some(0), "{}{}", self.stdout, self.stderr);
+        self
+    }
+
+    /// Asserts a failure whose message has every one of `words`.
+    #[track_caller]
+    pub fn fails_with(self, words: &[&str]) {
+        assert!(matches!(self.code, Some(1..=5)), "status {:?}: {}", self.code, self.stderr);
+        assert_says(&self.stderr, words);
+    }
+
+    pub fn json(self) -> serde_json::Value {
+        serde_json::from_str(&self.ok().stdout).unwrap()
+    }
 }
 
 /// A process whose output goes to a file. It is killed on drop, and its log is shown if the test is failing.

@@ -1,4 +1,4 @@
-//! An HTTP proxy that stands before the S3 server and makes it misbehave.
+//! An HTTP proxy that stands before a server, usually S3, and makes it misbehave.
 
 use std::{
     io::{self, BufRead, BufReader, Read, Write},

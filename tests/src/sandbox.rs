@@ -16,7 +16,7 @@ use mayflow_protocol::fs::{FileSystem, Location, Storage, StorageOptions};
 use tempfile::TempDir;
 use tokio::runtime::Runtime;
 
-use crate::process::{Process, built};
+use crate::process::{Process, Said, built};
 
 pub const BUCKET: &str = "mayflow-test";
 
@@ -27,39 +27,6 @@ pub fn s3_endpoint() -> String {
 
 /// Files by name.
 pub type Files = BTreeMap<String, Vec<u8>>;
-
-/// What a command printed.
-#[derive(Debug)]
-pub struct Said {
-    pub code: Option<i32>,
-    pub stdout: String,
-    pub stderr: String,
-}
-
-impl Said {
-    pub fn by(command: &mut Command) -> Self {
-        let output = command.output().unwrap();
-        let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
-        Self { code: output.status.code(), stdout: text(&output.stdout), stderr: text(&output.stderr) }
-    }
-
-    #[track_caller]
-    pub fn ok(self) -> Self {
-        assert_eq!(self.code, Some(0), "{}{}", self.stdout, self.stderr);
-        self
-    }
-
-    /// Asserts a failure whose message has every one of `words`.
-    #[track_caller]
-    pub fn fails_with(self, words: &[&str]) {
-        assert!(matches!(self.code, Some(1..=5)), "status {:?}: {}", self.code, self.stderr);
-        assert!(words.iter().all(|word| self.stderr.contains(word)), "wanted {words:?} in: {}", self.stderr);
-    }
-
-    pub fn json(self) -> serde_json::Value {
-        serde_json::from_str(&self.ok().stdout).unwrap()
-    }
-}
 
 pub struct Sandbox {
     /// Set for every command. At first it selects the embedded cluster.
@@ -122,6 +89,14 @@ impl Sandbox {
         let folder = self.locate(folder);
         let files = self.runtime.block_on(self.storage.list(&folder, None)).unwrap();
         files.iter().map(|file| file.location.below(&folder).unwrap().to_owned()).collect()
+    }
+
+    /// Asserts that no job has left anything under way in the local store or the temporary folder.
+    #[track_caller]
+    pub fn assert_tidy(&self) {
+        for folder in ["store/scratch", "store/claims", "tmp"] {
+            assert_eq!(self.list(folder), [""; 0], "in {folder}");
+        }
     }
 
     /// The parts of an output, which must hold `_SUCCESS`, the parts that it names, and nothing else.
@@ -208,31 +183,4 @@ impl Sandbox {
 /// A file or folder of the project.
 pub fn project(name: &str) -> PathBuf {
     PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("..").join(name)
-}
-
-/// Seeded lines of words, some of which repeat.
-pub fn random_text(seed: u64, lines: usize) -> String {
-    let mut random = fastrand::Rng::with_seed(seed);
-    let mut text = String::new();
-    for _ in 0..lines {
-        for _ in 0..random.usize(1..12) {
-            let length = random.usize(1..8) * random.usize(1..4);
-            text.extend((0..length).map(|_| random.lowercase()).chain([' ']));
-        }
-        text.push('\n');
-    }
-    text
-}
-
-/// What counting `items` must give: sorted lines of item, tab, count.
-pub fn counted<'a>(items: impl Iterator<Item = &'a str>) -> String {
-    let mut counts = BTreeMap::<_, u64>::new();
-    items.for_each(|item| *counts.entry(item).or_default() += 1);
-    sorted_lines(&counts.iter().map(|(item, count)| format!("{item}\t{count}\n")).collect::<String>())
-}
-
-pub fn sorted_lines(text: &str) -> String {
-    let mut lines: Vec<_> = text.lines().collect();
-    lines.sort_unstable();
-    lines.iter().flat_map(|line| [line, "\n"]).collect()
 }

@@ -10,7 +10,7 @@ use mayflow_protocol::{
     Error, ErrorKind, Result, TaskKind,
     child::{Greeting, REPLAY_ARGUMENT, Replay},
     envelope,
-    fs::Location,
+    fs::{FileStatus, Location},
     store::Store,
     summary,
     task::Launch,
@@ -50,10 +50,10 @@ impl ReplayArgs {
             Some((file, hash)) => Some(download_program(&*store.fs, &file, hash, scratch.path()).await?),
             None => None,
         };
-        let program = self
-            .program
-            .or(downloaded.as_ref().map(|program| program.to_path_buf()))
-            .or(spec.executable.map(Into::into));
+        let program = match self.program.or(downloaded.as_ref().map(|program| program.to_path_buf())) {
+            None => embedder(store, spec.executable).await?,
+            named => named,
+        };
         let program = program.map_or_else(std::env::current_exe, std::path::absolute).map_err(failed)?;
 
         let (s3_endpoint, order) = (Access(options).s3_endpoint(), scratch.path().join("replay.json"));
@@ -65,18 +65,29 @@ impl ReplayArgs {
             memory_mb: None,
         };
         std::fs::write(&order, envelope::encode(&Replay { greeting, launch, output })?).map_err(failed)?;
-        let debugger = self.debugger.iter().flat_map(|command| command.split_whitespace()).map(OsString::from);
+        let unclosed = || Error::invalid("--debugger has a quote that is not closed. Close it");
+        let debugger = shlex::split(self.debugger.as_deref().unwrap_or_default()).ok_or_else(unclosed)?;
+        let flag = if debugger.is_empty() { "--program" } else { "--debugger" };
+        let debugger = debugger.into_iter().map(OsString::from);
         let words: Vec<_> = debugger.chain([program.into(), REPLAY_ARGUMENT.into(), order.into()]).collect();
         say(format_args!("Replaying {}", self.attempt));
         // Ctrl-C is for the program or its debugger. This process stays, to remove the folder.
         let _interrupts = signal(SignalKind::interrupt()).map_err(failed)?;
         let status = tokio::process::Command::new(&words[0]).args(&words[1..]).status().await;
-        let status = status.map_err(|error| {
-            Error::io(format_args!("start {} (--program names another)", words[0].display()), &error)
-        })?;
+        let status = status
+            .map_err(|error| Error::io(format_args!("start {} ({flag} names another)", words[0].display()), &error))?;
         say(format_args!("The replay ended with {status}"));
         Ok(if status.success() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
     }
+}
+
+/// The path of the program that embedded the job's cluster. The store has no copy of it.
+async fn embedder(store: &Store, executable: Option<FileStatus>) -> Result<Option<PathBuf>> {
+    let Some(then) = executable else { return Ok(None) };
+    if store.fs.head(&then.location).await?.is_some_and(|now| now != then) {
+        say(format_args!("{} has changed since the job ran, so the replay may differ", then.location));
+    }
+    Ok(Some(then.location.as_str().into()))
 }
 
 async fn find_launch(store: &Store, status: &JobStatus, attempt: AttemptId) -> Result<Launch> {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use mayflow_protocol::{
     AttemptId, JobId, TaskKind, TrackerId,
+    fs::Location,
     log::Record,
     message::{Heartbeat, InvokeToken, TaskTrackerAction},
     plan::Plan,
@@ -100,6 +101,8 @@ pub(crate) enum Frozen {
 /// A job as its log tells it.
 #[derive(Debug)]
 pub(crate) struct Replayed {
+    /// The store that has it.
+    pub(crate) store: Location,
     pub(crate) spec: Arc<JobSpec>,
     pub(crate) ledger: Ledger,
     /// The number of the next record.
@@ -114,9 +117,9 @@ pub(crate) struct Replayed {
 
 impl Replayed {
     /// A job with an empty log.
-    pub(crate) fn new(spec: JobSpec) -> Self {
+    pub(crate) fn new(store: Location, spec: JobSpec) -> Self {
         let (ledger, submission) = (Ledger::new(&spec), Usage::default());
-        Self { spec: Arc::new(spec), ledger, sequence: 0, epoch: 0, since_snapshot: 0, submission }
+        Self { store, spec: Arc::new(spec), ledger, sequence: 0, epoch: 0, since_snapshot: 0, submission }
     }
 }
 

@@ -8,6 +8,7 @@ use std::{
 
 use mayflow_protocol::{
     AttemptId, JobId, Priority, TaskId, TaskKind, TrackerId,
+    fs::Location,
     log::{Decision, Event},
     settings,
     shuffle::middle_phase,
@@ -50,6 +51,7 @@ impl Running {
 /// The ledger here runs ahead of the log by the journal's events. Nothing that depends on those leaves until they land.
 pub(super) struct JobInProgress {
     pub(super) id: JobId,
+    pub(super) store: Location,
     pub(super) spec: Arc<JobSpec>,
     pub(super) priority: Priority,
     pub(super) ledger: Ledger,
@@ -79,9 +81,10 @@ pub(super) struct JobInProgress {
 
 impl JobInProgress {
     pub(super) fn adopt(id: JobId, replayed: Replayed, epoch: u64, config: &Config, now_ms: u64) -> Self {
-        let Replayed { spec, ledger, sequence, since_snapshot, submission, .. } = replayed;
+        let Replayed { store, spec, ledger, sequence, since_snapshot, submission, .. } = replayed;
         let mut job = Self {
             id,
+            store,
             priority: spec.settings.priority(),
             after: spec.step.iter().flat_map(|step| &step.after).map(|job| (*job, false)).collect(),
             spec,
@@ -116,18 +119,14 @@ impl JobInProgress {
     /// The kind of task that may be launched now.
     pub(super) fn open_phase(&self, now_ms: u64) -> Option<TaskKind> {
         let held = !self.adopted || now_ms < self.opens_ms || self.ledger.decision.is_some() || !self.after.is_empty();
-        let is_ready =
-            |kind: &TaskKind| self.input_of(*kind).is_none_or(|input| self.frozen.get(&input) == Some(&true));
+        let is_ready = |kind: &TaskKind| self.inputs_of(*kind).all(|input| self.frozen.get(&input) == Some(&true));
         self.ledger.current_phase().filter(|kind| !held && is_ready(kind))
     }
 
-    /// What must be stored before tasks of `kind` can run.
-    fn input_of(&self, kind: TaskKind) -> Option<PhaseRound> {
-        match kind {
-            TaskKind::Setup => None,
-            TaskKind::Map => self.spec.plan.is_none().then_some((kind, 0)),
-            _ => Some((kind, self.ledger.round)),
-        }
+    /// What must be stored before tasks of `kind` can run: the plan, if a setup task made it, and the list of their inputs.
+    fn inputs_of(&self, kind: TaskKind) -> impl Iterator<Item = PhaseRound> + use<> {
+        let plan = (kind != TaskKind::Setup && self.spec.plan.is_none()).then_some((TaskKind::Map, 0));
+        plan.into_iter().chain(kind.reads_shuffle().then_some((kind, self.ledger.round)))
     }
 
     pub(super) fn task(&self, kind: TaskKind, index: u32) -> TaskId {
@@ -268,8 +267,8 @@ impl JobInProgress {
             }
         }
         let decided = self.ledger.decision.is_some();
-        let input = self.ledger.current_phase().and_then(|kind| self.input_of(kind));
-        let unfrozen = input.filter(|input| !decided && !self.frozen.contains_key(input));
+        let mut inputs = self.ledger.current_phase().into_iter().flat_map(|kind| self.inputs_of(kind));
+        let unfrozen = inputs.find(|input| !decided && !self.frozen.contains_key(input));
         let flushed = self.journal.flush(decided || unfrozen.is_some() || !self.adopted, &mut self.ledger, step);
         if !decided && (flushed || self.journal.is_clean()) {
             self.report_if_due(flushed, step);

@@ -160,14 +160,14 @@ impl Ledger {
     }
 
     fn win(&mut self, attempt: AttemptId, success: &Success, duration_ms: u64) {
-        let Success { counters, shuffle_bytes, cached, has_files, stopped_at, plan, .. } = success;
-        let (counters, cached) = (self.add_counters(counters), cached.clone());
-        let (shuffle_bytes, has_files) = (*shuffle_bytes, *has_files);
+        let Success { shuffle_bytes, is_reused, has_files, stopped_at, .. } = *success;
+        let (counters, cached) = (self.add_counters(&success.counters), success.cached.clone());
         let phase = self.phase_mut(attempt.task.kind);
-        let winner = Winner { number: attempt.number, shuffle_bytes, cached, has_files, duration_ms, counters };
+        let winner =
+            Winner { number: attempt.number, shuffle_bytes, cached, is_reused, has_files, duration_ms, counters };
         phase.crown(attempt.task.index, winner);
-        phase.cut(attempt.task.index, *stopped_at);
-        if let Some(plan) = plan {
+        phase.cut(attempt.task.index, stopped_at);
+        if let Some(plan) = &success.plan {
             self.adopt_plan(plan);
         }
     }
@@ -175,10 +175,12 @@ impl Ledger {
     /// Mappers may be nondeterministic, so nothing that could have read the old output may stand.
     fn lose_output(&mut self, attempt: AttemptId, diagnostic: &str) {
         self.round += 1;
+        // Damage to the cache is no fault of the task.
+        let is_failure = self.task(attempt.task).winner.as_ref().is_some_and(|winner| !winner.is_reused);
         self.depose(attempt.task.kind, attempt.task.index);
         let phase = self.phase_mut(attempt.task.kind);
-        phase.tasks[attempt.task.index as usize].failures += 1;
-        phase.failed += 1;
+        phase.tasks[attempt.task.index as usize].failures += u32::from(is_failure);
+        *if is_failure { &mut phase.failed } else { &mut phase.killed } += 1;
         for kind in TaskKind::ALL.into_iter().filter(|kind| kind.reads_shuffle()) {
             for index in 0..self.phase(kind).len() {
                 self.phase_mut(kind).killed += u64::from(self.depose(kind, index));

@@ -117,8 +117,10 @@ impl JobInProgress {
     }
 
     fn fail(&mut self, attempt: AttemptId, mut reason: String, step: &mut Step<'_>) {
-        if matches!(attempt.task.kind, TaskKind::Map | TaskKind::Reduce) {
-            reason += &format!("\nTo run it again on this machine: mayflow job replay {attempt}");
+        if let (TaskKind::Map | TaskKind::Reduce, Ok(store)) =
+            (attempt.task.kind, shlex::try_quote(self.store.as_str()))
+        {
+            reason += &format!("\nTo run it again on this machine: mayflow job replay {attempt} --store {store}");
         }
         self.decide(Decision::Failed(reason), step);
     }

@@ -62,6 +62,8 @@ pub(super) struct Winner {
     #[serde(default, skip_serializing_if = "is_default")]
     pub(super) cached: Option<String>,
     #[serde(default, skip_serializing_if = "is_default")]
+    pub(super) is_reused: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
     pub(super) has_files: bool,
     pub(super) duration_ms: u64,
     /// In the order of the ledger's names.

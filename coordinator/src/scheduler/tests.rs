@@ -1,9 +1,10 @@
 //! Scheduling policy, as scripts. Safety under faults is the simulator's to test.
 
 use mayflow_protocol::{
-    AttemptId,
+    AttemptId, TaskId, TaskKind,
     fs::Location,
     job_id,
+    log::{Ended, Event},
     message::{Function, Health, Heartbeat, InvokeToken, TaskTrackerAction},
     plan::{Plan, Portion},
     spec::JobSpec,
@@ -36,6 +37,15 @@ fn job() -> JobId {
     job_id(0, 1)
 }
 
+fn spec(maps: u32, reduces: u32) -> JobSpec {
+    let plan = Some(Plan { id: 0, maps, reduces, bytes: 0, pages: vec![0] });
+    JobSpec { plan, ..JobSpec::new("job", Location::parse("/out").unwrap()) }
+}
+
+fn loaded(spec: JobSpec) -> Replayed {
+    Replayed::new(Location::parse("/store").unwrap(), spec)
+}
+
 fn launch(name: &str) -> Launch {
     Launch::new(format!("attempt_197001010000_0001_m_{name}").parse().unwrap())
 }
@@ -50,14 +60,13 @@ impl Script {
     }
 
     fn autoscaled(maps: u32, given: &[(&str, &str)], max_workers: Option<u32>) -> Self {
-        let mut spec = JobSpec::new("job", Location::parse("/out").unwrap());
+        let mut spec = spec(maps, 0);
         given.iter().for_each(|(name, value)| spec.settings.set(name, value).unwrap());
-        spec.plan = Some(Plan { id: 0, maps, reduces: 0, bytes: 0, pages: vec![0] });
         let autoscaling = max_workers.map(|max_workers| Autoscaling { max_workers, slots_per_worker: 1 });
         let scheduler = Scheduler::new(1, &Config { autoscaling, ..Config::new(Queue::Cluster) }, 0);
         let (launched, portion, appends, invokes, function, usage, closed) = Default::default();
         let mut script = Self { scheduler, now_ms: 1000, launched, portion, appends, invokes, function, usage, closed };
-        script.feed(Input::Loaded(job(), Box::new(Replayed::new(spec))));
+        script.feed(Input::Loaded(job(), Box::new(loaded(spec))));
         script
     }
 
@@ -294,4 +303,29 @@ fn a_job_is_stopped_once_it_passes_its_budget() {
     // Its last attempt gets some time to stop.
     script.wait(4000);
     assert!(script.diagnostic().contains("mayflow.budget.usd"), "{:?}", script.closed);
+}
+
+#[test]
+fn only_a_map_is_cut_when_it_outlives_a_function() {
+    for (kind, tasks) in [(TaskKind::Map, 8), (TaskKind::Reduce, 1)] {
+        let mut ledger = Ledger::new(&spec(1, 1));
+        ledger.apply(&Event::AttemptEnded(Box::new(Ended {
+            launch: Launch::new(TaskId { job: job(), kind, index: 0 }.attempt(0)),
+            tracker: "a".to_owned().into(),
+            time_ms: 0,
+            duration_ms: 0,
+            stages: Vec::new(),
+            usage: Usage::default(),
+            outcome: Outcome::OutOfTime { fresh: true, records: 80 },
+        })));
+        assert_eq!(ledger.phase(kind).len(), tasks);
+    }
+}
+
+/// Few seeds of the simulator have a deposed leader load a job, which only this fence then protects.
+#[test]
+fn a_leader_that_finds_a_higher_epoch_in_a_log_steps_down() {
+    let mut scheduler = Scheduler::new(1, &Config::new(Queue::Cluster), 0);
+    let effects = scheduler.step(Input::Loaded(job(), Box::new(Replayed { epoch: 2, ..loaded(spec(1, 0)) })), 0);
+    assert!(matches!(effects[..], [Effect::StepDown(2)]), "{effects:?}");
 }

@@ -46,6 +46,8 @@ pub(crate) struct Products {
     pub(crate) success: Success,
     /// Its files for the job's output.
     pub(crate) files: Vec<Written>,
+    /// A copy of its file of bad records, if it has a small one.
+    pub(crate) bad_records: Option<String>,
     /// Its shuffle object, if that is in memory.
     pub(crate) object: Option<Written>,
 }

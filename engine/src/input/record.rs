@@ -74,9 +74,9 @@ impl<'a> Record<'a> {
         !matches!(self.raw.form, Form::Bytes)
     }
 
-    /// A record that was read earlier.
-    pub(crate) fn recalled(file: &'a str, offset: u64, bytes: &'a [u8]) -> Self {
-        Self { raw: RawRecord::new(offset, bytes), file }
+    /// A record that was read earlier. An empty key is none.
+    pub(crate) fn recalled(file: &'a str, offset: u64, key: &'a [u8], bytes: &'a [u8]) -> Self {
+        Self { raw: RawRecord { key: Some(key).filter(|key| !key.is_empty()), ..RawRecord::new(offset, bytes) }, file }
     }
 
     /// Names this record in `error`.

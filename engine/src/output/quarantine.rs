@@ -18,6 +18,8 @@ use crate::{
 };
 
 const MAX_ERROR_BYTES: usize = 2000;
+/// The most that an entry of the incremental cache holds.
+const MAX_COPY_BYTES: usize = 4 << 20;
 
 pub(crate) struct Quarantine {
     site: Rc<Site>,
@@ -25,6 +27,8 @@ pub(crate) struct Quarantine {
     limit: u64,
     count: u64,
     file: Option<Upload>,
+    /// What the file holds, while that is little.
+    copy: Option<String>,
 }
 
 #[derive(Serialize)]
@@ -32,16 +36,26 @@ struct Entry<'a> {
     file: &'a str,
     offset: u64,
     #[serde(flatten)]
-    content: Content<'a>,
+    key: Option<Field<'a>>,
+    #[serde(flatten)]
+    record: Field<'a>,
     error: String,
 }
 
+/// Bytes that are not UTF-8 are written in hex, under another name.
 #[derive(Serialize)]
 #[serde(rename_all = "snake_case")]
-enum Content<'a> {
+enum Field<'a> {
+    Key(&'a str),
+    KeyHex(String),
     Record(&'a str),
-    /// For one that is not UTF-8.
     RecordHex(String),
+}
+
+impl<'a> Field<'a> {
+    fn of(bytes: &'a [u8], text: fn(&'a str) -> Self, hex: fn(String) -> Self) -> Self {
+        str::from_utf8(bytes).map_or_else(|_| hex(bytes.iter().map(|byte| format!("{byte:02x}")).collect()), text)
+    }
 }
 
 impl Quarantine {
@@ -53,6 +67,7 @@ impl Quarantine {
             limit: context.settings.number(&BAD_RECORDS_MAX),
             count: 0,
             file: None,
+            copy: Some(String::new()),
         }
     }
 
@@ -75,25 +90,32 @@ impl Quarantine {
                 "the bad records pass the limit of {limit}. Fix the job or its input, or raise {name}. The last: {last}"
             )));
         }
-        let hex = |_| Content::RecordHex(record.bytes().iter().map(|byte| format!("{byte:02x}")).collect());
-        let content = str::from_utf8(record.bytes()).map_or_else(hex, Content::Record);
         let entry = Entry {
             file: record.file(),
             offset: record.offset(),
-            content,
+            key: record.key().map(|key| Field::of(key, Field::Key, Field::KeyHex)),
+            record: Field::of(record.bytes(), Field::Record, Field::RecordHex),
             error: abridge(&error.to_string(), MAX_ERROR_BYTES),
         };
-        let file = self.file.take().map_or_else(|| self.site.destination.create(&self.name), Ok)?;
         let line = serde_json::to_string(&entry).map_err(|error| Error::other(error.to_string()))?;
-        self.file.insert(file).append((line + "\n").as_bytes())
+        self.write(&(line + "\n"))
+    }
+
+    /// Adds whole lines to the attempt's file of bad records.
+    pub(crate) fn write(&mut self, lines: &str) -> Result<()> {
+        self.copy = self.copy.take().filter(|copy| copy.len() + lines.len() <= MAX_COPY_BYTES).map(|copy| copy + lines);
+        let file = self.file.take().map_or_else(|| self.site.destination.create(&self.name), Ok)?;
+        self.file.insert(file).append(lines.as_bytes())
     }
 
     pub(crate) fn finish(self, context: &mut Context) -> Result<()> {
         if self.is_open() {
             context.count_standard(FRAMEWORK, BAD_RECORDS, self.count);
         }
-        let written = self.file.map(|file| file.finish_pending(context.settings.flag(&FSYNC))).transpose()?;
-        context.products.files.extend(written);
+        if let Some(file) = self.file {
+            context.products.files.push(file.finish_pending(context.settings.flag(&FSYNC))?);
+            context.products.bad_records = self.copy;
+        }
         Ok(())
     }
 }

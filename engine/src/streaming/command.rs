@@ -1,7 +1,7 @@
 //! What the text of `-mapper`, `-combiner` or `-reducer` means.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     fmt,
     path::{Path, PathBuf},
 };
@@ -9,6 +9,9 @@ use std::{
 use mayflow_protocol::{Error, Result};
 
 use crate::types::java::stock_class;
+
+/// Folders that commands name, and that hold none of their code.
+const HARMLESS: [&str; 3] = ["/", "/tmp", "/var/tmp"];
 
 pub(super) enum Step {
     Identity,
@@ -78,30 +81,43 @@ fn words(text: &str) -> Vec<String> {
 
 impl Command {
     /// The files of this machine that it may name: by an absolute path, or as a program on the search path.
-    pub(super) fn local_files(&self, variables: &BTreeMap<String, String>) -> Vec<PathBuf> {
+    ///
+    /// A folder that it names is an error, since any file in it may be code.
+    pub(super) fn local_files(&self, variables: &BTreeMap<String, String>) -> Result<Vec<PathBuf>> {
         let search_path =
             variables.get("PATH").map(Into::into).or_else(|| std::env::var_os("PATH")).unwrap_or_default();
-        let on_path = |word: &str| {
-            std::env::split_paths(&search_path)
-                .map(|folder| folder.join(word))
-                .find(|path| path.is_absolute() && path.is_file())
+        let folders: Vec<_> = std::env::split_paths(&search_path).filter(|folder| folder.is_absolute()).collect();
+        let on_path = |word: &str| folders.iter().map(|folder| folder.join(word)).find(|path| path.is_file());
+        let pieces =
+            [&self.program].into_iter().chain(&self.arguments).chain(variables.values()).flat_map(|word| pieces(word));
+        let paths: BTreeSet<PathBuf> =
+            pieces.filter_map(|word| if word.starts_with('/') { Some(word.into()) } else { on_path(&word) }).collect();
+        let is_harmless = |path: &PathBuf| {
+            folders.contains(path)
+                || *path == std::env::temp_dir()
+                || HARMLESS.iter().any(|name| path == Path::new(name))
         };
-        // An argument may be a script for a shell, with words and quotes of its own.
-        let whole = [&self.program].into_iter().chain(&self.arguments).chain(variables.values());
-        let pieces = whole.flat_map(|word| {
-            let loose = word.split(|letter: char| letter.is_whitespace() || "\"'`=|;&<>(),".contains(letter));
-            [word.clone()].into_iter().chain(words(word)).chain(loose.map(str::to_owned))
-        });
-        pieces
-            .filter_map(|word| if word.starts_with('/') { Some(word.into()) } else { on_path(&word) })
-            .filter(|path: &PathBuf| is_ordinary(path))
-            .collect()
+        // Those under `/dev` and `/proc` can pass for ordinary files.
+        let paths = paths.into_iter().filter(|path| !path.starts_with("/dev") && !path.starts_with("/proc"));
+        let (files, others): (Vec<_>, Vec<_>) = paths.partition(|path| path.is_file());
+        match others.iter().find(|path| path.is_dir() && !is_harmless(path)) {
+            Some(folder) => Err(Error::invalid(format!(
+                "an incremental job cannot tell whether the folder {} has changed, and {self} or its environment names it. \
+                 Ship the folder with -files. If it is only a pattern, put the command in a script",
+                folder.display()
+            ))),
+            None => Ok(files),
+        }
     }
 }
 
-/// Those under `/dev` and `/proc` can pass for ordinary files.
-fn is_ordinary(path: &Path) -> bool {
-    path.is_file() && !path.starts_with("/dev") && !path.starts_with("/proc")
+/// Every way in which `word` may hold a name: it may be a script for a shell, a list of paths, or a flag and its value.
+fn pieces(word: &str) -> Vec<String> {
+    let loose = word.split(|letter: char| letter.is_whitespace() || "\"'`=|;&<>(),:".contains(letter));
+    let mut pieces: Vec<_> = [word].into_iter().chain(loose).map(str::to_owned).chain(words(word)).collect();
+    let values = pieces.iter().filter_map(|piece| Some(piece[piece.strip_prefix('-')?.find('/')? + 1..].to_owned()));
+    pieces.extend(values.collect::<Vec<_>>());
+    pieces
 }
 
 impl fmt::Display for Command {
@@ -122,12 +138,17 @@ mod tests {
     #[test]
     fn files_are_found_however_a_command_names_them() {
         let folder = tempfile::tempdir().unwrap();
-        let [spaced, table, program] = ["a b", "table", "program"].map(|name| folder.path().join(name));
-        [&spaced, &table, &program].into_iter().for_each(|file| std::fs::write(file, "").unwrap());
-        let text = format!("sh -c 'program \"{}\" $(cat {})'", spaced.display(), table.display());
+        let files = ["a b", "table", "program", "flag", "listed"].map(|name| folder.path().join(name));
+        files.iter().for_each(|file| std::fs::write(file, "").unwrap());
+        let at = folder.path().display();
+        let text = format!("sh -c 'program \"{at}/a b\" $(cat {at}/table) -f{at}/flag -T /tmp -F/'");
         let command = Step::parse("mapper", Some(&text)).unwrap().into_command().unwrap();
-        let found = command.local_files(&[("PATH".to_owned(), folder.path().display().to_string())].into());
-        assert!([spaced, table, program].iter().all(|file| found.contains(file)), "{found:?}");
+        let variables = [("PATH", at.to_string()), ("CLASSPATH", format!("lib:{at}/listed"))];
+        let found = command.local_files(&variables.map(|(name, value)| (name.to_owned(), value)).into()).unwrap();
+        assert!(files.iter().all(|file| found.contains(file)), "{found:?}");
+
+        let refusal = command.local_files(&[("PYTHONPATH".to_owned(), at.to_string())].into()).unwrap_err();
+        assert!(refusal.to_string().contains("-files"), "{refusal}");
     }
 
     #[test]

@@ -1,9 +1,16 @@
 //! The variables that tell a command about its job and its task, under Hadoop's old names and its new ones.
 
-use std::path::Path;
+use std::{collections::BTreeMap, path::Path};
 
-use mayflow_protocol::{TaskKind, fs::Location, plan::FileRange, settings};
+use mayflow_protocol::{
+    TaskKind,
+    child::private_variables,
+    fs::Location,
+    plan::FileRange,
+    settings::{self, Settings},
+};
 
+use super::Streaming;
 use crate::attempt::Context;
 
 /// Linux refuses to start a command that has a variable of 128 KiB.
@@ -46,4 +53,41 @@ pub(super) fn variables(context: &Context, input: Option<&FileRange>, output_fol
 
 fn url(location: &Location) -> String {
     if location.as_path().is_some() { format!("file:{location}") } else { location.to_string() }
+}
+
+/// The variables that the user gave for tasks of `kind`: in Hadoop's settings, or with `-cmdenv`, which overrides those.
+pub(super) fn given(job: &Streaming, settings: &Settings, kind: TaskKind) -> BTreeMap<String, String> {
+    let role = if kind == TaskKind::Map { "map" } else { "reduce" };
+    let lists = [format!("mapreduce.{role}.env"), format!("mapred.{role}.child.env"), "mapred.child.env".to_owned()];
+    let list = lists.iter().find_map(|name| settings.get(name)).unwrap_or_default();
+    let mut pairs: Vec<(&str, String)> = Vec::new();
+    for piece in list.split(',') {
+        match (piece.split_once('='), pairs.last_mut()) {
+            (Some((name, value)), _) => pairs.push((name.trim(), value.to_owned())),
+            (None, Some((_, value))) => value.extend([",", piece]),
+            (None, None) => {}
+        }
+    }
+    let single = settings
+        .iter()
+        .filter_map(|(name, value)| Some((name.strip_prefix(&lists[0])?.strip_prefix('.')?, value.to_owned())));
+    let expanded = pairs.into_iter().chain(single).map(|(name, value)| (name.to_owned(), expand(&value)));
+    expanded.chain(job.env.clone()).collect()
+}
+
+/// Replaces each `$NAME` with the worker's variable. `$PWD` is the task's folder.
+fn expand(value: &str) -> String {
+    let mut pieces = value.split('$');
+    let mut expanded = pieces.next().unwrap_or_default().to_owned();
+    for piece in pieces {
+        let rest = piece.trim_start_matches(|letter: char| letter.is_ascii_alphanumeric() || letter == '_');
+        match &piece[..piece.len() - rest.len()] {
+            "" => expanded.push('$'),
+            "PWD" => expanded.push('.'),
+            name if private_variables().any(|private| private == name) => {}
+            name => expanded.extend(std::env::var(name)),
+        }
+        expanded += rest;
+    }
+    expanded
 }

@@ -8,7 +8,7 @@ use mayflow_protocol::{
 
 use super::{
     Streaming,
-    bisect::{Bisection, Spool},
+    bisect::Bisection,
     command::{Command, Step},
     fields::Fields,
     keys::Keys,
@@ -95,16 +95,15 @@ impl Map {
             return pipe.finish(&mut on_line)?;
         }
         let file = input.first_range().map(|range| range.location.to_string()).unwrap_or_default();
-        let (mut spool, mut line) = (Spool::new(&context.site.scratch)?, Vec::new());
+        let (mut bisection, mut line) = (Bisection::new(shell, mapper, file, &context.site.scratch)?, Vec::new());
         input.for_each(|record| {
             line.clear();
             match write_input(record, separator.as_deref(), &mut line) {
-                Ok(()) => spool.push(record.offset(), &line),
+                Ok(()) => bisection.push(record, &line),
                 Err(error) => quarantine.admit(record, error.into()),
             }
         })?;
-        Bisection { shell, mapper, file: &file, input: spool, quarantine, bad: Vec::new() }
-            .map(&context.site.scratch, &mut on_line)
+        bisection.map(quarantine, &mut on_line)
     }
 }
 

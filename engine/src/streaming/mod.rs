@@ -12,12 +12,13 @@ mod pipe;
 mod reduce;
 mod reporter;
 mod shell;
+mod spool;
 
 use std::{collections::BTreeMap, path::PathBuf};
 
 use command::Step;
 use keys::Keys;
-use mayflow_protocol::{Error, Result, settings::Settings};
+use mayflow_protocol::{Error, Result, TaskKind, settings::Settings};
 use serde::{Deserialize, Serialize};
 
 pub use crate::types::java::stock_class;
@@ -119,7 +120,8 @@ impl Code for Streaming {
     fn check(&self, settings: &Settings) -> Result<()> {
         let is_unfit =
             |(name, value): &(&String, &String)| name.is_empty() || name.contains(['=', '\0']) || value.contains('\0');
-        if let Some((name, _)) = self.env.iter().find(is_unfit) {
+        let given = [TaskKind::Map, TaskKind::Reduce].map(|kind| environment::given(self, settings, kind));
+        if let Some((name, _)) = given.iter().flatten().find(is_unfit) {
             return Err(Error::invalid(format!("{name:?} cannot be set in a command's environment. Write NAME=value")));
         }
         for (names, advice) in UNSUPPORTED {
@@ -134,9 +136,12 @@ impl Code for Streaming {
         self.keys(settings)?.partition(settings, 1).map(drop)
     }
 
-    fn programs(&self) -> Vec<PathBuf> {
-        let steps = [self.map_step(), self.combine_step()].into_iter().flatten();
-        steps.filter_map(Step::into_command).flat_map(|command| command.local_files(&self.env)).collect()
+    fn programs(&self, settings: &Settings) -> Result<Vec<PathBuf>> {
+        let (variables, mut files) = (environment::given(self, settings, TaskKind::Map), Vec::new());
+        for command in [self.map_step()?, self.combine_step()?].into_iter().filter_map(Step::into_command) {
+            files.extend(command.local_files(&variables)?);
+        }
+        Ok(files)
     }
 
     fn map(&mut self, input: SplitReader, context: Context) -> Result<Products> {

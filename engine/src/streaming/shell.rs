@@ -47,7 +47,7 @@ impl Shell {
             tempfile::tempdir_in(&context.site.scratch).map_err(|error| Error::io("make the task's folder", &error))?;
         let mut variables = environment::variables(context, input, &root.path().join("output"));
         variables.push(("TMPDIR".to_owned(), root.path().join("tmp").display().to_string()));
-        variables.extend(job.env.clone());
+        variables.extend(environment::given(job, &context.settings, context.attempt().task.kind));
         let shell = Self {
             root,
             variables,

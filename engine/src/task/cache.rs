@@ -2,21 +2,13 @@
 //!
 //! A cache is named after all that the client knows to decide a map's output, and an entry in it after the rest.
 
-use std::{
-    fs::File,
-    io,
-    path::{Path, PathBuf},
-    sync::OnceLock,
-};
-
 use mayflow_protocol::{
-    AttemptId, Error, ErrorKind, Result,
+    AttemptId, ErrorKind, Result,
     clock::{Clock, DAY_MS, day_stamp},
-    counters::{Count, Counters, JOB},
+    counters::Counters,
     digest,
     fs::{FileSystem, Location},
-    plan::{Cuts, Portion, Split},
-    process::current_exe,
+    plan::{Cuts, Split},
     settings,
     spec::{JobSpec, ProgramRef},
     store::Store,
@@ -24,7 +16,7 @@ use mayflow_protocol::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::io::Io;
+use crate::{attempt::Products, io::Io};
 
 /// The name of the job's cache, if it is incremental.
 pub fn cache_name(spec: &JobSpec) -> Option<String> {
@@ -45,25 +37,31 @@ pub fn cache_name(spec: &JobSpec) -> Option<String> {
     spec.settings.flag(&settings::INCREMENTAL).then(name)
 }
 
+/// The day on which what the job keeps now expires.
+pub(super) fn expiry_day(spec: &JobSpec) -> u64 {
+    day_stamp(Clock::system().now_ms() + spec.settings.number(&settings::INCREMENTAL_DAYS) * DAY_MS)
+}
+
 fn digest_of(parts: &impl Serialize) -> String {
     digest(&serde_json::json!(parts).to_string())
 }
 
-/// A digest of what decides a map's output but is known only where it runs.
-pub(super) fn local_digest(spec: &JobSpec, programs: &[PathBuf], reduces: u32, cuts: &Cuts) -> Result<String> {
-    static HOST: OnceLock<Result<String>> = OnceLock::new();
-    // By its path, the executable may have been rebuilt since this process started.
-    let running = || if cfg!(target_os = "linux") { Ok("/proc/self/exe".into()) } else { current_exe() };
-    let hash_host = || hash_file(&running()?);
-    let host = (spec.program == ProgramRef::Host).then(|| HOST.get_or_init(hash_host).clone()).transpose()?;
-    let programs: Vec<_> = programs.iter().map(|program| hash_file(program)).collect::<Result<_>>()?;
-    Ok(digest_of(&(host, programs, reduces, cuts)))
+/// What decides one map's output, beside the name of its cache.
+#[derive(Serialize)]
+pub(super) struct Key<'a> {
+    /// The hashes of its [local code](super::local_code).
+    pub(super) programs: &'a [String],
+    pub(super) reduces: u32,
+    pub(super) cuts: &'a Cuts,
+    pub(super) split: &'a Split,
+    /// The first of the split's records that it reads, and one past the last.
+    pub(super) records: (u64, Option<u64>),
 }
 
-fn hash_file(path: &Path) -> Result<String> {
-    let hash =
-        || -> io::Result<_> { Ok(blake3::Hasher::new().update_reader(File::open(path)?)?.finalize().to_string()) };
-    hash().map_err(|error| Error::io(format_args!("read {}", path.display()), &error))
+/// What stands in for an attempt.
+pub(super) struct Reused {
+    pub(super) success: Success,
+    pub(super) bad_records: Option<String>,
 }
 
 /// The place in the cache of one map's output.
@@ -85,6 +83,8 @@ struct Entry {
     expiry_day: u64,
     counters: Counters,
     stopped_at: Option<u64>,
+    /// The lines of its file of bad records.
+    bad_records: Option<String>,
 }
 
 impl<'a> Slot<'a> {
@@ -94,12 +94,10 @@ impl<'a> Slot<'a> {
         spec: &JobSpec,
         cache: &'a str,
         attempt: AttemptId,
-        of: (&str, &Split, Portion),
+        key: &Key<'_>,
     ) -> Self {
-        let (local, split, portion) = of;
-        let key = digest_of(&(local, split, portion.first, portion.end));
-        let expiry_day =
-            day_stamp(Clock::system().now_ms() + spec.settings.number(&settings::INCREMENTAL_DAYS) * DAY_MS);
+        let key = digest_of(key);
+        let expiry_day = expiry_day(spec);
         Self { io, store, cache, object: format!("{expiry_day}/{key}.{attempt}"), key, expiry_day }
     }
 
@@ -109,7 +107,7 @@ impl<'a> Slot<'a> {
     }
 
     /// What an earlier attempt left, if that is whole and has not expired.
-    pub(super) fn reuse(&self) -> Result<Option<Success>> {
+    pub(super) fn reuse(&self) -> Result<Option<Reused>> {
         let entry: Entry =
             match self.io.block_on(self.store.read(&self.store.layout.cache_entry(self.cache, &self.key))) {
                 Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::Corrupt) => return Ok(None),
@@ -124,26 +122,38 @@ impl<'a> Slot<'a> {
                 return Ok(None);
             }
         }
-        let Entry { object: cached, bytes: shuffle_bytes, mut counters, stopped_at, .. } = entry;
-        counters.add(JOB, "REUSED_MAPS", 1);
-        Ok(Some(Success { counters, shuffle_bytes, cached, stopped_at, ..Success::default() }))
+        let Entry { object: cached, bytes: shuffle_bytes, counters, stopped_at, bad_records, .. } = entry;
+        let success = Success { counters, shuffle_bytes, cached, stopped_at, is_reused: true, ..Success::default() };
+        Ok(Some(Reused { success, bad_records }))
     }
 
-    /// Records the attempt's output. One that also wrote files cannot be stood in for, and gets no entry.
-    pub(super) fn keep(self, success: &mut Success) -> Result<()> {
-        success.cached = (success.shuffle_bytes > 0).then_some(self.object);
-        let Success { cached, shuffle_bytes, counters, stopped_at, .. } = success.clone();
-        success.counters.add(JOB, "REUSED_MAPS", 0);
-        if success.has_files {
+    /// The name in the cache of the object that `products` has, if it has one.
+    pub(super) fn name_of(&self, products: &Products) -> Option<String> {
+        (products.success.shuffle_bytes > 0).then(|| self.object.clone())
+    }
+
+    /// Offers the attempt's output to later ones, unless it wrote a file that an entry cannot hold.
+    pub(super) fn keep(&self, products: &Products) -> Result<()> {
+        let Products { success, files, bad_records, .. } = products;
+        if files.len() > usize::from(bad_records.is_some()) {
             return Ok(());
         }
-        let entry = Entry { object: cached, bytes: shuffle_bytes, expiry_day: self.expiry_day, counters, stopped_at };
+        let entry = Entry {
+            object: self.name_of(products),
+            bytes: success.shuffle_bytes,
+            expiry_day: self.expiry_day,
+            counters: success.counters.clone(),
+            stopped_at: success.stopped_at,
+            bad_records: bad_records.clone(),
+        };
         self.io.block_on(self.store.write(&self.store.layout.cache_entry(self.cache, &self.key), &entry))
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::path::Path;
+
     use mayflow_protocol::{counters::FRAMEWORK, envelope::decode, fs::list_local};
 
     use super::*;

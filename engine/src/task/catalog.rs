@@ -4,6 +4,7 @@
 
 use std::collections::HashMap;
 
+use bytes::Bytes;
 use mayflow_protocol::{
     ErrorKind, Result,
     clock::DAY_MS,
@@ -14,6 +15,7 @@ use mayflow_protocol::{
 };
 use serde::{Deserialize, Serialize};
 
+use super::cache::expiry_day;
 use crate::input::Splitter;
 
 /// A chosen number of reduces is kept until the input calls for this many times more, or fewer.
@@ -97,7 +99,12 @@ impl Catalog {
         Ok(Planned { splits, reduces: self.reduces, cuts: self.cuts.clone() })
     }
 
-    pub(super) async fn save(self, store: &Store, name: &str, cuts: Option<Cuts>) -> Result<()> {
+    pub(super) async fn save(self, store: &Store, name: &str, spec: &JobSpec, cuts: Option<Cuts>) -> Result<()> {
+        // A sweep deletes a cache that has nothing under a day to come. No map has run yet, and some leave no object.
+        store
+            .fs
+            .put(&store.layout.cache(name).join(format_args!("{}/planned", expiry_day(spec))), Bytes::new())
+            .await?;
         store.write(&store.layout.cache_catalog(name), &Self { cuts, ..self }).await
     }
 }

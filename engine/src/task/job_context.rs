@@ -20,7 +20,7 @@ use mayflow_protocol::{
 use rustix::time::{ClockId, clock_gettime};
 use tempfile::TempDir;
 
-use super::{Registry, stored_attempt::Attempt};
+use super::{Registry, local_code::LocalCode, stored_attempt::Attempt};
 use crate::{
     arena::ArenaPool,
     attempt::{Monitor, catch_panic, record_panic_locations},
@@ -40,7 +40,7 @@ pub struct JobContext {
     pub(super) cuts: Kept<Location, Cuts>,
     pub(super) shuffle_inputs: Kept<Location, ShuffleInputs>,
     pub(super) side_files: Kept<(), TempDir>,
-    pub(super) local_digest: Kept<(), String>,
+    pub(super) programs: Kept<LocalCode, Vec<String>>,
 }
 
 /// The last thing of one kind that was made. The next attempt usually wants the same.
@@ -87,7 +87,7 @@ impl JobContext {
             cuts: Kept::new(),
             shuffle_inputs: Kept::new(),
             side_files: Kept::new(),
-            local_digest: Kept::new(),
+            programs: Kept::new(),
         }))
     }
 

@@ -5,6 +5,7 @@ mod cache;
 mod catalog;
 mod child;
 mod job_context;
+mod local_code;
 mod memory;
 mod planner;
 mod registry;

@@ -91,7 +91,7 @@ impl Planner<'_> {
             planned.cuts = Some(sample_cuts(&mut code, &io, files, formats, &spec.settings, site, self.monitor)?);
         }
         if let Some((catalog, name)) = catalog.zip(cache) {
-            io.block_on(catalog.save(self.store, name, planned.cuts.clone()))?;
+            io.block_on(catalog.save(self.store, name, spec, planned.cuts.clone()))?;
         }
         Ok(planned)
     }

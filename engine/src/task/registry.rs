@@ -46,7 +46,10 @@ fn streaming_code(parameters: &Value) -> Result<TaskCode> {
 }
 
 fn parse<T: DeserializeOwned>(job_type: &str, parameters: &Value) -> Result<T> {
+    // A job that is only named has `{}` for no parameters, and a unit struct has `null`.
+    let is_empty = parameters.as_object().is_some_and(|fields| fields.is_empty());
     T::deserialize(parameters)
+        .or_else(|error| if is_empty { T::deserialize(Value::Null).map_err(|_| error) } else { Err(error) })
         .map_err(|error| Error::invalid(format!("the job's parameters do not fit its type {job_type:?}: {error}")))
 }
 

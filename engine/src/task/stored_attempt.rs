@@ -4,6 +4,7 @@ use std::{cell::Cell, path::PathBuf, sync::Arc};
 
 use mayflow_protocol::{
     Error, ErrorKind, Result, TaskKind,
+    counters::{Count, JOB},
     fs::Location,
     plan::{Cuts, Plan, Split},
     shuffle::{MapOutput, share},
@@ -13,14 +14,16 @@ use serde::de::DeserializeOwned;
 
 use super::{
     JobContext, Planner, Purpose, Registry, TaskCode,
-    cache::{Slot, local_digest},
+    cache::{Key, Reused, Slot},
     find_inputs,
+    local_code::LocalCode,
     side_files::localize,
 };
 use crate::{
     attempt::{Context, Monitor, Products, Site},
     input::SplitReader,
     io::{Destination, Io, StoredJob, Written, page_cache},
+    output::Quarantine,
     shuffle::{Object, Objects, ReduceInput, write_index, write_merged},
 };
 
@@ -75,31 +78,62 @@ impl Attempt<'_> {
         let has_cuts = plan.reduces > 1 && code.needs_sample();
         let cuts = has_cuts.then(|| self.job.cuts.get(store.layout.cuts(*id, plan), |file| self.read(file)));
         let (cuts, split) = (cuts.transpose()?.unwrap_or_default(), self.split(plan)?);
-        let mut slot = None;
-        if let Some(cache) = spec.cache.as_deref().filter(|_| plan.reduces > 0 && self.replay.is_none()) {
-            let local =
-                self.job.local_digest.get((), |()| local_digest(spec, &code.0.programs(), plan.reduces, &cuts))?;
-            let slot = slot.insert(Slot::new(
-                &self.io,
-                store,
-                spec,
-                cache,
-                self.launch.attempt,
-                (&local, &split, self.launch.portion()),
-            ));
-            // In a later round, the kept output may be the very one that was found damaged.
-            if let Some(success) = (self.launch.round == 0).then(|| slot.reuse()).transpose()?.flatten() {
-                return Ok(success);
-            }
+        match spec.cache.as_deref().filter(|_| plan.reduces > 0 && self.replay.is_none()) {
+            Some(cache) => self.conclude(self.map_or_reuse(code, plan, cuts, &split, cache)?),
+            None => self.conclude(self.map_split(&mut code, plan, &split, self.context(plan, cuts, None)?)?),
         }
-        let context = self.context(plan, cuts, slot.as_ref().map(Slot::object))?;
-        let formats = code.formats(&spec.settings, &spec.formats)?;
-        let mut success =
-            self.conclude(code.0.map(SplitReader::new(&self.io, split.clone(), formats, &context), context)?)?;
+    }
+
+    fn map_split(&self, code: &mut TaskCode, plan: &Plan, split: &Split, context: Context) -> Result<Products> {
+        let formats = code.formats(&self.job.spec.settings, &self.job.spec.formats)?;
+        let products = code.0.map(SplitReader::new(&self.io, split.clone(), formats, &context), context)?;
         if page_cache::is_outgrown_by(plan) {
-            page_cache::evict_split(&split);
+            page_cache::evict_split(split);
         }
-        slot.map_or(Ok(()), |slot| slot.keep(&mut success)).map(|()| success)
+        Ok(products)
+    }
+
+    /// The map of an incremental job.
+    fn map_or_reuse(
+        &self,
+        mut code: TaskCode,
+        plan: &Plan,
+        cuts: Arc<Cuts>,
+        split: &Split,
+        cache: &str,
+    ) -> Result<Products> {
+        let (JobContext { spec, store, programs, .. }, portion) = (self.job, self.launch.portion());
+        let local = LocalCode::look(&self.io, &code, spec)?;
+        let programs = &programs.get(local.clone(), |local| local.hashes(spec))?;
+        let key = Key { programs, reduces: plan.reduces, cuts: &cuts, split, records: (portion.first, portion.end) };
+        let slot = Slot::new(&self.io, store, spec, cache, self.launch.attempt, &key);
+        // In a later round, the kept output may be the very one that was found damaged.
+        let mut products = match (self.launch.round == 0).then(|| slot.reuse()).transpose()?.flatten() {
+            Some(reused) => self.restore(reused, plan)?,
+            None => {
+                let context = self.context(plan, cuts, Some(slot.object()))?;
+                let mut products = self.map_split(&mut code, plan, split, context)?;
+                products.success.cached = slot.name_of(&products);
+                // If a script was edited meanwhile, there is no telling which version ran.
+                if LocalCode::look(&self.io, &code, spec)? == local {
+                    slot.keep(&products)?;
+                }
+                products
+            }
+        };
+        let success = &mut products.success;
+        success.counters.add(JOB, "REUSED_MAPS", success.is_reused.into());
+        Ok(products)
+    }
+
+    /// A reused map's bad records belong in this job's output too.
+    fn restore(&self, Reused { success, bad_records }: Reused, plan: &Plan) -> Result<Products> {
+        let Some(lines) = bad_records else { return Ok(Products { success, ..Products::default() }) };
+        let mut context = self.context(plan, Arc::default(), None)?;
+        let mut quarantine = Quarantine::new(&context);
+        quarantine.write(&lines)?;
+        quarantine.finish(&mut context)?;
+        Ok(Products { success, ..context.finish()? })
     }
 
     fn split(&self, plan: &Plan) -> Result<Split> {

@@ -24,7 +24,7 @@ use crate::{ErrorKind, Result};
 pub const STAGING_FOLDER: &str = "_temporary";
 
 /// What a listing knows of a file.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct FileStatus {
     /// The file.
     pub location: Location,

@@ -6,6 +6,7 @@ use super::Store;
 use crate::{
     Error, JobId, Result,
     fs::{Location, if_found},
+    spec::BAD_RECORDS_FOLDER,
     status::JobState,
 };
 
@@ -27,6 +28,8 @@ pub struct StepRecord {
     pub after: Vec<String>,
     /// A digest of all that the user said of it and of those steps.
     pub definition: String,
+    /// A digest of the files of its own inputs, when it was submitted.
+    pub inputs: String,
     /// Its job.
     pub job: JobId,
     /// That job's output.
@@ -45,6 +48,8 @@ impl Store {
     }
 
     /// Deletes a pipeline's intermediate outputs if every step has succeeded. Until then a resubmit may need them.
+    ///
+    /// Their bad records stay until their jobs retire.
     pub async fn clean_pipeline(&self, id: &str) -> Result<()> {
         let steps = if_found(self.pipeline(id).await)?.unwrap_or_default().steps;
         for step in steps.iter().rev() {
@@ -53,7 +58,11 @@ impl Store {
             }
         }
         for step in steps.iter().filter(|step| step.intermediate) {
-            self.fs.delete_folder(&step.output).await?;
+            let bad_records = step.output.join(BAD_RECORDS_FOLDER);
+            let files = self.fs.list(&step.output, None).await?.into_iter().map(|file| file.location);
+            self.fs
+                .delete_files(&step.output, files.filter(|file| file.below(&bad_records).is_none()).collect())
+                .await?;
         }
         Ok(())
     }

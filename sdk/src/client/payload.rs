@@ -41,7 +41,12 @@ impl Payload {
                 spec.program = ProgramRef::Cached(hash_of(payload.program.insert(read_program(&path).await?)), 0)
             }
             (None, Some(Program::Published(hash))) => spec.program = find_published(store, *hash).await?,
-            (None, Some(Program::CurrentExe)) => spec.executable = current_exe()?.to_str().map(str::to_owned),
+            (None, Some(Program::CurrentExe)) => {
+                // One that cannot be looked at can still run the job, and a replay of that then takes `--program`.
+                if let Ok(path) = Location::from_path(&current_exe()?) {
+                    spec.executable = store.fs.head(&path).await?;
+                }
+            }
             (None, _) => {}
         }
         if job.side_files.len() > MAX_SIDE_FILES {

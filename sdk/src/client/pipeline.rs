@@ -25,6 +25,8 @@ struct Draft {
     /// The places of the steps that it reads.
     after: Vec<usize>,
     definition: String,
+    /// A digest of the files of its own inputs. A step that is kept needs none.
+    inputs: Result<String>,
     is_intermediate: bool,
     submission: Submission,
     earlier: Option<(StepRecord, JobState)>,
@@ -111,10 +113,12 @@ impl Draft {
             spec.output,
             parents
         ]);
+        let files = find_inputs(&client.0.storage, &spec.inputs).await;
         let mut draft = Self {
             name,
             after,
             definition: digest(&said.to_string()),
+            inputs: files.map(|files| digest(&json!(files).to_string())),
             is_intermediate,
             submission,
             earlier: None,
@@ -134,6 +138,11 @@ impl Draft {
         matches!(self.earlier, Some((_, JobState::Succeeded)))
     }
 
+    fn has_new_input(&self) -> bool {
+        let earlier = self.earlier.as_ref().map(|(record, _)| &record.inputs);
+        self.inputs.as_ref().ok() != earlier
+    }
+
     /// Whether the earlier job's output is there, and is still that job's.
     async fn has_output(&self, client: &JobClient) -> Result<bool> {
         let Some((record, JobState::Succeeded)) = &self.earlier else { return Ok(false) };
@@ -150,12 +159,12 @@ impl Draft {
                 format!("its earlier run has not ended. Wait for {}, or kill it", record.job),
             ));
         }
-        find_inputs(&client.0.storage, &self.submission.spec.inputs).await?;
+        self.inputs.clone()?;
         if self.is_intermediate { Ok(()) } else { client.store().check_output(&self.submission.spec.output).await }
     }
 
     async fn submit(self, client: &JobClient, pipeline: &str, before: &[StepRecord]) -> Result<StepRecord> {
-        let Self { name, after, definition, is_intermediate, mut submission, earlier, is_kept } = self;
+        let Self { name, after, definition, inputs, is_intermediate, mut submission, earlier, is_kept } = self;
         let earlier = match earlier {
             Some((record, _)) if is_kept => return Ok(record),
             earlier => earlier.map(|(record, _)| record.job),
@@ -181,6 +190,7 @@ impl Draft {
             name,
             after,
             definition,
+            inputs: inputs?,
             job: submission.submit(client).await?,
             output,
             intermediate: is_intermediate,
@@ -194,19 +204,23 @@ async fn choose_what_to_keep(client: &JobClient, drafts: &mut [Draft]) -> Result
     for draft in &*drafts {
         has_output.push(draft.has_output(client).await?);
     }
+    // Until a pipeline has finished, running it again resumes it, however its input has grown meanwhile.
+    let has_finished = drafts.iter().all(Draft::has_succeeded);
     // A step that runs again needs the outputs before it, and outdates those after it. Either can spread.
     let is_unfit = |drafts: &[Draft], at: usize| {
         let is_read =
             drafts.iter().any(|reader| reader.after.contains(&at) && !(reader.is_kept && reader.has_succeeded()));
         let is_missed = drafts[at].has_succeeded() && !has_output[at] && (is_read || !drafts[at].is_intermediate);
-        is_missed || drafts[at].after.iter().any(|parent| !drafts[*parent].is_kept)
+        is_missed
+            || (has_finished && drafts[at].has_new_input())
+            || drafts[at].after.iter().any(|parent| !drafts[*parent].is_kept)
     };
     while let Some(at) = (0..drafts.len()).find(|at| drafts[*at].is_kept && is_unfit(drafts, *at)) {
         drafts[at].is_kept = false;
     }
     for draft in drafts.iter().filter(|draft| !draft.is_kept) {
         let why = if draft.earlier.is_some() {
-            " must run again, since it, its output or a step before it has changed"
+            " must run again, since it, its input, its output or a step before it has changed"
         } else {
             ""
         };

@@ -115,7 +115,15 @@ impl Simulation {
             });
             let job = self.submit(&JobSpec { step, inputs: inputs.clone(), ..spec.clone() }).await?;
             let (name, after, definition) = Default::default();
-            record.steps.push(StepRecord { name, after, definition, job, output: spec.output.clone(), intermediate });
+            record.steps.push(StepRecord {
+                name,
+                after,
+                definition,
+                inputs: String::new(),
+                job,
+                output: spec.output.clone(),
+                intermediate,
+            });
             inputs.push(Input { location: spec.output.clone(), format: 0 });
         }
         let write = async |process: &Process| {

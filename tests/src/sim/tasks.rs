@@ -99,7 +99,7 @@ impl SimRunner {
             && store.fs.head(&store.layout.cache(cache).join(kept.cached.as_ref().unwrap())).await?.is_some()
         {
             world.state().count("maps reused");
-            return Ok(kept);
+            return Ok(Success { is_reused: true, ..kept });
         }
         let hands_back = first + 1 < end && world.strikes("hand-backs", |faults| faults.hand_back);
         let mut success = Success { stopped_at: hands_back.then(|| world.draw(first + 1..end)), ..Success::default() };

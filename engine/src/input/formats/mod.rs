@@ -36,6 +36,8 @@ pub(super) struct Format {
     pub(super) is_sequential: bool,
     /// Whether its files say inside how they are compressed.
     is_container: bool,
+    /// Whether the job's own code interprets a file, which may then be an archive of any kind.
+    takes_any_file: bool,
     max_record_bytes: usize,
 }
 
@@ -69,6 +71,7 @@ impl Format {
     fn new(settings: &Settings, custom: Option<Rc<dyn InputFormat>>) -> Result<Self> {
         let custom = custom.filter(|_| !settings.has(&settings::INPUT_FORMAT));
         let name = settings.text(&settings::INPUT_FORMAT).unwrap_or_default();
+        let takes_any_file = custom.is_some() || name == "wholefile";
         let reader: Rc<dyn InputFormat> = match (custom, name) {
             (Some(custom), _) => custom,
             (None, "jsonl") => Rc::new(json_lines::JsonLines::new(settings)?),
@@ -87,12 +90,17 @@ impl Format {
             is_keyed: matches!(name, "keyvalue" | "nline" | "sequencefile"),
             is_sequential: name != "parquet",
             is_container: matches!(name, "sequencefile" | "parquet"),
+            takes_any_file,
             max_record_bytes: settings.number(&settings::RECORD_MAX) as usize,
         })
     }
 
     pub(super) fn codec(&self, file: &FileRange) -> Result<Option<Codec>> {
-        if self.is_container { Ok(None) } else { Codec::of_file(file.location.as_str()) }
+        match Codec::of_file(file.location.as_str()) {
+            _ if self.is_container => Ok(None),
+            Err(_) if self.takes_any_file => Ok(None),
+            codec => codec,
+        }
     }
 }
 

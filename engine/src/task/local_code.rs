@@ -1,0 +1,50 @@
+//! What decides a map's output but is known only where it runs: the programs on that machine.
+
+use std::{
+    fs::File,
+    io,
+    path::{Path, PathBuf},
+    sync::OnceLock,
+};
+
+use mayflow_protocol::{
+    Error, Result,
+    fs::{FileStatus, FileSystem, Location},
+    process::current_exe,
+    spec::{JobSpec, ProgramRef},
+};
+
+use super::TaskCode;
+use crate::io::Io;
+
+/// The files that a job's maps run or read, as they were at one moment.
+#[derive(Clone, PartialEq)]
+pub(super) struct LocalCode(Vec<FileStatus>);
+
+impl LocalCode {
+    pub(super) fn look(io: &Io, code: &TaskCode, spec: &JobSpec) -> Result<Self> {
+        let mut files = Vec::new();
+        for path in code.0.programs(&spec.settings)? {
+            files.extend(io.block_on(io.storage.head(&Location::from_path(&path)?))?);
+        }
+        Ok(Self(files))
+    }
+
+    /// The hashes of the files, and of the running executable if that has the job's code.
+    pub(super) fn hashes(&self, spec: &JobSpec) -> Result<Vec<String>> {
+        static HOST: OnceLock<Result<String>> = OnceLock::new();
+        let host = (spec.program == ProgramRef::Host).then(|| HOST.get_or_init(|| hash_file(&running()?)).clone());
+        host.into_iter().chain(self.0.iter().map(|file| hash_file(file.location.as_str().as_ref()))).collect()
+    }
+}
+
+/// By its own path, the executable may have been rebuilt since this process started.
+fn running() -> Result<PathBuf> {
+    if cfg!(target_os = "linux") { Ok("/proc/self/exe".into()) } else { current_exe() }
+}
+
+fn hash_file(path: &Path) -> Result<String> {
+    let hash =
+        || -> io::Result<_> { Ok(blake3::Hasher::new().update_reader(File::open(path)?)?.finalize().to_string()) };
+    hash().map_err(|error| Error::io(format_args!("read {}", path.display()), &error))
+}
