@@ -55,6 +55,12 @@ fn the_readme_shows_the_word_count_example() {
     assert!(read("sdk/examples/wordcount.rs").ends_with(&blocks("README.md", "rust")[0]));
 }
 
+#[test]
+fn the_sdk_page_shows_lines_of_a_doc_test() {
+    let tested = read("sdk/src/testing.rs").replace("//! ", "");
+    assert!(tested.contains(&blocks("docs/sdk.md", "rust")[0]));
+}
+
 /// Blocks marked `sh test` run in order, in a folder that holds the licence.
 fn run_shell_examples(sandbox: &Sandbox, page: &str) {
     sandbox.write("LICENSE", read("LICENSE"));
@@ -66,9 +72,11 @@ fn run_shell_examples(sandbox: &Sandbox, page: &str) {
 
 #[test]
 fn the_shell_examples_run() {
-    run_shell_examples(&Sandbox::default(), "README.md");
+    // A reader works through the pages in one folder, so no two may write the same output.
+    let sandbox = Sandbox::default();
+    run_shell_examples(&sandbox, "README.md");
     for page in ["command-line", "cost", "diagnosis", "formats", "hadoop", "incremental", "pipelines"] {
-        run_shell_examples(&Sandbox::default(), &format!("docs/{page}.md"));
+        run_shell_examples(&sandbox, &format!("docs/{page}.md"));
     }
 }
 
