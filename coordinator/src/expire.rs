@@ -39,10 +39,13 @@ impl JobTracker {
                 store.fs.delete_folder(&cache).await?;
                 continue;
             }
-            for (_, folder) in expired {
+            for (day, folder) in expired {
                 for object in store.fs.list(&folder, None).await? {
                     let key = object.location.name().split('.').next().unwrap_or_default();
-                    store.fs.delete(&layout.cache_entry(&name, key)).await?;
+                    // A rerun may have replaced the entry since it expired.
+                    if store.cache_entry(&name, key).await?.is_none_or(|entry| entry.expiry_day <= day) {
+                        store.fs.delete(&layout.cache_entry(&name, key)).await?;
+                    }
                 }
                 store.fs.delete_folder(&folder).await?;
             }

@@ -1,6 +1,6 @@
 //! A job's code, with its types erased.
 
-use std::path::PathBuf;
+use std::{collections::BTreeMap, path::PathBuf};
 
 use mayflow_protocol::{Result, settings::Settings};
 
@@ -39,6 +39,11 @@ pub(crate) trait Code {
     /// The files on this machine that decide what its maps emit, beside the running executable.
     fn programs(&self, _settings: &Settings) -> Result<Vec<PathBuf>> {
         Ok(Vec::new())
+    }
+
+    /// The variables that it gives its maps.
+    fn variables(&self, _settings: &Settings) -> BTreeMap<String, String> {
+        BTreeMap::new()
     }
 
     /// Whether it partitions by a total order.

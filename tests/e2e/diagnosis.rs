@@ -45,7 +45,8 @@ fn a_crashing_script_shows_its_last_words_as_text_and_no_secret() {
         .input(cluster.s3("in"))
         .output(cluster.s3("out"))
         .name(MARKUP)
-        .set("my.api.key", "hunter2");
+        .set("my.api.key", "hunter2")
+        .set("mapreduce.map.env", "A=1,DB_TOKEN=hunter2");
     let job = cluster.submit(job.set("mapred.map.tasks", 1));
     job.wait().unwrap_err();
     let (id, site) = (job.id(), Site::of(&leader));

@@ -106,15 +106,31 @@ fn a_script_that_is_edited_while_it_runs_leaves_no_entry() {
 }
 
 #[test]
-fn a_sweep_spares_a_fresh_cache_that_has_no_object() {
+fn a_sweep_spares_a_fresh_entry_though_it_has_no_output_and_an_older_one_has_expired() {
     let cluster = Cluster::default();
     let servers = cluster.serve(1);
     cluster.write(&cluster.s3("in"), "a");
     let job = format!("streaming -D mayflow.incremental=true -mapper true -input {}", cluster.s3("in"));
     cluster.run(&format!("{job} -output {}", cluster.s3("first"))).ok();
     drop(servers);
+    let cache = || cluster.list(&cluster.s3("store/cache"));
+    let (fresh, object) = (cache(), cache().into_iter().find(|name| name.contains(".attempt_")).unwrap());
+    let [name, _, object] = object.split('/').collect::<Vec<_>>()[..] else { panic!("{object}") };
+    cluster.write(&cluster.s3(&format!("store/cache/{name}/20200101/{object}")), "");
     cluster.write(&cluster.s3("store/cache/swept-last/20200101/object"), "");
     let _servers = cluster.serve(1);
     until("a sweep", || cluster.list(&cluster.s3("store/cache/swept-last")).is_empty());
+    assert_eq!(cache(), fresh);
     assert_says(&cluster.run(&format!("{job} -output {}", cluster.s3("second"))).ok().stderr, &["REUSED_MAPS=1"]);
+}
+
+#[test]
+fn a_variable_that_the_worker_fills_in_is_part_of_the_key() {
+    let (sandbox, flags) =
+        (Sandbox::default(), "-D mayflow.incremental=true -D 'mapreduce.map.env=GIVEN=$DAY' -input in");
+    sandbox.write("in", "a");
+    for day in ["monday", "tuesday"] {
+        sandbox.shell(&format!("DAY={day} $0 streaming {flags} -mapper 'printenv GIVEN' -output {day}")).ok();
+        assert_eq!(sandbox.text(day), format!("{day}\t\n"));
+    }
 }

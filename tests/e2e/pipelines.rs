@@ -114,6 +114,17 @@ fn a_finished_pipeline_does_not_pass_off_its_answer_for_new_input() {
     sandbox.run("pipeline run p.toml").fails_with(&["step \"b\" must run again", "exists"]);
     sandbox.shell("rm -r b && $0 pipeline run p.toml").ok();
     assert_eq!(sandbox.text("b"), "word\t2\n");
+
+    // The same goes for one that gains a step.
+    let file = |last| {
+        format!(
+            "step = [{{name='a', job='wordcount', inputs=['in'], output='a'}}, {{name='{last}', job='sort', after=['a'], output='c'}}]"
+        )
+    };
+    sandbox.write("p.toml", file("old"));
+    sandbox.shell("$0 pipeline run p.toml && rm -r c && echo word >in/wednesday").ok();
+    sandbox.write("p.toml", file("new"));
+    sandbox.run("pipeline run p.toml").fails_with(&["step \"a\" must run again"]);
 }
 
 #[test]

@@ -205,7 +205,7 @@ fn hadoops_settings_give_each_kind_of_task_its_variables() {
     let mut sandbox = with_input("a\n");
     sandbox.env.extend([("BASE", "/base".into()), ("MAYFLOW_API_TOKEN", "hunter2".into())]);
     sandbox.write("show", "cat; echo \"$1 $A $B $C\"");
-    let settings = "-D 'mapreduce.map.env=A=1,2,B=$BASE:$PWD/lib$MAYFLOW_API_TOKEN,C=lost' -D mapred.child.env=A=3 -D mapreduce.reduce.env.B=4";
+    let settings = "-D 'mapreduce.map.env=A=1,2,B=${BASE}:$PWD/lib$MAYFLOW_API_TOKEN,C=lost' -D mapred.child.env=A=3 -D mapreduce.reduce.env.B=4";
     let commands = "-cmdenv C=5 -files show -mapper 'show map' -reducer 'show reduce'";
     sandbox.run(&format!("streaming -D mapred.map.tasks=1 {settings} {commands} -input in -output out")).ok();
     assert_eq!(sandbox.text("out"), "a\t\nmap 1,2 /base:./lib 5\t\nreduce 3 4 5\t\n");

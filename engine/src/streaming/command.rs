@@ -88,15 +88,12 @@ impl Command {
             variables.get("PATH").map(Into::into).or_else(|| std::env::var_os("PATH")).unwrap_or_default();
         let folders: Vec<_> = std::env::split_paths(&search_path).filter(|folder| folder.is_absolute()).collect();
         let on_path = |word: &str| folders.iter().map(|folder| folder.join(word)).find(|path| path.is_file());
-        let pieces =
-            [&self.program].into_iter().chain(&self.arguments).chain(variables.values()).flat_map(|word| pieces(word));
+        let values = variables.iter().filter(|(name, _)| *name != "PATH").map(|(_, value)| value);
+        let pieces = [&self.program].into_iter().chain(&self.arguments).chain(values).flat_map(|word| pieces(word));
         let paths: BTreeSet<PathBuf> =
             pieces.filter_map(|word| if word.starts_with('/') { Some(word.into()) } else { on_path(&word) }).collect();
-        let is_harmless = |path: &PathBuf| {
-            folders.contains(path)
-                || *path == std::env::temp_dir()
-                || HARMLESS.iter().any(|name| path == Path::new(name))
-        };
+        let is_harmless =
+            |path: &PathBuf| *path == std::env::temp_dir() || HARMLESS.iter().any(|name| path == Path::new(name));
         // Those under `/dev` and `/proc` can pass for ordinary files.
         let paths = paths.into_iter().filter(|path| !path.starts_with("/dev") && !path.starts_with("/proc"));
         let (files, others): (Vec<_>, Vec<_>) = paths.partition(|path| path.is_file());

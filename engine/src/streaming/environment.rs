@@ -75,13 +75,15 @@ pub(super) fn given(job: &Streaming, settings: &Settings, kind: TaskKind) -> BTr
     expanded.chain(job.env.clone()).collect()
 }
 
-/// Replaces each `$NAME` with the worker's variable. `$PWD` is the task's folder.
+/// Replaces each `$NAME` or `${NAME}` with the worker's variable. `$PWD` is the task's folder.
 fn expand(value: &str) -> String {
     let mut pieces = value.split('$');
     let mut expanded = pieces.next().unwrap_or_default().to_owned();
     for piece in pieces {
-        let rest = piece.trim_start_matches(|letter: char| letter.is_ascii_alphanumeric() || letter == '_');
-        match &piece[..piece.len() - rest.len()] {
+        let length = piece.find(|letter: char| !letter.is_ascii_alphanumeric() && letter != '_').unwrap_or(piece.len());
+        let (name, rest) =
+            piece.strip_prefix('{').and_then(|piece| piece.split_once('}')).unwrap_or(piece.split_at(length));
+        match name {
             "" => expanded.push('$'),
             "PWD" => expanded.push('.'),
             name if private_variables().any(|private| private == name) => {}

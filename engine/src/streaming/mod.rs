@@ -137,11 +137,15 @@ impl Code for Streaming {
     }
 
     fn programs(&self, settings: &Settings) -> Result<Vec<PathBuf>> {
-        let (variables, mut files) = (environment::given(self, settings, TaskKind::Map), Vec::new());
+        let (variables, mut files) = (self.variables(settings), Vec::new());
         for command in [self.map_step()?, self.combine_step()?].into_iter().filter_map(Step::into_command) {
             files.extend(command.local_files(&variables)?);
         }
         Ok(files)
+    }
+
+    fn variables(&self, settings: &Settings) -> BTreeMap<String, String> {
+        environment::given(self, settings, TaskKind::Map)
     }
 
     fn map(&mut self, input: SplitReader, context: Context) -> Result<Products> {

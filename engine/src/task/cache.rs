@@ -2,19 +2,20 @@
 //!
 //! A cache is named after all that the client knows to decide a map's output, and an entry in it after the rest.
 
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
 use mayflow_protocol::{
-    AttemptId, ErrorKind, Result,
+    AttemptId, Result,
     clock::{Clock, DAY_MS, day_stamp},
-    counters::Counters,
     digest,
     fs::{FileSystem, Location},
     plan::{Cuts, Split},
     settings,
     spec::{JobSpec, ProgramRef},
-    store::Store,
-    task::Success,
+    store::{CacheEntry, Store},
 };
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use crate::{attempt::Products, io::Io};
 
@@ -51,17 +52,13 @@ fn digest_of(parts: &impl Serialize) -> String {
 pub(super) struct Key<'a> {
     /// The hashes of its [local code](super::local_code).
     pub(super) programs: &'a [String],
+    /// Its commands' variables, in which the worker has filled in its own.
+    pub(super) variables: BTreeMap<String, String>,
     pub(super) reduces: u32,
     pub(super) cuts: &'a Cuts,
     pub(super) split: &'a Split,
     /// The first of the split's records that it reads, and one past the last.
     pub(super) records: (u64, Option<u64>),
-}
-
-/// What stands in for an attempt.
-pub(super) struct Reused {
-    pub(super) success: Success,
-    pub(super) bad_records: Option<String>,
 }
 
 /// The place in the cache of one map's output.
@@ -73,18 +70,6 @@ pub(super) struct Slot<'a> {
     /// The name of the object that this attempt would write.
     object: String,
     expiry_day: u64,
-}
-
-#[derive(Serialize, Deserialize)]
-struct Entry {
-    /// Its name in the cache, unless the map emitted nothing.
-    object: Option<String>,
-    bytes: u64,
-    expiry_day: u64,
-    counters: Counters,
-    stopped_at: Option<u64>,
-    /// The lines of its file of bad records.
-    bad_records: Option<String>,
 }
 
 impl<'a> Slot<'a> {
@@ -107,24 +92,17 @@ impl<'a> Slot<'a> {
     }
 
     /// What an earlier attempt left, if that is whole and has not expired.
-    pub(super) fn reuse(&self) -> Result<Option<Reused>> {
-        let entry: Entry =
-            match self.io.block_on(self.store.read(&self.store.layout.cache_entry(self.cache, &self.key))) {
-                Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::Corrupt) => return Ok(None),
-                entry => entry?,
-            };
-        if entry.expiry_day < day_stamp(Clock::system().now_ms()) {
-            return Ok(None);
-        }
+    pub(super) fn reuse(&self) -> Result<Option<CacheEntry>> {
+        let (entry, today) =
+            (self.io.block_on(self.store.cache_entry(self.cache, &self.key))?, day_stamp(Clock::system().now_ms()));
+        let Some(entry) = entry.filter(|entry| entry.expiry_day >= today) else { return Ok(None) };
         if let Some(object) = &entry.object {
             let found = self.io.block_on(self.io.storage.head(&self.store.layout.cache(self.cache).join(object)))?;
             if found.is_none_or(|found| found.size != entry.bytes) {
                 return Ok(None);
             }
         }
-        let Entry { object: cached, bytes: shuffle_bytes, counters, stopped_at, bad_records, .. } = entry;
-        let success = Success { counters, shuffle_bytes, cached, stopped_at, is_reused: true, ..Success::default() };
-        Ok(Some(Reused { success, bad_records }))
+        Ok(Some(entry))
     }
 
     /// The name in the cache of the object that `products` has, if it has one.
@@ -138,14 +116,11 @@ impl<'a> Slot<'a> {
         if files.len() > usize::from(bad_records.is_some()) {
             return Ok(());
         }
-        let entry = Entry {
-            object: self.name_of(products),
-            bytes: success.shuffle_bytes,
-            expiry_day: self.expiry_day,
-            counters: success.counters.clone(),
-            stopped_at: success.stopped_at,
-            bad_records: bad_records.clone(),
-        };
+        if success.cached.is_none() {
+            // A sweep finds each entry that has expired by its object.
+            self.io.block_on(self.store.fs.put(&self.object(), Bytes::new()))?;
+        }
+        let entry = CacheEntry::new(success, bad_records.clone(), self.expiry_day);
         self.io.block_on(self.store.write(&self.store.layout.cache_entry(self.cache, &self.key), &entry))
     }
 }
@@ -168,7 +143,9 @@ mod tests {
             let content = std::fs::read(file.location.as_str()).unwrap();
             match file.location.name().strip_suffix(".json") {
                 Some("catalog") => catalogs.push(decode(&content).unwrap()),
-                Some(_) => records += decode::<Entry>(&content).unwrap().counters.get(FRAMEWORK, "MAP_INPUT_RECORDS"),
+                Some(_) => {
+                    records += decode::<CacheEntry>(&content).unwrap().counters.get(FRAMEWORK, "MAP_INPUT_RECORDS")
+                }
                 None => {}
             }
         }

@@ -8,13 +8,14 @@ use mayflow_protocol::{
     fs::Location,
     plan::{Cuts, Plan, Split},
     shuffle::{MapOutput, share},
+    store::CacheEntry,
     task::{Launch, Manifest, Stage, Success},
 };
 use serde::de::DeserializeOwned;
 
 use super::{
     JobContext, Planner, Purpose, Registry, TaskCode,
-    cache::{Key, Reused, Slot},
+    cache::{Key, Slot},
     find_inputs,
     local_code::LocalCode,
     side_files::localize,
@@ -105,11 +106,12 @@ impl Attempt<'_> {
         let (JobContext { spec, store, programs, .. }, portion) = (self.job, self.launch.portion());
         let local = LocalCode::look(&self.io, &code, spec)?;
         let programs = &programs.get(local.clone(), |local| local.hashes(spec))?;
-        let key = Key { programs, reduces: plan.reduces, cuts: &cuts, split, records: (portion.first, portion.end) };
+        let (variables, records) = (code.0.variables(&spec.settings), (portion.first, portion.end));
+        let key = Key { programs, variables, reduces: plan.reduces, cuts: &cuts, split, records };
         let slot = Slot::new(&self.io, store, spec, cache, self.launch.attempt, &key);
         // In a later round, the kept output may be the very one that was found damaged.
         let mut products = match (self.launch.round == 0).then(|| slot.reuse()).transpose()?.flatten() {
-            Some(reused) => self.restore(reused, plan)?,
+            Some(entry) => self.restore(&entry, plan)?,
             None => {
                 let context = self.context(plan, cuts, Some(slot.object()))?;
                 let mut products = self.map_split(&mut code, plan, split, context)?;
@@ -127,11 +129,12 @@ impl Attempt<'_> {
     }
 
     /// A reused map's bad records belong in this job's output too.
-    fn restore(&self, Reused { success, bad_records }: Reused, plan: &Plan) -> Result<Products> {
-        let Some(lines) = bad_records else { return Ok(Products { success, ..Products::default() }) };
+    fn restore(&self, entry: &CacheEntry, plan: &Plan) -> Result<Products> {
+        let success = entry.success();
+        let Some(lines) = &entry.bad_records else { return Ok(Products { success, ..Products::default() }) };
         let mut context = self.context(plan, Arc::default(), None)?;
         let mut quarantine = Quarantine::new(&context);
-        quarantine.write(&lines)?;
+        quarantine.write(lines)?;
         quarantine.finish(&mut context)?;
         Ok(Products { success, ..context.finish()? })
     }

@@ -30,7 +30,7 @@ impl Configuration {
                 child.and_then(|child| child.text()).or(property.attribute(name))
             };
             let name = canonical(field("name").ok_or_else(|| Error::invalid("a <property> has no <name>"))?);
-            if self.finals.contains(&name) || is_secret(&name) {
+            if self.finals.contains(&name) || is_secret(&name, field("value").unwrap_or_default()) {
                 continue;
             }
             if let Some(value) = field("value") {

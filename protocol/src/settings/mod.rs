@@ -162,9 +162,10 @@ impl Settings {
     }
 }
 
-/// Whether a setting or a variable with this name probably holds a secret.
-pub fn is_secret(name: &str) -> bool {
-    let name = name.to_lowercase().replace(['_', '-', '.'], "");
+/// Whether a setting or a variable probably holds a secret, by its name. A list of variables has their names in its value.
+pub fn is_secret(name: &str, value: &str) -> bool {
+    let name =
+        [name, if name.ends_with(".env") { value } else { "" }].concat().to_lowercase().replace(['_', '-', '.'], "");
     ["password", "passwd", "secret", "token", "credential", "accesskey", "apikey", "privatekey", "authorization"]
         .iter()
         .any(|word| name.contains(word))

@@ -1,5 +1,6 @@
 //! The store: the only truth about every job.
 
+mod cache;
 mod claim;
 mod layout;
 mod live;
@@ -10,6 +11,7 @@ mod submit;
 use std::{fmt::Display, str::FromStr, sync::Arc, time::Duration};
 
 use bytes::Bytes;
+pub use cache::CacheEntry;
 pub use layout::{LOG_STREAMS, Layout, stem};
 pub use live::{Listing, Request};
 pub use pipeline::{PipelineRecord, StepRecord};

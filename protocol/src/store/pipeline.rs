@@ -47,17 +47,25 @@ impl Store {
         self.read_known(&self.layout.pipeline(id), id).await
     }
 
+    /// Whether every step of `pipeline` has succeeded.
+    pub async fn has_succeeded(&self, pipeline: &PipelineRecord) -> Result<bool> {
+        for step in pipeline.steps.iter().rev() {
+            if self.history(step.job).await?.is_none_or(|status| status.state != JobState::Succeeded) {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
     /// Deletes a pipeline's intermediate outputs if every step has succeeded. Until then a resubmit may need them.
     ///
     /// Their bad records stay until their jobs retire.
     pub async fn clean_pipeline(&self, id: &str) -> Result<()> {
-        let steps = if_found(self.pipeline(id).await)?.unwrap_or_default().steps;
-        for step in steps.iter().rev() {
-            if self.history(step.job).await?.is_none_or(|status| status.state != JobState::Succeeded) {
-                return Ok(());
-            }
+        let record = if_found(self.pipeline(id).await)?.unwrap_or_default();
+        if !self.has_succeeded(&record).await? {
+            return Ok(());
         }
-        for step in steps.iter().filter(|step| step.intermediate) {
+        for step in record.steps.iter().filter(|step| step.intermediate) {
             let bad_records = step.output.join(BAD_RECORDS_FOLDER);
             let files = self.fs.list(&step.output, None).await?.into_iter().map(|file| file.location);
             self.fs

@@ -43,7 +43,7 @@ pub(super) async fn submit(client: &JobClient, Pipeline { name, steps }: Pipelin
         let context = format!("step {:?}", step.name);
         drafts.push(Draft::new(client, &name, step, &drafts, &earlier).await.map_err(|error| error.context(context))?);
     }
-    choose_what_to_keep(client, &mut drafts).await?;
+    choose_what_to_keep(client, &mut drafts, &earlier).await?;
 
     let kept = drafts.iter().filter(|draft| draft.is_kept).map(|draft| draft.name.clone()).collect();
     let mut record = PipelineRecord { name: abridge(&name, MAX_NAME_BYTES), steps: Vec::new() };
@@ -169,11 +169,12 @@ impl Draft {
             Some((record, _)) if is_kept => return Ok(record),
             earlier => earlier.map(|(record, _)| record.job),
         };
+        let inputs = inputs?;
         let (spec, parents) = (&mut submission.spec, || after.iter().map(|at| &before[*at]));
         let jobs: Vec<_> = parents().map(|parent| parent.job).collect();
         // A client that dies before it writes the record finds the same jobs when it is run again, unless they died too.
         let (store, mut key) =
-            (client.store(), digest(&json!([pipeline, name, definition, earlier, jobs]).to_string()));
+            (client.store(), digest(&json!([pipeline, name, definition, inputs, earlier, jobs]).to_string()));
         while let Some(job) = if_found(store.read(&store.layout.key(&key)).await)?
             && matches!(RunningJob::new(client.clone(), job).poll().await?.state, JobState::Failed | JobState::Killed)
         {
@@ -190,7 +191,7 @@ impl Draft {
             name,
             after,
             definition,
-            inputs: inputs?,
+            inputs,
             job: submission.submit(client).await?,
             output,
             intermediate: is_intermediate,
@@ -199,13 +200,13 @@ impl Draft {
 }
 
 /// Gives up each earlier job that cannot serve, and checks the steps that will run before any starts.
-async fn choose_what_to_keep(client: &JobClient, drafts: &mut [Draft]) -> Result<()> {
+async fn choose_what_to_keep(client: &JobClient, drafts: &mut [Draft], earlier: &PipelineRecord) -> Result<()> {
     let mut has_output = Vec::new();
     for draft in &*drafts {
         has_output.push(draft.has_output(client).await?);
     }
     // Until a pipeline has finished, running it again resumes it, however its input has grown meanwhile.
-    let has_finished = drafts.iter().all(Draft::has_succeeded);
+    let has_finished = client.store().has_succeeded(earlier).await?;
     // A step that runs again needs the outputs before it, and outdates those after it. Either can spread.
     let is_unfit = |drafts: &[Draft], at: usize| {
         let is_read =

@@ -11,6 +11,7 @@ use mayflow_protocol::{
     plan::{Planned, Portion},
     shuffle::{MapOutput, ShuffleInputs, share},
     spec::{JobSpec, SUCCESS_FILE},
+    store::CacheEntry,
     task::{Launch, Outcome, Progress, Success},
 };
 use mayflow_worker::{Attempt, TaskRunner};
@@ -95,11 +96,11 @@ impl SimRunner {
         let key = format!("{}-{reduces}-{split}-{first}-{end}", spec.name);
         let cache = spec.cache.as_deref().filter(|_| reduces > 0);
         if let Some(cache) = cache.filter(|_| launch.round == 0)
-            && let Some(kept) = if_found(store.read::<Success>(&store.layout.cache_entry(cache, &key)).await)?
-            && store.fs.head(&store.layout.cache(cache).join(kept.cached.as_ref().unwrap())).await?.is_some()
+            && let Some(kept) = store.cache_entry(cache, &key).await?
+            && store.fs.head(&store.layout.cache(cache).join(kept.object.as_ref().unwrap())).await?.is_some()
         {
             world.state().count("maps reused");
-            return Ok(Success { is_reused: true, ..kept });
+            return Ok(kept.success());
         }
         let hands_back = first + 1 < end && world.strikes("hand-backs", |faults| faults.hand_back);
         let mut success = Success { stopped_at: hands_back.then(|| world.draw(first + 1..end)), ..Success::default() };
@@ -116,7 +117,7 @@ impl SimRunner {
         let output = MapOutput { task: id.task.index, attempt: id.number, bytes: 1, cached: success.cached.clone() };
         store.write(&store.layout.map_output(id.job(), spec, TaskKind::Map, &output), &placed).await?;
         if let Some(cache) = cache {
-            store.write(&store.layout.cache_entry(cache, &key), &success).await?;
+            store.write(&store.layout.cache_entry(cache, &key), &CacheEntry::new(&success, None, expiry)).await?;
         }
         Ok(success)
     }

@@ -54,7 +54,7 @@ pub(super) async fn page(source: Shared, Path(id): Path<JobId>) -> Page {
             html! { td.muted { (group) } td.id { (name) } td.wide { (value) } }
         }), "No task has finished.")))
         (section("settings", "Settings", table(&["Name", "Value"], spec.iter().flat_map(settings).take(MAX_SETTINGS).map(|(name, value)| {
-            html! { td.id { (abridge(&name, MAX_VALUE_BYTES)) } td.wide.id { @if is_secret(&name) { "(hidden)" } @else { (abridge(&value, MAX_VALUE_BYTES)) } } }
+            html! { td.id { (abridge(&name, MAX_VALUE_BYTES)) } td.wide.id { @if is_secret(&name, &value) { "(hidden)" } @else { (abridge(&value, MAX_VALUE_BYTES)) } } }
         }), "The job has retired, and only its summary is kept.")))
     };
     Ok(layout(&status.name, !status.state.is_finished(), body))
