@@ -4,7 +4,7 @@ use mayflow::{ErrorKind, Job, JobState, Priority, Program, WaitingFor};
 use mayflow_tests::{
     cluster::{Cluster, attempt_id, start_nats},
     probe::Probe,
-    process::{is_alive, until},
+    process::{Signal, is_alive, until},
     text::{assert_says, counted, random_text, sorted_lines},
 };
 
@@ -192,4 +192,17 @@ fn nats_takes_a_token_or_a_password_and_no_log_shows_it() {
         cluster.submit(cluster.job("out", Probe::default(), &["a"])).wait().unwrap();
         assert!(servers.iter().all(|server| !server.log().contains("hunter2")));
     }
+}
+
+#[test]
+fn ctrl_c_only_stops_following_a_job_on_a_cluster() {
+    let cluster = Cluster::default();
+    cluster.write(&cluster.s3("in"), "a\n");
+    let mut client = cluster.start(&["run", "wordcount", &cluster.s3("in"), &cluster.s3("out")]);
+    let id = client.says("Running job: ");
+    client.says("map 0%");
+    client.signal(Signal::INT);
+    assert_eq!(client.wait().code(), Some(130));
+    let _servers = cluster.serve(1);
+    cluster.run(&format!("job wait {id}")).ok();
 }

@@ -179,8 +179,12 @@ impl Ledger {
         let is_failure = self.task(attempt.task).winner.as_ref().is_some_and(|winner| !winner.is_reused);
         self.depose(attempt.task.kind, attempt.task.index);
         let phase = self.phase_mut(attempt.task.kind);
-        phase.tasks[attempt.task.index as usize].failures += u32::from(is_failure);
-        *if is_failure { &mut phase.failed } else { &mut phase.killed } += 1;
+        if is_failure {
+            phase.tasks[attempt.task.index as usize].failures += 1;
+            phase.failed += 1;
+        } else {
+            phase.killed += 1;
+        }
         for kind in TaskKind::ALL.into_iter().filter(|kind| kind.reads_shuffle()) {
             for index in 0..self.phase(kind).len() {
                 self.phase_mut(kind).killed += u64::from(self.depose(kind, index));

@@ -2,15 +2,13 @@
 //!
 //! A cache is named after all that the client knows to decide a map's output, and an entry in it after the rest.
 
-use std::collections::BTreeMap;
-
 use bytes::Bytes;
 use mayflow_protocol::{
     AttemptId, Result,
     clock::{Clock, DAY_MS, day_stamp},
     digest,
     fs::{FileSystem, Location},
-    plan::{Cuts, Split},
+    plan::Split,
     settings,
     spec::{JobSpec, ProgramRef},
     store::{CacheEntry, Store},
@@ -43,19 +41,15 @@ pub(super) fn expiry_day(spec: &JobSpec) -> u64 {
     day_stamp(Clock::system().now_ms() + spec.settings.number(&settings::INCREMENTAL_DAYS) * DAY_MS)
 }
 
-fn digest_of(parts: &impl Serialize) -> String {
+pub(super) fn digest_of(parts: &impl Serialize) -> String {
     digest(&serde_json::json!(parts).to_string())
 }
 
 /// What decides one map's output, beside the name of its cache.
 #[derive(Serialize)]
 pub(super) struct Key<'a> {
-    /// The hashes of its [local code](super::local_code).
-    pub(super) programs: &'a [String],
-    /// Its commands' variables, in which the worker has filled in its own.
-    pub(super) variables: BTreeMap<String, String>,
-    pub(super) reduces: u32,
-    pub(super) cuts: &'a Cuts,
+    /// The [digest](super::local_code::LocalCode::digest) of what all the job's maps share.
+    pub(super) shared: &'a str,
     pub(super) split: &'a Split,
     /// The first of the split's records that it reads, and one past the last.
     pub(super) records: (u64, Option<u64>),

@@ -6,7 +6,7 @@ use std::collections::HashMap;
 
 use bytes::Bytes;
 use mayflow_protocol::{
-    ErrorKind, Result,
+    Result,
     clock::DAY_MS,
     plan::{Cuts, FileRange, MAX_MAPS, Planned, Split, total_bytes},
     settings::INCREMENTAL_DAYS,
@@ -47,16 +47,12 @@ fn version(file: &FileRange) -> (&str, &str, u64, u32) {
 
 impl Catalog {
     pub(super) async fn load(store: &Store, name: &str, spec: &JobSpec, reduces: u32) -> Result<Self> {
-        match store.read::<Self>(&store.layout.cache_catalog(name)).await {
-            Ok(mut catalog)
-                if catalog.reduces.max(reduces) <= catalog.reduces.min(reduces).saturating_mul(MAX_DRIFT) =>
-            {
-                catalog.batches.retain(|batch| batch.expires_ms > spec.submitted_ms);
-                Ok(catalog)
-            }
-            Err(error) if !matches!(error.kind(), ErrorKind::NotFound | ErrorKind::Corrupt) => Err(error),
-            _ => Ok(Self { reduces, ..Self::default() }),
-        }
+        let fits =
+            |catalog: &Self| catalog.reduces.max(reduces) <= catalog.reduces.min(reduces).saturating_mul(MAX_DRIFT);
+        let stored = store.read_if_sound(&store.layout.cache_catalog(name)).await?;
+        let mut catalog = stored.filter(fits).unwrap_or(Self { reduces, ..Self::default() });
+        catalog.batches.retain(|batch| batch.expires_ms > spec.submitted_ms);
+        Ok(catalog)
     }
 
     /// Keeps each batch whose files are still there, in a row, and cuts the files between them anew.
@@ -101,10 +97,7 @@ impl Catalog {
 
     pub(super) async fn save(self, store: &Store, name: &str, spec: &JobSpec, cuts: Option<Cuts>) -> Result<()> {
         // A sweep deletes a cache that has nothing under a day to come. No map has run yet, and some leave no object.
-        store
-            .fs
-            .put(&store.layout.cache(name).join(format_args!("{}/planned", expiry_day(spec))), Bytes::new())
-            .await?;
+        store.fs.put(&store.layout.cache_marker(name, expiry_day(spec)), Bytes::new()).await?;
         store.write(&store.layout.cache_catalog(name), &Self { cuts, ..self }).await
     }
 }

@@ -40,7 +40,7 @@ pub struct JobContext {
     pub(super) cuts: Kept<Location, Cuts>,
     pub(super) shuffle_inputs: Kept<Location, ShuffleInputs>,
     pub(super) side_files: Kept<(), TempDir>,
-    pub(super) programs: Kept<LocalCode, Vec<String>>,
+    pub(super) shared_digest: Kept<LocalCode, String>,
 }
 
 /// The last thing of one kind that was made. The next attempt usually wants the same.
@@ -87,7 +87,7 @@ impl JobContext {
             cuts: Kept::new(),
             shuffle_inputs: Kept::new(),
             side_files: Kept::new(),
-            programs: Kept::new(),
+            shared_digest: Kept::new(),
         }))
     }
 

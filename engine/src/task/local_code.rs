@@ -13,8 +13,9 @@ use mayflow_protocol::{
     process::current_exe,
     spec::{JobSpec, ProgramRef},
 };
+use serde::Serialize;
 
-use super::TaskCode;
+use super::{TaskCode, cache::digest_of};
 use crate::io::Io;
 
 /// The files that a job's maps run or read, as they were at one moment.
@@ -30,11 +31,13 @@ impl LocalCode {
         Ok(Self(files))
     }
 
-    /// The hashes of the files, and of the running executable if that has the job's code.
-    pub(super) fn hashes(&self, spec: &JobSpec) -> Result<Vec<String>> {
+    /// A digest of the files, of the running executable if that has the job's code, and of `others`.
+    pub(super) fn digest(&self, spec: &JobSpec, others: impl Serialize) -> Result<String> {
         static HOST: OnceLock<Result<String>> = OnceLock::new();
         let host = (spec.program == ProgramRef::Host).then(|| HOST.get_or_init(|| hash_file(&running()?)).clone());
-        host.into_iter().chain(self.0.iter().map(|file| hash_file(file.location.as_str().as_ref()))).collect()
+        let files = self.0.iter().map(|file| hash_file(file.location.as_str().as_ref()));
+        let hashes: Vec<_> = host.into_iter().chain(files).collect::<Result<_>>()?;
+        Ok(digest_of(&(hashes, others)))
     }
 }
 

@@ -103,11 +103,11 @@ impl Attempt<'_> {
         split: &Split,
         cache: &str,
     ) -> Result<Products> {
-        let (JobContext { spec, store, programs, .. }, portion) = (self.job, self.launch.portion());
+        let (JobContext { spec, store, shared_digest, .. }, portion) = (self.job, self.launch.portion());
         let local = LocalCode::look(&self.io, &code, spec)?;
-        let programs = &programs.get(local.clone(), |local| local.hashes(spec))?;
-        let (variables, records) = (code.0.variables(&spec.settings), (portion.first, portion.end));
-        let key = Key { programs, variables, reduces: plan.reduces, cuts: &cuts, split, records };
+        let digest = |local: &LocalCode| local.digest(spec, (code.0.variables(&spec.settings), plan.reduces, &cuts));
+        let shared = &shared_digest.get(local.clone(), digest)?;
+        let key = Key { shared, split, records: (portion.first, portion.end) };
         let slot = Slot::new(&self.io, store, spec, cache, self.launch.attempt, &key);
         // In a later round, the kept output may be the very one that was found damaged.
         let mut products = match (self.launch.round == 0).then(|| slot.reuse()).transpose()?.flatten() {

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::Store;
-use crate::{ErrorKind, Result, counters::Counters, task::Success};
+use crate::{Result, counters::Counters, task::Success};
 
 /// What one map left for later jobs.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -39,9 +39,6 @@ impl CacheEntry {
 impl Store {
     /// An entry, unless it is missing or damaged.
     pub async fn cache_entry(&self, cache: &str, key: &str) -> Result<Option<CacheEntry>> {
-        match self.read(&self.layout.cache_entry(cache, key)).await {
-            Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::Corrupt) => Ok(None),
-            entry => entry.map(Some),
-        }
+        self.read_if_sound(&self.layout.cache_entry(cache, key)).await
     }
 }

@@ -185,6 +185,10 @@ impl Layout {
         self.cache(name).join("catalog.json")
     }
 
+    pub fn cache_marker(&self, name: &str, expiry_day: u64) -> Location {
+        self.cache(name).join(format_args!("{expiry_day}/planned"))
+    }
+
     pub fn cache_entry(&self, name: &str, key: &str) -> Location {
         self.cache(name).join(format_args!("entries/{key}.json"))
     }

@@ -120,6 +120,14 @@ impl Store {
         }
     }
 
+    /// Reads a record that only saves work, unless it is missing or damaged.
+    pub async fn read_if_sound<T: DeserializeOwned>(&self, file: &Location) -> Result<Option<T>> {
+        match self.read(file).await {
+            Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::Corrupt) => Ok(None),
+            record => record.map(Some),
+        }
+    }
+
     /// Reads the record of something that a user named by its `id`.
     async fn read_known<T: DeserializeOwned>(&self, file: &Location, id: impl Display) -> Result<T> {
         let unknown = || format!("there is no {id} in {}. Check the ID and the store", self.layout.root());
