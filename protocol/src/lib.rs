@@ -20,6 +20,7 @@ pub mod plan;
 pub mod platform;
 mod priority;
 pub mod process;
+pub mod process_tree;
 mod queue;
 pub mod settings;
 pub mod shuffle;

@@ -1,4 +1,4 @@
-//! One child process, in its own process group, running one job's attempts one after another.
+//! One child process, running one job's attempts one after another.
 
 use std::{
     io,
@@ -13,11 +13,13 @@ use futures::StreamExt;
 use mayflow_protocol::{
     Error, ErrorKind, Result,
     child::{ARGUMENT, ChildReport, Greeting, MAX_LINE_BYTES, private_variables},
-    envelope, settings,
+    envelope,
+    process_tree::ProcessTree,
+    settings,
     tail::Tail,
     task::Outcome,
 };
-use rustix::process::{Pid, Signal, kill_process_group};
+use rustix::process::Signal;
 use tempfile::TempDir;
 use tokio::{
     io::AsyncWriteExt,
@@ -34,8 +36,9 @@ const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(20);
 const EXIT_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub(crate) struct Child {
+    /// Nothing that a task started outlives this. If the worker is killed, the child sees its channel close and ends them.
+    _tree: ProcessTree,
     process: tokio::process::Child,
-    group: Option<Pid>,
     channel: FramedRead<UnixStream, LinesCodec>,
     stdout: LogTail<ChildStdout>,
     stderr: LogTail<ChildStderr>,
@@ -55,18 +58,22 @@ impl Child {
         let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
         ours.set_nonblocking(true)?;
         let mut command = Command::new(program);
-        command.arg(ARGUMENT).current_dir(folder.path()).env("TMPDIR", folder.path()).process_group(0);
+        command.arg(ARGUMENT).current_dir(folder.path()).env("TMPDIR", folder.path());
         command.stdin(OwnedFd::from(theirs)).stdout(Stdio::piped()).stderr(Stdio::piped());
         for name in private_variables() {
             command.env_remove(name);
         }
         command.envs(variables.iter().cloned());
+        let mut tree = ProcessTree::rooted_at(command.as_std_mut());
         let mut process = spawn_when_not_busy(&mut command).await?;
+        if let Some(id) = process.id() {
+            tree.started(id);
+        }
         let (Some(stdout), Some(stderr)) = (process.stdout.take(), process.stderr.take()) else {
             return Err(io::Error::other("it has no pipes"));
         };
         Ok(Self {
-            group: process.id().and_then(|id| Pid::from_raw(id as i32)),
+            _tree: tree,
             process,
             channel: FramedRead::new(UnixStream::from_std(ours)?, LinesCodec::new_with_max_length(MAX_LINE_BYTES)),
             stdout: LogTail::new(stdout),
@@ -160,19 +167,6 @@ impl Child {
         };
         self.stderr.catch_up();
         Error::other(self.stderr.tail.explain(&format!("the task's process {fate}")))
-    }
-}
-
-/// Ends the whole group, so that nothing a task started outlives it. If the worker is killed and never
-/// gets here, the child sees its channel close and does the same.
-impl Drop for Child {
-    fn drop(&mut self) {
-        match self.group.map(|group| kill_process_group(group, Signal::KILL)) {
-            Some(Err(error)) if error != rustix::io::Errno::SRCH => {
-                tracing::warn!(%error, "could not kill a task's processes")
-            }
-            _ => {}
-        }
     }
 }
 

@@ -12,14 +12,14 @@ use mayflow_protocol::{Error, JobId, Result, child::Greeting, lock, store::Store
 use tokio::sync::OnceCell;
 
 use crate::{
-    Attempt, LogSaver, Scratch, TaskRunner,
+    Attempt, LogSaver, Scratch, TaskRole, TaskRunner,
     child::Child,
     programs::{Executable, Programs},
     scratch::private_folder,
 };
 
 /// How children are run.
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub struct ChildOptions {
     /// The executable for jobs that name none.
     pub host_program: PathBuf,
@@ -31,8 +31,8 @@ pub struct ChildOptions {
     pub min_free_bytes: u64,
     /// The memory of each slot, if that is known.
     pub memory_mb: Option<u32>,
-    /// Variables to set for children.
-    pub variables: Vec<(&'static str, String)>,
+    /// The role that children run as, if not the worker's own.
+    pub task_role: Option<TaskRole>,
 }
 
 /// The [`TaskRunner`] of real workers.
@@ -73,6 +73,10 @@ impl ChildRunner {
         let cell = lock(&self.jobs).entry(job).or_default().clone();
         let executable = cell.get_or_try_init(|| self.localize(job)).await?;
         let program: &Path = executable.as_ref().map_or(&self.options.host_program, |executable| executable);
+        let variables = match &self.options.task_role {
+            Some(role) => role.variables().await?,
+            None => Vec::new(),
+        };
         let spawn = async {
             let folder = private_folder(self.scratch.path(), &format!("{job}-"))?;
             let (store, s3_endpoint) = (self.store.layout.root().clone(), self.options.s3_endpoint.clone());
@@ -83,7 +87,7 @@ impl ChildRunner {
                 scratch: folder.path().to_owned(),
                 memory_mb: self.options.memory_mb,
             };
-            Child::spawn(program, folder, greeting, &self.options.variables).await
+            Child::spawn(program, folder, greeting, &variables).await
         };
         spawn.await.map_err(|error: io::Error| match error.kind() {
             io::ErrorKind::NotFound if program.exists() => Error::invalid(

@@ -10,6 +10,7 @@ mod logs;
 mod programs;
 mod runner;
 mod scratch;
+mod task_role;
 mod tracker;
 
 pub use child_runner::{ChildOptions, ChildRunner};
@@ -18,4 +19,5 @@ pub use logs::LogSaver;
 pub use programs::download as download_program;
 pub use runner::{Attempt, TaskRunner};
 pub use scratch::Scratch;
+pub use task_role::TaskRole;
 pub use tracker::{Config, TaskTracker};

@@ -6,12 +6,12 @@ use lambda_runtime::{Context, LambdaEvent, service_fn};
 use mayflow::ClientOptions;
 use mayflow_coordinator::{Config, JobTracker};
 use mayflow_protocol::{
-    Error, ErrorKind, Result, TrackerId, aws::Aws, bus::Bus, clock::Clock, message::Invocation, store::Queue,
+    Error, ErrorKind, Result, TrackerId, bus::Bus, clock::Clock, message::Invocation, store::Queue,
 };
 use mayflow_worker::{ChildOptions, ChildRunner, Lifetime, Scratch, TaskTracker, slots_for};
 use tokio_util::sync::CancellationToken;
 
-use super::{connect_bus, coordinator::SchedulingArgs, open_store, worker::child_options};
+use super::{connect_bus, coordinator::SchedulingArgs, open_store, worker::ChildArgs};
 use crate::telemetry::Telemetry;
 
 /// The end of each invocation is kept for flushing.
@@ -24,9 +24,8 @@ pub(crate) struct FunctionArgs {
     /// Which function this is
     #[arg(long, env = "MAYFLOW_ROLE")]
     role: Role,
-    /// The ARN of the role that tasks run as, in place of the function's own
-    #[arg(long, env = "MAYFLOW_TASK_ROLE")]
-    task_role: Option<String>,
+    #[command(flatten)]
+    children: ChildArgs,
     #[command(flatten)]
     scheduling: SchedulingArgs,
 }
@@ -39,10 +38,8 @@ enum Role {
 
 impl FunctionArgs {
     pub(crate) async fn run(self, options: ClientOptions, telemetry: &Telemetry) -> Result<()> {
-        // Tasks run as the same user, and could otherwise read this process's keys from /proc.
         #[cfg(target_os = "linux")]
-        rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable)
-            .map_err(|error| Error::io("hide this process from its tasks", &error.into()))?;
+        hide_from_tasks();
         let handle = async |LambdaEvent { payload, context }: LambdaEvent<Invocation>| {
             let result = match self.role {
                 Role::Jobtracker => self.schedule(&options, payload, &context).await,
@@ -69,18 +66,16 @@ impl FunctionArgs {
     }
 
     async fn work(&self, options: &ClientOptions, invocation: Invocation, context: &Context) -> Result<()> {
-        let (bus, memory_mb) = (connect(options).await?, context.env_config.memory.unsigned_abs());
-        let (slots, mut variables) = (slots_for(memory_mb), Vec::new());
-        if let Some(role) = self.task_role.as_deref().filter(|role| !role.is_empty()) {
-            variables = Aws::load().await?.assume_role(role).await?;
-        }
-        let (slot_mb, lifetime) = (memory_mb / slots, Some(Lifetime::new(invocation.token, time_left(context))));
+        let bus = connect(options).await?;
+        let memory_mb = context.env_config.memory.unsigned_abs();
+        let slots = slots_for(memory_mb);
+        let slot_mb = memory_mb / slots;
         let children = ChildOptions {
             min_free_bytes: MIN_FREE_BYTES,
             memory_mb: Some(slot_mb),
-            variables,
-            ..child_options(options, slots)?
+            ..self.children.options(options, slots).await?
         };
+        let lifetime = Some(Lifetime::new(invocation.token, time_left(context)));
         let runner = ChildRunner::new(open_store(options)?, Scratch::create(&std::env::temp_dir())?, children);
         let config =
             mayflow_worker::Config { slot_mb, lifetime, ..mayflow_worker::Config::new(TrackerId::generate(), slots) };
@@ -93,6 +88,14 @@ impl FunctionArgs {
 
 fn time_left(context: &Context) -> Duration {
     context.deadline().duration_since(std::time::SystemTime::now()).unwrap_or_default().saturating_sub(FLUSH_TIME)
+}
+
+/// Tasks run as the same user, and can otherwise read this process's keys from /proc. Lambda itself refuses the call.
+#[cfg(target_os = "linux")]
+fn hide_from_tasks() {
+    if let Err(error) = rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable) {
+        tracing::debug!(%error, "tasks can read this process's environment");
+    }
 }
 
 /// A function is billed while it waits, so it gives up on a NATS that does not answer.

@@ -7,7 +7,7 @@ use mayflow::{
     internal::{Access, stop_signal},
 };
 use mayflow_protocol::{Result, TrackerId, process, store::Queue};
-use mayflow_worker::{ChildOptions, ChildRunner, Config, Scratch, TaskTracker};
+use mayflow_worker::{ChildOptions, ChildRunner, Config, Scratch, TaskRole, TaskTracker};
 use tokio_util::sync::CancellationToken;
 
 use super::{connect_bus, open_store, seconds_from};
@@ -32,12 +32,33 @@ pub(crate) struct WorkerArgs {
     /// After SIGTERM, how long running tasks may take to finish before they are handed back
     #[arg(long, value_name = "TIME", default_value = "25s", value_parser = seconds_from::<0>)]
     drain_timeout: Duration,
+    #[command(flatten)]
+    children: ChildArgs,
 }
 
-/// Children that run this very binary unless their job names a program.
-pub(super) fn child_options(options: &ClientOptions, slots: u32) -> Result<ChildOptions> {
-    let host_program = process::current_exe()?;
-    Ok(ChildOptions { host_program, s3_endpoint: Access(options).s3_endpoint(), slots, ..ChildOptions::default() })
+/// What a worker is told of its children, as a process or as a function.
+#[derive(clap::Args)]
+pub(super) struct ChildArgs {
+    /// The ARN of a role for tasks to run as, in place of the worker's own. Its keys last an hour, and so may an attempt
+    #[arg(long, value_name = "ARN", env = "MAYFLOW_TASK_ROLE")]
+    task_role: Option<String>,
+}
+
+impl ChildArgs {
+    /// Children that run this very binary unless their job names a program.
+    pub(super) async fn options(&self, options: &ClientOptions, slots: u32) -> Result<ChildOptions> {
+        let task_role = match self.task_role.as_deref() {
+            None | Some("") => None,
+            Some(arn) => Some(TaskRole::assume(arn).await?),
+        };
+        Ok(ChildOptions {
+            host_program: process::current_exe()?,
+            s3_endpoint: Access(options).s3_endpoint(),
+            slots,
+            task_role,
+            ..ChildOptions::default()
+        })
+    }
 }
 
 impl WorkerArgs {
@@ -51,7 +72,7 @@ impl WorkerArgs {
         let slots = self.slots.unwrap_or_else(process::cores);
         let children = ChildOptions {
             min_free_bytes: self.min_free_mb.saturating_mul(1 << 20),
-            ..child_options(&options, slots)?
+            ..self.children.options(&options, slots).await?
         };
         let runner =
             ChildRunner::new(store, Scratch::create(&self.scratch.unwrap_or_else(std::env::temp_dir))?, children);

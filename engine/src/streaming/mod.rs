@@ -9,6 +9,7 @@ mod key_spec;
 mod keys;
 mod map;
 mod pipe;
+mod process;
 mod reduce;
 mod reporter;
 mod shell;

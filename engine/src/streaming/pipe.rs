@@ -4,7 +4,7 @@ use std::{
     fs::File,
     io::{self, Read, Write},
     os::fd::OwnedFd,
-    process::{Child, ExitStatus},
+    process::ExitStatus,
     time::Duration,
 };
 
@@ -12,10 +12,9 @@ use mayflow_protocol::{Error, Result, settings::RECORD_MAX};
 use rustix::{
     event::{PollFd, PollFlags, Timespec, poll},
     io::Errno,
-    process::{Pid, Signal, kill_process_group},
 };
 
-use super::{command::Command, shell::Shell};
+use super::{command::Command, process::Process, shell::Shell};
 
 const BLOCK_BYTES: usize = 256 << 10;
 const PIPE_BYTES: usize = 1 << 20;
@@ -32,8 +31,7 @@ impl<F: FnMut(&[u8]) -> Result<()>> OnLine for F {}
 pub(super) struct Pipe<'a> {
     shell: &'a Shell,
     command: &'a Command,
-    child: Child,
-    is_reaped: bool,
+    process: Process,
     /// Standard input, output and error, while each is open.
     ends: [Option<File>; 3],
     /// Lines to send.
@@ -52,7 +50,8 @@ struct Lines {
 impl<'a> Pipe<'a> {
     pub(super) fn start(shell: &'a Shell, command: &'a Command) -> Result<Self> {
         shell.reporter.borrow_mut().tail = Default::default();
-        let mut child = shell.spawn(command)?;
+        let mut process = shell.spawn(command)?;
+        let child = &mut process.child;
         let ends: [Option<OwnedFd>; 3] = [
             child.stdin.take().map(Into::into),
             child.stdout.take().map(Into::into),
@@ -62,8 +61,7 @@ impl<'a> Pipe<'a> {
         let pipe = Self {
             shell,
             command,
-            child,
-            is_reaped: false,
+            process,
             ends: ends.map(|end| end.map(File::from)),
             input: Vec::new(),
             block_bytes: if is_timed { TIMED_BYTES } else { BLOCK_BYTES },
@@ -160,8 +158,7 @@ impl<'a> Pipe<'a> {
     fn wait(&mut self) -> Result<ExitStatus> {
         let mut pause = Duration::from_micros(50);
         loop {
-            if let Some(status) = self.child.try_wait().map_err(|error| self.broken(&error))? {
-                self.is_reaped = true;
+            if let Some(status) = self.process.child.try_wait().map_err(|error| self.broken(&error))? {
                 return Ok(status);
             }
             self.shell.monitor.check()?;
@@ -172,21 +169,6 @@ impl<'a> Pipe<'a> {
 
     fn broken(&self, error: &io::Error) -> Error {
         Error::io(format_args!("talk to {}", self.command), error)
-    }
-}
-
-impl Drop for Pipe<'_> {
-    fn drop(&mut self) {
-        if self.is_reaped {
-            return;
-        }
-        let killed = match self.shell.makes_groups() {
-            true => kill_process_group(Pid::from_child(&self.child), Signal::KILL).map_err(Into::into),
-            false => self.child.kill(),
-        };
-        if let Err(error) = killed.and_then(|()| self.child.wait()) {
-            tracing::warn!(%error, "cannot end {}", self.command);
-        }
     }
 }
 

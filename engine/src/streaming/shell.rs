@@ -3,9 +3,8 @@
 use std::{
     cell::RefCell,
     fs, io,
-    os::unix::process::CommandExt,
     path::{Path, PathBuf},
-    process::{self, Child, Stdio},
+    process::{self, Stdio},
     rc::Rc,
     sync::Arc,
     time::Duration,
@@ -21,7 +20,7 @@ use mayflow_protocol::{
 use rustix::io::Errno;
 use tempfile::TempDir;
 
-use super::{Streaming, command::Command, environment, reporter::Reporter};
+use super::{Streaming, command::Command, environment, process::Process, reporter::Reporter};
 use crate::attempt::{Context, Monitor};
 
 const FOLDERS: [&str; 3] = ["work", "tmp", "output"];
@@ -84,25 +83,20 @@ impl Shell {
         self.root.path().join("work")
     }
 
-    /// Whether each command leads a process group. If not, it stays in that of the task's process, which its worker kills.
-    pub(super) fn makes_groups(&self) -> bool {
-        self.monitor.log().is_some()
-    }
-
-    pub(super) fn spawn(&self, command: &Command) -> Result<Child> {
+    pub(super) fn spawn(&self, command: &Command) -> Result<Process> {
         let shipped = Some(self.work().join(&command.program)).filter(|path| path.is_file());
         let program = shipped.as_deref().unwrap_or(Path::new(&command.program));
-        let mut spawned = self.prepare(program, None, command).spawn();
+        let mut spawned = self.start(program, None, command);
         for _ in 0..BUSY_TRIES {
             match spawned.as_ref().err().and_then(Errno::from_io_error) {
                 Some(Errno::TXTBSY) => std::thread::sleep(Duration::from_millis(10)),
                 _ => break,
             }
-            spawned = self.prepare(program, None, command).spawn();
+            spawned = self.start(program, None, command);
         }
         // A script with no `#!` line is the shell's, as it is for Java.
         if spawned.as_ref().err().and_then(Errno::from_io_error) == Some(Errno::NOEXEC) {
-            spawned = self.prepare(Path::new("/bin/sh"), Some(program), command).spawn();
+            spawned = self.start(Path::new("/bin/sh"), Some(program), command);
         }
         spawned.map_err(|error| match (error.kind(), shipped.is_some()) {
             (io::ErrorKind::NotFound, true) => Error::invalid(format!(
@@ -116,7 +110,7 @@ impl Shell {
         })
     }
 
-    fn prepare(&self, program: &Path, script: Option<&Path>, command: &Command) -> process::Command {
+    fn start(&self, program: &Path, script: Option<&Path>, command: &Command) -> io::Result<Process> {
         let mut process = process::Command::new(program);
         process.args(script).args(&command.arguments).current_dir(self.work());
         private_variables().for_each(|name| _ = process.env_remove(name));
@@ -125,10 +119,8 @@ impl Shell {
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(Stdio::piped());
-        if self.makes_groups() {
-            process.process_group(0);
-        }
-        process
+        // Only an attempt on a thread keeps its own log, and no worker will end what that starts.
+        Process::spawn(process, self.monitor.log().is_some())
     }
 
     /// Passes on the commands' counters, and adds the files that they left in their output folder to the job's output.

@@ -16,10 +16,10 @@ use mayflow_protocol::{
     envelope,
     fs::{Patience, Storage, StorageOptions},
     process::runtime,
+    process_tree::ProcessTree,
     task::Outcome,
     usage::Meter,
 };
-use rustix::process::{Signal, getpgrp, getpid, kill_current_process_group};
 
 use super::{JobContext, Registry};
 use crate::attempt::Monitor;
@@ -68,7 +68,7 @@ fn serve(registry: &Registry) -> Result<(), BoxError> {
     let (runtime, meter) = (runtime(1)?, Meter::default());
     let context = runtime.block_on(meter.measure(load(greeting)));
     let _entered = runtime.enter();
-    let _group = EndsGroup;
+    let _ends_with_all_it_started = ProcessTree::current();
     for line in lines {
         let order: Order = envelope::decode(line.as_bytes())?;
         let outcome = match &context {
@@ -109,23 +109,9 @@ fn read_until_orphaned(channel: UnixStream) -> io::Result<mpsc::Receiver<String>
     thread::Builder::new().spawn(move || {
         let mut incoming = BufReader::new(channel).lines().map_while(Result::ok);
         while incoming.next().is_some_and(|line| sender.send(line).is_ok()) {}
-        drop(EndsGroup);
+        drop(ProcessTree::current());
     })?;
     Ok(lines)
-}
-
-/// Kills this process and all that it started, when dropped.
-struct EndsGroup;
-
-impl Drop for EndsGroup {
-    fn drop(&mut self) {
-        // Started by hand, this process shares its group with a shell, and must not kill that.
-        if getpgrp() == getpid()
-            && let Err(error) = kill_current_process_group(Signal::KILL)
-        {
-            eprintln!("cannot end the task's processes: {error}");
-        }
-    }
 }
 
 fn send(mut channel: &UnixStream, report: &ChildReport) -> io::Result<()> {

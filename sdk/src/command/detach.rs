@@ -2,7 +2,7 @@
 
 use std::process::{ExitCode, Stdio};
 
-use mayflow_protocol::{Error, Result};
+use mayflow_protocol::{Error, Result, process_tree};
 use tokio::{
     io::{AsyncBufReadExt, BufReader},
     process::Command,
@@ -21,7 +21,8 @@ pub(super) fn is_background() -> bool {
 pub(super) async fn run_in_background() -> Result<ExitCode> {
     let relay = async {
         let mut command = Command::new(std::env::current_exe()?);
-        command.args(std::env::args_os().skip(1)).env(MARK, std::process::id().to_string()).process_group(0);
+        command.args(std::env::args_os().skip(1)).env(MARK, std::process::id().to_string());
+        process_tree::lead_group(command.as_std_mut());
         // Our own streams are not passed on, or `$(...)` would wait for the job.
         let mut child = command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
         let mut id = String::new();
