@@ -86,14 +86,32 @@ start_ministack() {
     DOCKER_HOST="unix://$1/none.sock" AWS_ENDPOINT_URL="http://127.0.0.1:$2" ministack
 }
 
+# start_minio FOLDER PORT
+start_minio() {
+  need minio
+  background "$1" s3 env MINIO_UPDATE=off MINIO_BROWSER=off MINIO_ROOT_USER="$AWS_ACCESS_KEY_ID" \
+    MINIO_ROOT_PASSWORD="$AWS_SECRET_ACCESS_KEY" minio server "$1/minio" --address "127.0.0.1:$2"
+}
+
+# copy_terraform FOLDER PORT: readies a copy of the Terraform module, in FOLDER/terraform, for the emulator at PORT.
+copy_terraform() {
+  local relay
+  use_tofu "$1"
+  cp -r "$ROOT/infra/terraform" "$1"
+  # The provider reads a bucket's tags from a host with the account's ID in front, which does not resolve.
+  relay=$(free_port)
+  background "$1" relay python3 "$ROOT/localstack/relay.py" "$relay" "$2"
+  printf 'provider "aws" {\n  s3_use_path_style = true\n  http_proxy = "http://127.0.0.1:%s"\n}\n' "$relay" >"$1/terraform/emulator.tf"
+  tofu -chdir="$1/terraform" init -no-color >"$1/tofu.log"
+}
+
 # start_s3 FOLDER BUCKET: starts MinIO, or else MiniStack, and sets S3_ENDPOINT.
 start_s3() {
   local port
   port=$(free_port)
   S3_ENDPOINT=http://127.0.0.1:$port
   if have minio || install_tool minio; then
-    background "$1" s3 env MINIO_UPDATE=off MINIO_BROWSER=off MINIO_ROOT_USER="$AWS_ACCESS_KEY_ID" \
-      MINIO_ROOT_PASSWORD="$AWS_SECRET_ACCESS_KEY" minio server "$1/minio" --address "127.0.0.1:$port"
+    start_minio "$1" "$port"
   else
     echo "MinIO cannot be installed here, so using MiniStack's S3" >&2
     start_ministack "$1" "$port"

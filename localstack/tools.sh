@@ -1,6 +1,6 @@
 # shellcheck shell=bash
 # Sourced by the project's scripts. Finds programs on PATH, and installs the missing ones under .tools/ without
-# Docker or, Chromium aside, root.
+# Docker. Only Chromium, buildah and debootstrap need root.
 
 ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 TOOLS=${MAYFLOW_TOOLS:-$ROOT/.tools}
@@ -13,20 +13,27 @@ die() {
   exit 1
 }
 
+step() { echo "== $*" >&2; }
+
 have() { command -v "$1" >/dev/null; }
 
 as_root() { if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi >&2; }
 
-# from_debian PACKAGE PROGRAM: unpacks the package without installing it, so no service starts.
-from_debian() {
+# unpack_debian PACKAGE: unpacks the package without installing it, so no service starts.
+unpack_debian() {
   have apt-get || return 1
   local folder=$TOOLS/$1
   local apt=(apt-get -qq -o "Dir::State::Lists=$folder/lists" -o "Dir::Cache=$folder/cache" -o "APT::Sandbox::User=$(id -un)")
   mkdir -p "$folder/lists/partial" "$folder/cache"
   (cd "$folder" && "${apt[@]}" update && "${apt[@]}" download "$1" && dpkg-deb -x ./*.deb .) >&2 || return 1
   rm -r "$folder/lists" "$folder/cache" "$folder"/*.deb
-  ln -sf "$(find "$folder/usr" -type f -path "*bin/$2")" "$TOOLS/bin/$2"
 }
+
+# from_debian PACKAGE PROGRAM
+from_debian() { unpack_debian "$1" && ln -sf "$(find "$TOOLS/$1/usr" -type f -path "*bin/$2")" "$TOOLS/bin/$2"; }
+
+# install_debian PACKAGE...: for programs that work only where their package puts them.
+install_debian() { as_root apt-get -qq update && as_root apt-get -qq install -y --no-install-recommends "$@"; }
 
 # conda_env NAME PACKAGE...
 conda_env() {
@@ -44,6 +51,27 @@ from_pypi() {
     ln -sf "$TOOLS/$1/bin/$1" "$TOOLS/bin/$1"
 }
 
+# python_with NAME REQUIREMENT...: a Python, called NAME, that has those libraries.
+python_with() {
+  from_pypi "$@" || return 1
+  # Through a link, Python would not find its environment.
+  rm "$TOOLS/bin/$1"
+  printf '#!/bin/sh\nexec "%s" "$@"\n' "$TOOLS/$1/bin/python" >"$TOOLS/bin/$1"
+  chmod +x "$TOOLS/bin/$1"
+}
+
+# shifted-clock OFFSET COMMAND...: runs a command whose time of day is off by OFFSET, such as -5m. Its timers are true.
+install_shifted_clock() {
+  unpack_debian libfaketime || return 1
+  cat >"$TOOLS/bin/shifted-clock" <<END
+#!/bin/sh
+export FAKETIME="\$1" DONT_FAKE_MONOTONIC=1 LD_PRELOAD="$(find "$TOOLS/libfaketime" -name libfaketimeMT.so.1)"
+shift
+exec "\$@"
+END
+  chmod +x "$TOOLS/bin/shifted-clock"
+}
+
 install_tool() {
   case $1 in
     nats-server) from_debian nats-server nats-server || from_conda nats-server nats-server ;;
@@ -53,11 +81,14 @@ install_tool() {
     aws) from_pypi aws awscli ;;
     tofu) from_conda tofu opentofu terraform-provider-aws ;;
     docker-compose) conda_env compose docker-compose && ln -sf "$(find "$TOOLS/compose" -type f -name docker-compose | head -n 1)" "$TOOLS/bin/" ;;
-    chromium) as_root apt-get -qq update && as_root apt-get -qq install -y --no-install-recommends chromium ;;
-    duckdb-python)
-      from_pypi "$1" "$DUCKDB" && rm "$TOOLS/bin/$1" &&
-        printf '#!/bin/sh\nexec "%s" "$@"\n' "$TOOLS/$1/bin/python" >"$TOOLS/bin/$1" && chmod +x "$TOOLS/bin/$1"
-      ;;
+    bwrap) from_debian bubblewrap bwrap || from_conda bwrap bubblewrap ;;
+    shifted-clock) install_shifted_clock ;;
+    etcd) from_conda etcd etcd ;;
+    kube-apiserver) from_conda kube-apiserver kubernetes-server ;;
+    kubectl) from_conda kubectl kubernetes-client ;;
+    chromium | buildah | debootstrap) install_debian "$1" ;;
+    duckdb-python) python_with "$1" "$DUCKDB" ;;
+    deployment-python) python_with "$1" boto3 'boto3-stubs[iam,s3,sts]' PyYAML types-PyYAML ;;
     localstack-python)
       conda_env localstack python=3.13 pip && "$TOOLS/localstack/bin/pip" install -q --root-user-action ignore \
         'localstack-core[runtime]==4.14.0' 'cbor2<6' pyopenssl==25.3.0 'localstack-twisted<26' >&2 &&
@@ -88,4 +119,15 @@ use_tofu() {
   host=$(tofu -chdir="$ROOT/infra/terraform" providers | sed -n 's/.*provider\[\([^/]*\).*/\1/p')
   mkdir -p "$1/mirror/$host/hashicorp/aws"
   cp -rs "$TOOLS"/tofu/plugins/*/hashicorp/aws/* "$1/mirror/$host/hashicorp/aws"
+}
+
+# use_mayflow: builds the debug binary and exports its path as MAYFLOW, unless that names one already.
+use_mayflow() {
+  if [ -z "${MAYFLOW:-}" ]; then
+    # The same targets as the tests build, so that nothing is compiled twice.
+    cargo build --locked --workspace --all-targets
+    MAYFLOW=${CARGO_TARGET_DIR:-$ROOT/target}/debug/mayflow
+  fi
+  MAYFLOW=$(realpath "$MAYFLOW")
+  export MAYFLOW
 }
