@@ -5,7 +5,7 @@ Parameters:
   CodeBucket: {Type: String, Description: The bucket that holds the zip which infra/build made}
   CodeKey: {Type: String, Description: That zip's key}
   Architecture: {Type: String, Default: x86_64, AllowedValues: [x86_64, arm64], Description: What the zip was built for}
-  WorkerImage: {Type: String, Default: "", Description: "An image in ECR to run as the worker instead, such as one with Python"}
+  WorkerImage: {Type: String, Default: "", Description: "An image to run as the worker instead, as infra/push-image prints it"}
   NatsUrl:
     Type: String
     AllowedPattern: "[^@]+"
@@ -14,13 +14,14 @@ Parameters:
   NatsSecretArn: {Type: String, Default: "", Description: "Its credentials, in Secrets Manager or SSM"}
   InputBuckets: {Type: CommaDelimitedList, Default: "", Description: "Buckets that jobs may read, beside data/ in the stack's own"}
   OutputBuckets: {Type: CommaDelimitedList, Default: "", Description: Buckets that jobs may read and write}
-  MaxWorkers: {Type: Number, Default: 100, MinValue: 1, Description: The most workers to run at once}
+  MaxWorkers: {Type: Number, Default: 100, MinValue: 1, Description: "The most workers to run at once, if the account's concurrency allows"}
   WorkerMemory: {Type: Number, Default: 1769, MinValue: 256, MaxValue: 10240, Description: "In MB. Each 1,769 is a core and a slot"}
   WorkerDisk: {Type: Number, Default: 4096, MinValue: 512, MaxValue: 10240, Description: "In MB, for programs, side files and spills"}
   Timeout: {Type: Number, Default: 900, MinValue: 15, MaxValue: 900, Description: "Each function's life, in seconds. Jobs may be longer"}
   SubnetIds: {Type: CommaDelimitedList, Default: "", Description: "Subnets for the functions, if NATS is in a VPC"}
   SecurityGroupIds: {Type: CommaDelimitedList, Default: "", Description: Their security groups}
   LogRetentionDays: {Type: Number, Default: 14, Description: How long the functions' logs are kept}
+  CleanupDays: {Type: Number, Default: 30, MinValue: 8, Description: "When S3 deletes jobs' working data and unfinished uploads. No job may take longer"}
   OtlpEndpoint: {Type: String, Default: "", Description: Where to send traces and metrics}
 
 Conditions:
@@ -48,13 +49,14 @@ Resources:
         IgnorePublicAcls: true
         RestrictPublicBuckets: true
       # The JobTracker cleans up after itself, but only while it runs.
+      # A finished task's part is an unfinished upload until its job commits, so uploads get as long as the rest.
       LifecycleConfiguration:
         Rules:
-          - {Id: uploads, Status: Enabled, AbortIncompleteMultipartUpload: {DaysAfterInitiation: 7}}
-          - {Id: scratch, Status: Enabled, Prefix: mayflow/scratch/, ExpirationInDays: 30}
-          - {Id: intermediate, Status: Enabled, Prefix: mayflow/intermediate/, ExpirationInDays: 30}
-          - {Id: logs, Status: Enabled, Prefix: mayflow/jobs/, ExpirationInDays: 30}
-          - {Id: programs, Status: Enabled, Prefix: mayflow/programs/cache/, ExpirationInDays: 30}
+          - {Id: uploads, Status: Enabled, AbortIncompleteMultipartUpload: {DaysAfterInitiation: !Ref CleanupDays}}
+          - {Id: scratch, Status: Enabled, Prefix: mayflow/scratch/, ExpirationInDays: !Ref CleanupDays}
+          - {Id: intermediate, Status: Enabled, Prefix: mayflow/intermediate/, ExpirationInDays: !Ref CleanupDays}
+          - {Id: logs, Status: Enabled, Prefix: mayflow/jobs/, ExpirationInDays: !Ref CleanupDays}
+          - {Id: programs, Status: Enabled, Prefix: mayflow/programs/cache/, ExpirationInDays: !Ref CleanupDays}
       NotificationConfiguration:
         LambdaConfigurations:
           - Event: s3:ObjectCreated:*
@@ -190,6 +192,8 @@ Resources:
                 Action: [s3:DeleteObject]
                 Resource:
                   - !Sub arn:aws:s3:::${AWS::StackName}-${AWS::AccountId}/mayflow/*
+                  # `data/*/_COMMITTING` needs both of its slashes, so it misses an output at data/ itself.
+                  - !Sub arn:aws:s3:::${AWS::StackName}-${AWS::AccountId}/data/_COMMITTING
                   - !Sub arn:aws:s3:::${AWS::StackName}-${AWS::AccountId}/data/*/_COMMITTING
               - !If
                 - HasOutputs
@@ -209,6 +213,10 @@ Resources:
                   Action: [s3:DeleteObject]
                   Resource: !Split [",", !Sub ["arn:aws:s3:::${Names}/*/_COMMITTING", {Names: !Join ["/*/_COMMITTING,arn:aws:s3:::", !Ref OutputBuckets]}]]
                 - !Ref AWS::NoValue
+              # It reads the account's concurrency, to leave some for itself. This action takes no resource.
+              - Effect: Allow
+                Action: [lambda:GetAccountSettings]
+                Resource: "*"
               - Effect: Allow
                 Action: [lambda:InvokeFunction]
                 Resource:
@@ -263,7 +271,9 @@ Resources:
                   Resource: !Ref NatsSecretArn
                 - !Ref AWS::NoValue
 
-  # What a job's own code runs as. It cannot read the NATS secret, invoke a function, delete, or write a job's log.
+  # What a job's own code is given. It grants no secret, no invoke, no delete and no write to a job's log.
+  # That guards against mistakes, not against hostile code: Lambda refuses prctl, so a task can read the worker's keys
+  # from /proc, and with them the NATS secret.
   TaskRole:
     Type: AWS::IAM::Role
     Properties:

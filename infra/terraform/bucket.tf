@@ -41,7 +41,7 @@ resource "aws_s3_bucket_lifecycle_configuration" "this" {
     status = "Enabled"
     filter {}
     abort_incomplete_multipart_upload {
-      days_after_initiation = 7
+      days_after_initiation = var.cleanup_days
     }
   }
   dynamic "rule" {
@@ -53,7 +53,7 @@ resource "aws_s3_bucket_lifecycle_configuration" "this" {
         prefix = "mayflow/${rule.value}/"
       }
       expiration {
-        days = 30
+        days = var.cleanup_days
       }
     }
   }

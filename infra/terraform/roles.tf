@@ -4,16 +4,23 @@ locals {
   outputs = formatlist("arn:aws:s3:::%s", var.output_buckets)
   store   = "${local.own}/mayflow"
   written = concat(["${local.own}/data/*"], formatlist("%s/*", local.outputs))
+  # `data/*/_COMMITTING` needs both of its slashes, so it misses an output at data/ itself.
+  locks = concat(["${local.own}/data/_COMMITTING"], formatlist("%s/_COMMITTING", local.written))
   # An input is first tried as a file, so reading the folder data/ takes the key `data` too.
   read = concat(["${local.store}/*", "${local.own}/data"], local.written, formatlist("%s/*", local.inputs))
+
+  # The provider's own attribute for the region has another name in each major version.
+  region  = split(":", aws_cloudwatch_log_group.this["worker"].arn)[3]
+  lambdas = "arn:aws:lambda:${local.region}:${data.aws_caller_identity.this.account_id}:function"
 
   # For each holder, pairs of actions and resources.
   grants = {
     jobtracker = [
       [["s3:ListBucket"], concat([local.own], local.outputs)],
       [["s3:GetObject", "s3:PutObject", "s3:AbortMultipartUpload"], concat(["${local.store}/*"], local.written)],
-      [["s3:DeleteObject"], concat(["${local.store}/*"], formatlist("%s/_COMMITTING", local.written))],
-      [["lambda:InvokeFunction"], formatlist("arn:aws:lambda:*:${data.aws_caller_identity.this.account_id}:function:${var.name}-%s", keys(local.functions))],
+      [["s3:DeleteObject"], concat(["${local.store}/*"], local.locks)],
+      [["lambda:GetAccountSettings"], ["*"]],
+      [["lambda:InvokeFunction"], formatlist("${local.lambdas}:${var.name}-%s", keys(local.functions))],
       [["logs:CreateLogStream", "logs:PutLogEvents"], ["${aws_cloudwatch_log_group.this["jobtracker"].arn}:*"]],
       [["secretsmanager:GetSecretValue", "ssm:GetParameter"], compact([var.nats_secret_arn])],
     ]
@@ -65,6 +72,7 @@ resource "aws_iam_role_policy_attachment" "vpc" {
   policy_arn = "arn:aws:iam::aws:policy/service-role/AWSLambdaVPCAccessExecutionRole"
 }
 
+# It guards against mistakes, not against hostile code: a task can read the worker's keys from /proc.
 resource "aws_iam_role" "task" {
   name = "${var.name}-task"
   assume_role_policy = jsonencode({

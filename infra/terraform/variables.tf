@@ -19,7 +19,7 @@ variable "architecture" {
 }
 
 variable "worker_image" {
-  description = "An image in ECR to run as the worker instead, such as one with Python."
+  description = "An image to run as the worker instead, as infra/push-image prints it."
   type        = string
   default     = null
 }
@@ -52,7 +52,7 @@ variable "output_buckets" {
 }
 
 variable "max_workers" {
-  description = "The most workers to run at once."
+  description = "The most workers to run at once, if the account's concurrency allows."
   type        = number
   default     = 100
   validation {
@@ -107,6 +107,16 @@ variable "log_retention_days" {
   description = "How long the functions' logs are kept."
   type        = number
   default     = 14
+}
+
+variable "cleanup_days" {
+  description = "When S3 deletes jobs' working data and unfinished uploads. No job may take longer."
+  type        = number
+  default     = 30
+  validation {
+    condition     = var.cleanup_days >= 8
+    error_message = "It must be 8 or more."
+  }
 }
 
 variable "otlp_endpoint" {
