@@ -24,6 +24,7 @@ spec:
           image: mayflow
           args: [coordinator, --listen, "0.0.0.0:50030"]
           envFrom:
+            - configMapRef: {name: mayflow}
             - secretRef: {name: mayflow}
           ports:
             - {name: http, containerPort: 50030}

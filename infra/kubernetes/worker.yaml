@@ -8,17 +8,24 @@ spec:
   template:
     metadata:
       labels: {app: mayflow-worker}
+      # A node autoscaler that evicts a pod need not wait out its grace period.
+      annotations:
+        cluster-autoscaler.kubernetes.io/safe-to-evict: "false"
+        karpenter.sh/do-not-disrupt: "true"
     spec:
       serviceAccountName: mayflow
       # A service named mayflow-... would otherwise set variables that start with MAYFLOW_.
       enableServiceLinks: false
-      terminationGracePeriodSeconds: 120
+      # Scale-in picks any pod, busy or not. A worker then takes no more tasks, and exits when those that it has are done,
+      # so only a busy one uses this time. Keep it a little above --drain-timeout.
+      terminationGracePeriodSeconds: 86430
       securityContext: {runAsNonRoot: true}
       containers:
         - name: worker
           image: mayflow
-          args: [worker, --listen, "0.0.0.0:50060", --slots, "2", --drain-timeout, 110s]
+          args: [worker, --listen, "0.0.0.0:50060", --slots, "2", --drain-timeout, 86400s]
           envFrom:
+            - configMapRef: {name: mayflow}
             - secretRef: {name: mayflow}
           ports:
             - {name: http, containerPort: 50060}
