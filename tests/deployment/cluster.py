@@ -52,15 +52,8 @@ class Cluster:
 
     def client(self, *arguments: str, status: int = 0) -> str:
         """Runs a command that has only the store, as a client of the functions does. Returns its output."""
-        command = ["shifted-clock", PAST, os.environ["MAYFLOW"], *arguments]
-        done = subprocess.run(
-            command,
-            env=self.variables("client"),
-            cwd=self.folder,
-            capture_output=True,
-            text=True,
-            timeout=PATIENCE_SECONDS,
-        )
+        command = ["timeout", str(PATIENCE_SECONDS), "shifted-clock", PAST, os.environ["MAYFLOW"], *arguments]
+        done = subprocess.run(command, env=self.variables("client"), cwd=self.folder, capture_output=True, text=True)
         with (self.folder / "client.log").open("a") as log:
             log.write(done.stderr)
         if done.returncode != status:
