@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, process::ExitCode, time::Duration};
 
 use futures::StreamExt;
 use mayflow::{
-    ClientOptions, JobClient,
+    ClientOptions, JobClient, JobState, JobStatus,
     internal::{bus_of, store_of},
 };
 use mayflow_protocol::{
@@ -23,6 +23,7 @@ const CONNECT_PATIENCE: Duration = Duration::from_secs(3);
 /// Longer than the time between two heartbeats.
 const LISTEN_TIME: Duration = Duration::from_millis(1500);
 const STORE_PATIENCE: Duration = Duration::from_secs(15);
+const STUCK_JOBS_SHOWN: usize = 5;
 
 #[derive(Serialize)]
 struct Check {
@@ -60,6 +61,7 @@ async fn examine(client: &JobClient) -> Vec<Check> {
     if stored.is_ok() {
         let refused = store.verify_create_only().await.map(|()| "the store refuses a second create".to_owned());
         checks.push(Check::new("create-only writes", refused.map_err(|error| error.to_string())));
+        checks.push(Check::new("jobs", jobs(client).await));
     }
     if client.is_embedded() {
         checks.push(Check::new(
@@ -87,6 +89,19 @@ async fn examine(client: &JobClient) -> Vec<Check> {
     checks
 }
 
+/// Names the unfinished jobs that wait for someone to put something right.
+async fn jobs(client: &JobClient) -> Result<String, String> {
+    let jobs = client.jobs(0).await.map_err(|error| error.to_string())?;
+    let is_stuck = |job: &&JobStatus| job.waiting_for.is_some() || job.state == JobState::Unknown;
+    let cause = |job: &JobStatus| Some(format!("{} waits: {}", job.id, job.diagnostic.as_ref()?));
+    let causes: Vec<_> = jobs.iter().filter(is_stuck).filter_map(cause).collect();
+    match causes.len() {
+        0 => Ok("none is held up".to_owned()),
+        1..=STUCK_JOBS_SHOWN => Err(causes.join("; ")),
+        all => Err(format!("{}; and {} more", causes[..STUCK_JOBS_SHOWN].join("; "), all - STUCK_JOBS_SHOWN)),
+    }
+}
+
 struct Stored {
     cluster: ClusterStatus,
     live_jobs: usize,
@@ -96,7 +111,7 @@ impl Stored {
     async fn read(store: &Store) -> Result<Self> {
         Ok(Self {
             live_jobs: store.list_live(Queue::Cluster).await?.len(),
-            cluster: store.cluster().await?.unwrap_or_default(),
+            cluster: store.cluster(Queue::Cluster).await?.unwrap_or_default(),
         })
     }
 }

@@ -56,8 +56,8 @@ enum Command {
     #[command(subcommand, after_help = job::EXAMPLES)]
     Job(job::JobCommand),
     /// Lists, copies and deletes files, local or on S3
-    #[command(subcommand, after_help = fs::EXAMPLES)]
-    Fs(fs::FsCommand),
+    #[command(after_help = fs::EXAMPLES)]
+    Fs(fs::FsArgs),
     /// Stores a job's program and prints its hash, by which applications can submit it
     #[command(after_help = "Example:\n  mayflow publish target/release/sessionize")]
     Publish {

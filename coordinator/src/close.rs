@@ -1,20 +1,23 @@
-//! Ending a job whose fate is in its log: commit, tidy the output, then summary, live marker and scratch data.
+//! Ending a job whose fate is settled: tidy the output, then summary, live marker and scratch data.
 
-use std::collections::BTreeSet;
-
-use futures::{FutureExt, StreamExt, TryStreamExt};
 use mayflow_protocol::{
     Error, ErrorKind, JobId, Result,
-    fs::{Location, PendingUpload, STAGING_FOLDER, if_found},
     message::Message,
     spec::JobSpec,
     status::{JobState, JobStatus},
-    store::{PARALLEL_REQUESTS, Store},
+    store::Request,
     summary,
+    task::Manifest,
     usage::{Meter, RequestKind, Usage},
 };
 
-use crate::{JobTracker, commit, retry, scheduler::Closing};
+use crate::{
+    JobTracker,
+    commit::{self, Remains},
+    retry,
+    scheduler::{Closing, Output},
+    tidy::{self, unless_refused},
+};
 
 /// What `finish` asks of the store, which the receipt that it writes must foresee.
 const REQUESTS_TO_FINISH: &[(RequestKind, u64)] =
@@ -22,21 +25,19 @@ const REQUESTS_TO_FINISH: &[(RequestKind, u64)] =
 
 impl JobTracker {
     pub(crate) async fn close(&self, closing: Closing) -> Result<()> {
-        let Closing { spec, mut status, usage, winners } = closing;
-        let (store, job) = (&self.store, status.id);
-        let mut committed = Vec::new();
-        if status.state == JobState::Succeeded {
-            let span = spec.trace.start("commit", self.clock.now_ms()).with("mayflow.job", job);
-            let result = retry::while_unavailable(|| commit::commit(store, job, &spec, &winners)).await;
-            span.end(self.clock.now_ms(), result.as_ref().err().map(ToString::to_string).as_deref());
-            match result {
-                Ok(uploads) => committed = uploads,
-                // The next term rolls forward.
-                Err(error) if error.kind() == ErrorKind::Unavailable => return Err(error),
-                Err(error) => fail(&mut status, &error.context("the output could not be committed")),
+        let Closing { spec, mut status, usage, output } = closing;
+        let store = &self.store;
+        let job = status.id;
+        let mut committed: &[_] = &[];
+        match &output {
+            Output::Untouched => {}
+            Output::Committed(uploads) => committed = uploads,
+            Output::GivenUp { winners, is_sole_committer } => {
+                let uploads = retry::while_unavailable(|| commit::read_manifests(store, winners)).await?;
+                self.take_back(&mut status, &spec, &uploads, *is_sole_committer).await?;
             }
         }
-        retry::while_unavailable(|| release_output(store, job, &spec, &committed)).await?;
+        retry::while_unavailable(|| tidy::release_output(store, job, &spec, committed)).await?;
         let to_come = if store.is_billed() { Usage::of(REQUESTS_TO_FINISH) } else { Usage::default() };
         status.receipt = (usage + Meter::current().usage() + to_come).receipt(&spec.settings);
         let span = spec.trace.start("job", spec.submitted_ms).with("mayflow.job", job).with("mayflow.name", &spec.name);
@@ -44,18 +45,52 @@ impl JobTracker {
         self.finish(status).await
     }
 
-    /// Ends a job whose spec or log cannot be read.
-    pub(crate) async fn close_damaged(&self, job: JobId, damage: &Error) -> Result<()> {
-        let mut status = match retry::while_unavailable(|| self.store.spec(job)).await {
-            Ok(spec) => {
-                retry::while_unavailable(|| release_output(&self.store, job, &spec, &[])).await?;
-                summary::submitted(job, &spec)
-            }
-            Err(error) if is_damage(&error) => summary::unknown(job, self.clock.now_ms()),
-            Err(error) => return Err(error),
+    /// Ends a job without its log: as failed if `cause` is damage, and else as killed, which a user has asked for.
+    pub(crate) async fn close_without_log(&self, job: JobId, cause: &Error) -> Result<()> {
+        let store = &self.store;
+        let spec = retry::while_unavailable(|| store.readable_spec(job)).await?;
+        let mut status = spec.as_ref().map_or_else(|| summary::without_spec(job), |spec| summary::submitted(job, spec));
+        if is_damage(cause) {
+            status.state = JobState::Failed;
+            status.diagnostic = Some(format!("the job's stored state is unusable, so submit it again: {cause}"));
+        } else {
+            status.state = JobState::Killed;
+            status.diagnostic = Some(format!("{}, while it waited: {cause}", Request::KILL_REASON));
+        }
+        let uploads = match retry::while_unavailable(|| commit::read_all_manifests(store, job)).await {
+            Err(error) if error.kind() == ErrorKind::Denied => Manifest::new(),
+            read => read?,
         };
-        fail(&mut status, &damage.clone().context("the job's stored state is unusable, so submit it again"));
+        match &spec {
+            Some(spec) => {
+                self.take_back(&mut status, spec, &uploads, false).await?;
+                if status.state == JobState::Succeeded {
+                    add_line(&mut status, &format!("its output is whole, but its counters are lost: {cause}"));
+                }
+                retry::while_unavailable(|| tidy::release_output(store, job, spec, &[])).await?;
+            }
+            None => {
+                if let Some(upload) = uploads.first() {
+                    add_line(&mut status, &format!("Its output was not checked, and may hold {}", upload.location));
+                }
+                unless_refused(retry::while_unavailable(|| store.release_any_claim(job)).await)?;
+            }
+        }
         self.finish(status).await
+    }
+
+    /// Undoes what a commit did, and puts in `status` what could not be undone.
+    async fn take_back(&self, status: &mut JobStatus, spec: &JobSpec, uploads: &Manifest, is_sole: bool) -> Result<()> {
+        let job = status.id;
+        match retry::while_unavailable(|| commit::take_back(&self.store, job, spec, uploads, is_sole)).await? {
+            Remains::Nothing => {}
+            Remains::MarkedOutput => {
+                status.state = JobState::Succeeded;
+                status.diagnostic = None;
+            }
+            Remains::Files(sentence) => add_line(status, &sentence),
+        }
+        Ok(())
     }
 
     async fn finish(&self, mut status: JobStatus) -> Result<()> {
@@ -70,8 +105,11 @@ impl JobTracker {
     pub(crate) async fn forget_finished(&self, job: JobId) -> Result<()> {
         match retry::while_unavailable(|| self.store.history(job)).await {
             Ok(status) => self.forget(job, status.as_ref()).await,
-            Err(error) if is_damage(&error) => self.forget(job, None).await,
-            Err(error) => Err(error),
+            Err(error) if error.kind() == ErrorKind::Unavailable => Err(error),
+            Err(error) => {
+                tracing::warn!(%job, "forgetting a job whose summary cannot be read: {error}");
+                self.forget(job, None).await
+            }
         }
     }
 
@@ -82,7 +120,7 @@ impl JobTracker {
         }
         retry::while_unavailable(|| self.store.remove_live(job, self.config.queue)).await?;
         if !status.is_some_and(summary::keeps_scratch)
-            && let Err(error) = delete_scratch(&self.store, job).await
+            && let Err(error) = tidy::delete_scratch(&self.store, job).await
         {
             tracing::warn!(%job, "left scratch data for the next sweep: {error}");
         }
@@ -95,65 +133,9 @@ pub(crate) fn is_damage(error: &Error) -> bool {
     matches!(error.kind(), ErrorKind::Corrupt | ErrorKind::NotFound)
 }
 
-fn fail(status: &mut JobStatus, error: &Error) {
-    status.state = JobState::Failed;
-    status.diagnostic = Some(error.to_string());
-}
-
-/// Leaves nothing in or about the output but what was committed, and lets another job have it.
-async fn release_output(store: &Store, job: JobId, spec: &JobSpec, committed: &[PendingUpload]) -> Result<()> {
-    tokio::try_join!(biased; abort_uploads(store, job, committed).map(unless_refused), tidy_output(store, job, spec))?;
-    store.release_claim(job, &spec.output).await
-}
-
-/// Deletes the job's lock and its staged files from the output, and a local output too if those were all it held.
-pub(crate) async fn tidy_output(store: &Store, job: JobId, spec: &JobSpec) -> Result<()> {
-    let tidy = async {
-        commit::unlock(store, job, spec).await?;
-        if spec.output.as_path().is_some() && store.fs.children(&spec.staging_folder()).await?.is_some() {
-            store.fs.delete_folder(&spec.staging_folder()).await?;
-            store.fs.prune(&spec.output.join(STAGING_FOLDER)).await?;
-            store.fs.prune(&spec.output).await?;
-        }
-        Ok(())
-    };
-    unless_refused(tidy.await)
-}
-
-/// An output that we may not touch must not keep its job from ending.
-fn unless_refused(result: Result<()>) -> Result<()> {
-    match result {
-        Err(error) if error.kind() != ErrorKind::Unavailable => {
-            tracing::warn!("could not tidy an output: {error}");
-            Ok(())
-        }
-        result => result,
-    }
-}
-
-/// Deletes a finished job's scratch data, first aborting the uploads of attempts that outlived it.
-pub(crate) async fn delete_scratch(store: &Store, job: JobId) -> Result<()> {
-    // Not the folder as a whole: that could take a note which a paused attempt writes meanwhile, and strand its upload.
-    let (files, notes) = (store.fs.list(&store.layout.scratch(job), None).await?, store.layout.upload_notes(job));
-    let (noted, others): (Vec<_>, Vec<_>) =
-        files.into_iter().map(|file| file.location).partition(|file| file.below(&notes).is_some());
-    unless_refused(abort_noted(store, &noted).await)?;
-    store.fs.delete_files(&store.layout.scratch(job), [noted, others].concat()).await
-}
-
-/// Aborts every noted upload but the `committed`, and deletes their notes.
-async fn abort_uploads(store: &Store, job: JobId, committed: &[PendingUpload]) -> Result<()> {
-    let folder = store.layout.upload_notes(job);
-    let notes: Vec<_> = store.fs.list(&folder, None).await?.into_iter().map(|note| note.location).collect();
-    let committed: BTreeSet<_> = committed.iter().map(|upload| store.layout.upload_note(job, &upload.id)).collect();
-    abort_noted(store, &notes.iter().filter(|note| !committed.contains(note)).cloned().collect::<Vec<_>>()).await?;
-    store.fs.delete_files(&folder, notes).await
-}
-
-async fn abort_noted(store: &Store, notes: &[Location]) -> Result<()> {
-    let abort = async |note| match if_found(store.read::<PendingUpload>(&note).await)? {
-        Some(upload) => store.fs.abort(&upload).await,
-        None => Ok(()),
-    };
-    futures::stream::iter(notes.to_vec()).map(abort).buffer_unordered(PARALLEL_REQUESTS).try_collect().await
+fn add_line(status: &mut JobStatus, line: &str) {
+    status.diagnostic = Some(match status.diagnostic.take() {
+        Some(earlier) => format!("{earlier}\n{line}"),
+        None => line.to_owned(),
+    });
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use mayflow_protocol::store::Queue;
+use mayflow_protocol::{FeatureLevel, store::Queue};
 
 /// How a JobTracker behaves.
 #[derive(Clone, Debug)]
@@ -23,6 +23,8 @@ pub struct Config {
     pub host: String,
     /// How to start worker functions, if it does.
     pub autoscaling: Option<Autoscaling>,
+    /// It leaves the jobs that need more than this.
+    pub level: FeatureLevel,
 }
 
 /// The bounds of the autoscaler.
@@ -46,6 +48,7 @@ impl Config {
             snapshot_interval: 2000,
             host: mayflow_protocol::process::host_name(),
             autoscaling: None,
+            level: FeatureLevel::CURRENT,
         }
     }
 }

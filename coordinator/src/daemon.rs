@@ -26,7 +26,7 @@ impl JobTracker {
     pub async fn run(&mut self, drain: &CancellationToken) {
         loop {
             match self.run_term(drain).await {
-                Ok(TermEnd::Drained) => return,
+                Ok(TermEnd::Drained { .. }) => return,
                 Ok(TermEnd::Deposed { .. }) => {}
                 Err(error) => {
                     tracing::error!("standing by: {error}");

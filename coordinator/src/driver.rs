@@ -1,6 +1,9 @@
 //! One term as leader: feeds the scheduler, and carries out its effects.
 
-use std::time::Duration;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use futures::{FutureExt, StreamExt, TryFutureExt, future::BoxFuture, stream::FuturesUnordered};
 use mayflow_protocol::{
@@ -18,7 +21,7 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     JobTracker,
     election::{ANNOUNCE_INTERVAL, LEADER_SILENCE},
-    retry,
+    job_log, retry,
     scheduler::{Effect, Input, Scheduler},
 };
 
@@ -30,21 +33,31 @@ const SCAN_INTERVAL: Duration = Duration::from_secs(1);
 const CENSUS_INTERVAL: Duration = Duration::from_secs(2);
 
 /// Why a term ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum TermEnd {
     /// This replica can no longer assume that it leads.
     Deposed {
         /// The highest epoch that it heard of.
         by_epoch: u64,
     },
-    /// It was asked to drain, and no job is left.
-    Drained,
+    /// It was asked to drain, and no job is left that it can work on.
+    Drained {
+        /// The jobs that it cannot work on.
+        held: BTreeSet<JobId>,
+    },
 }
 
 /// What a piece of I/O reports when it is done.
 enum Done {
     Input(Input),
+    /// The answer to an effect of the job that was loaded as `load`.
+    Answer {
+        job: JobId,
+        load: u64,
+        input: Input,
+    },
     Swept,
+    ClusterWritten,
     Nothing,
 }
 
@@ -66,6 +79,10 @@ struct Driver<'a> {
     next_census: Instant,
     /// The cluster's summary as last written.
     cluster: ClusterStatus,
+    is_writing_cluster: bool,
+    /// Which load of each job the scheduler has. An answer to an earlier one would be taken for this one's.
+    loads: BTreeMap<JobId, u64>,
+    last_load: u64,
 }
 
 pub(crate) async fn lead(tracker: &JobTracker, epoch: u64, drain: &CancellationToken) -> Result<TermEnd> {
@@ -85,6 +102,9 @@ pub(crate) async fn lead(tracker: &JobTracker, epoch: u64, drain: &CancellationT
         next_sweep: Some(now),
         next_census: now + ANNOUNCE_INTERVAL,
         cluster: ClusterStatus::default(),
+        is_writing_cluster: false,
+        loads: BTreeMap::new(),
+        last_load: 0,
     };
     let mut draining_since_ms = None;
     loop {
@@ -108,7 +128,12 @@ pub(crate) async fn lead(tracker: &JobTracker, epoch: u64, drain: &CancellationT
             return Ok(TermEnd::Deposed { by_epoch });
         }
         if driver.in_flight.is_empty() && draining_since_ms.is_some_and(|since| driver.scheduler.is_idle_since(since)) {
-            return Ok(TermEnd::Drained);
+            let held = driver.scheduler.held_jobs();
+            if held == driver.cluster.held_jobs {
+                return Ok(TermEnd::Drained { held: held.iter().map(|job| job.id).collect() });
+            }
+            // Nobody will be here to say why they wait.
+            driver.take_census();
         }
     }
 }
@@ -118,7 +143,8 @@ impl<'a> Driver<'a> {
         let (now, tracker) = (Instant::now(), self.tracker);
         if now >= self.next_announcement {
             self.next_announcement = now + ANNOUNCE_INTERVAL;
-            tracker.bus.send(&Message::Leading { epoch: self.epoch, roll_call: self.scheduler.roll_call() });
+            let roll_call = self.scheduler.roll_call();
+            tracker.bus.send(&Message::Leading { epoch: self.epoch, roll_call, level: tracker.config.level });
         }
         if now >= self.next_scan && !self.scanning {
             (self.next_scan, self.scanning) = (now + SCAN_INTERVAL, true);
@@ -142,15 +168,25 @@ impl<'a> Driver<'a> {
         let (leader, updated_ms) = (tracker.config.host.clone(), self.cluster.updated_ms);
         let cluster = ClusterStatus { leader, updated_ms, ..self.scheduler.cluster() };
         metrics().cluster(cluster.backlog, cluster.slots, cluster.busy_slots);
-        let due = cluster != self.cluster || now_ms >= updated_ms + cluster::REFRESH_INTERVAL_MS;
-        if due && tracker.config.queue == Queue::Cluster {
-            self.cluster = ClusterStatus { updated_ms: now_ms, ..cluster };
-            let cluster = self.cluster.clone();
-            self.start(None, async move {
-                tracker.write_if_possible(&tracker.store.layout.cluster(), &cluster).await;
-                Ok(Done::Nothing)
-            });
+        let is_due = cluster != self.cluster || now_ms >= updated_ms + cluster::REFRESH_INTERVAL_MS;
+        let queue = tracker.config.queue;
+        // Nobody looks at an embedded cluster, except to learn why a job waits.
+        let is_read = queue == Queue::Cluster || !cluster.held_jobs.is_empty() || !self.cluster.held_jobs.is_empty();
+        if !is_due || !is_read || self.is_writing_cluster {
+            return;
         }
+        self.is_writing_cluster = true;
+        self.cluster = ClusterStatus { updated_ms: now_ms, ..cluster };
+        let cluster = self.cluster.clone();
+        self.start(None, async move {
+            let written = tracker.store.write(&tracker.store.layout.cluster(queue), &cluster).await;
+            match queue {
+                Queue::Cluster => warn_if_lost(written),
+                // If it cannot even say why, as on a full disk, it stops, and its client gets the error.
+                Queue::Embedded(_) => written?,
+            }
+            Ok(Done::ClusterWritten)
+        });
     }
 
     /// A leader that cannot hear itself cannot hear trackers either. It steps down rather than expire them.
@@ -164,8 +200,15 @@ impl<'a> Driver<'a> {
                 self.scanning &= !matches!(input, Input::Scanned { .. });
                 return Some(input);
             }
+            Done::Answer { job, load, input } if self.loads.get(&job) == Some(&load) => {
+                if matches!(input, Input::Closed(_) | Input::Failed(..)) {
+                    self.loads.remove(&job);
+                }
+                return Some(input);
+            }
+            Done::ClusterWritten => self.is_writing_cluster = false,
             Done::Swept => self.next_sweep = Some(Instant::now() + self.tracker.config.sweep_interval),
-            Done::Nothing => {}
+            Done::Answer { .. } | Done::Nothing => {}
         }
         None
     }
@@ -191,22 +234,32 @@ impl<'a> Driver<'a> {
                 Effect::Send(to, actions) => tracker.bus.send(&Message::Actions { to, epoch, actions }),
                 Effect::RollCall => self.next_announcement = Instant::now(),
                 Effect::Waited(milliseconds) => metrics().task_waited(milliseconds),
-                Effect::Load(job) => self.answer(job, tracker.load(job, epoch)),
+                Effect::Load(ticket) => {
+                    self.begin_afresh(ticket.job);
+                    self.answer(ticket.job, tracker.load(ticket, epoch));
+                }
+                Effect::Abandon { job, cause } => {
+                    self.begin_afresh(job);
+                    self.answer(job, tracker.abandon(job, cause));
+                }
+                Effect::CheckFiles { job, spec, winners } => self.answer(job, tracker.check_files(job, spec, winners)),
+                Effect::Commit(commit) => self.answer(commit.job, tracker.commit(commit).map(Ok)),
                 Effect::Append(append) => self.answer(append.job, tracker.append(append)),
                 Effect::Freeze { job, input, content } => {
                     self.answer(job, tracker.freeze(job, input, content).map_ok(move |()| Input::Frozen(job, input)))
                 }
                 Effect::Check { job, earlier } => self.answer(job, tracker.check(job, earlier)),
                 Effect::Report(status) => self.answer(status.id, async move {
-                    tracker.write_if_possible(&tracker.store.layout.progress(status.id), &status).await;
+                    warn_if_lost(tracker.store.write(&tracker.store.layout.progress(status.id), &status).await);
                     Ok(Input::Reported(status.id))
                 }),
                 Effect::Close(closing) => {
                     let job = closing.status.id;
+                    self.begin_afresh(job);
                     self.answer(job, tracker.close(*closing).map_ok(move |()| Input::Closed(job)))
                 }
                 Effect::Snapshot { job, sequence, ledger } => self.start(Some(job), async move {
-                    tracker.save_snapshot(job, sequence, epoch, &ledger).await;
+                    warn_if_lost(job_log::save_snapshot(&tracker.store, job, sequence, epoch, &ledger).await);
                     Ok(Done::Nothing)
                 }),
                 Effect::Invoke(token) => self
@@ -216,12 +269,32 @@ impl<'a> Driver<'a> {
         None
     }
 
+    fn begin_afresh(&mut self, job: JobId) {
+        self.last_load += 1;
+        self.loads.insert(job, self.last_load);
+    }
+
+    /// Does I/O for one job. If that fails, the trouble is that job's, and the term goes on.
     fn answer(&mut self, job: JobId, work: impl Future<Output = Result<Input>> + Send + 'a) {
-        self.start(Some(job), work.map_ok(Done::Input));
+        let load = self.loads.get(&job).copied().unwrap_or_default();
+        self.start(Some(job), async move {
+            let input = work.await.unwrap_or_else(|error| {
+                tracing::warn!(%job, "set aside for now: {error}");
+                Input::Failed(job, error)
+            });
+            Ok(Done::Answer { job, load, input })
+        });
     }
 
     fn start(&mut self, job: Option<JobId>, work: impl Future<Output = Result<Done>> + Send + 'a) {
         let meter = Meter::default();
         self.in_flight.push(meter.measure(work).map(move |done| (done, job, meter.usage())).boxed());
+    }
+}
+
+/// For writes that only save time, and that a later one replaces.
+fn warn_if_lost(written: Result<()>) {
+    if let Err(error) = written {
+        tracing::warn!("{error}");
     }
 }

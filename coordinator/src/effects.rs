@@ -1,31 +1,35 @@
 //! The I/O that the scheduler asks for.
 
+use std::sync::Arc;
+
 use mayflow_protocol::{
-    ErrorKind, JobId, Result,
+    AttemptId, Error, ErrorKind, JobId, Result,
     counters::{FILE_INPUT, FILE_OUTPUT},
     fs::Location,
     log::{Event, Record},
     message::InvokeToken,
+    spec::{JobSpec, SUCCESS_FILE},
     status::JobState,
+    store::Ticket,
     task::Outcome,
     telemetry::metrics,
     usage::Meter,
 };
 
 use crate::{
-    JobTracker, close,
-    job_log::{self, Snapshot},
-    retry,
-    scheduler::{Append, Frozen, Input, Ledger, PhaseRound},
+    JobTracker, close, commit, job_log, retry,
+    scheduler::{Append, Commit, Earlier, Frozen, Input, PhaseRound},
 };
 
 impl JobTracker {
-    pub(crate) async fn load(&self, job: JobId, epoch: u64) -> Result<Input> {
-        let (store, started_ms) = (&self.store, self.clock.now_ms());
+    pub(crate) async fn load(&self, ticket: Ticket, epoch: u64) -> Result<Input> {
+        let store = &self.store;
+        let job = ticket.job;
+        let started_ms = self.clock.now_ms();
         let (finished, replayed) = tokio::join!(
             biased;
             retry::while_unavailable(|| store.is_finished(job)),
-            retry::while_unavailable(|| job_log::replay(store, job, self.config.queue)),
+            retry::while_unavailable(|| job_log::replay(store, ticket, self.config.level)),
         );
         match replayed {
             _ if finished? => self.forget_finished(job).await?,
@@ -38,8 +42,18 @@ impl JobTracker {
                 span.end(self.clock.now_ms(), None);
                 return Ok(Input::Loaded(job, Box::new(replayed)));
             }
-            Err(error) if close::is_damage(&error) => self.close_damaged(job, &error).await?,
+            Err(error) if close::is_damage(&error) => self.close_without_log(job, &error).await?,
             Err(error) => return Err(error),
+        }
+        Ok(Input::Closed(job))
+    }
+
+    /// Ends a job that a user has killed, and that `cause` keeps from ending through its log.
+    pub(crate) async fn abandon(&self, job: JobId, cause: Error) -> Result<Input> {
+        if retry::while_unavailable(|| self.store.is_finished(job)).await? {
+            self.forget_finished(job).await?;
+        } else {
+            self.close_without_log(job, &cause).await?;
         }
         Ok(Input::Closed(job))
     }
@@ -55,11 +69,6 @@ impl JobTracker {
         Ok(Input::Appended(job))
     }
 
-    /// Saves the state after the record `sequence`, which must already be in the log.
-    pub(crate) async fn save_snapshot(&self, job: JobId, sequence: u64, epoch: u64, ledger: &Ledger) {
-        self.write_if_possible(&self.store.layout.snapshot(job, sequence), &Snapshot { epoch, ledger }).await;
-    }
-
     pub(crate) async fn freeze(&self, job: JobId, (reader, round): PhaseRound, content: Frozen) -> Result<()> {
         let (store, layout) = (&self.store, &self.store.layout);
         let write = async || match &content {
@@ -70,25 +79,56 @@ impl JobTracker {
     }
 
     pub(crate) async fn check(&self, job: JobId, earlier: JobId) -> Result<Input> {
-        let state = match retry::while_unavailable(|| self.store.history(earlier)).await {
-            Ok(status) => status.map(|status| status.state),
-            Err(error) if close::is_damage(&error) => Some(JobState::Failed),
-            Err(error) => return Err(error),
+        let fate = retry::while_unavailable(|| self.fate_of(earlier)).await?;
+        Ok(Input::Checked { job, earlier, fate })
+    }
+
+    async fn fate_of(&self, earlier: JobId) -> Result<Earlier> {
+        let store = &self.store;
+        let Some(status) = store.history(earlier).await? else { return Ok(Earlier::Unfinished) };
+        if status.state != JobState::Succeeded {
+            return Ok(Earlier::Ended(status.state));
+        }
+        let output = Location::parse(&status.output)?;
+        let can_retire = output.below(&store.layout.intermediates()).is_some();
+        if can_retire && store.fs.head(&output.join(SUCCESS_FILE)).await?.is_none() {
+            return Ok(Earlier::Retired);
+        }
+        Ok(Earlier::Succeeded)
+    }
+
+    pub(crate) async fn check_files(&self, job: JobId, spec: Arc<JobSpec>, winners: Vec<AttemptId>) -> Result<Input> {
+        match retry::while_unavailable(|| commit::read_checked_manifests(&self.store, &spec, &winners)).await {
+            Ok(uploads) => Ok(Input::FilesChecked(job, Ok(uploads.into()))),
+            Err(error) if error.kind() == ErrorKind::Invalid || close::is_damage(&error) => {
+                Ok(Input::FilesChecked(job, Err(error)))
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    pub(crate) async fn commit(&self, order: Commit) -> Input {
+        let Commit { job, spec, winners, uploads } = order;
+        let store = &self.store;
+        let span = spec.trace.start("commit", self.clock.now_ms()).with("mayflow.job", job);
+        let commit = async || {
+            let uploads = match &uploads {
+                Some(uploads) => uploads.clone(),
+                None => commit::read_checked_manifests(store, &spec, &winners).await?.into(),
+            };
+            commit::commit(store, job, &spec, &uploads).await.map(|()| uploads)
         };
-        Ok(Input::Checked { job, earlier, state })
+        let result = retry::while_unavailable(commit).await;
+        let refusal = result.as_ref().err().map(ToString::to_string);
+        refusal.iter().for_each(|refusal| tracing::warn!(%job, "its commit was refused: {refusal}"));
+        span.end(self.clock.now_ms(), refusal.as_deref());
+        Input::Committed(job, result)
     }
 
     pub(crate) async fn start_worker(&self, token: InvokeToken) -> Option<Input> {
         let error = self.functions.as_ref()?.start_worker(token).await.err()?;
         tracing::warn!("will back off: {error}");
         Some(Input::InvokeFailed(token, error.to_string()))
-    }
-
-    /// For writes that only save time, and that a later one replaces.
-    pub(crate) async fn write_if_possible(&self, file: &Location, record: &impl serde::Serialize) {
-        if let Err(error) = self.store.write(file, record).await {
-            tracing::warn!("{error}");
-        }
     }
 }
 

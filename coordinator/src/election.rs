@@ -28,6 +28,7 @@ const EPOCHS_KEPT: usize = 8;
 
 /// What a replica heard after probing.
 enum Heard {
+    /// A leader that can do all that this replica can.
     Leader,
     OnlyItself,
     Nothing,
@@ -77,9 +78,12 @@ impl JobTracker {
         let (deadline, mut heard) = (Instant::now() + PROBE_WAIT, Heard::Nothing);
         while let Ok(Some(message)) = timeout_at(deadline, messages.next()).await {
             match message {
-                Message::Leading { epoch, .. } => {
+                Message::Leading { epoch, level, .. } => {
                     self.highest_epoch = self.highest_epoch.max(epoch);
-                    return Heard::Leader;
+                    // An older leader would leave the jobs that only this replica can take.
+                    if level >= self.config.level {
+                        return Heard::Leader;
+                    }
                 }
                 Message::Probe { replica } if replica == self.config.replica => heard = Heard::OnlyItself,
                 _ => {}
@@ -96,16 +100,18 @@ impl JobTracker {
     async fn await_silence(&mut self, messages: &mut BoxStream<'static, Message>) {
         let mut deadline = Instant::now() + LEADER_SILENCE;
         while let Ok(Some(message)) = timeout_at(deadline, messages.next()).await {
-            if let Message::Leading { epoch, .. } = message {
+            if let Message::Leading { epoch, level, .. } = message {
                 self.highest_epoch = self.highest_epoch.max(epoch);
-                deadline = Instant::now() + LEADER_SILENCE;
+                if level >= self.config.level {
+                    deadline = Instant::now() + LEADER_SILENCE;
+                }
             }
         }
     }
 
     async fn create_epoch(&mut self, epoch: u64, existing: &[FileStatus]) -> Result<Option<u64>> {
         let file = self.store.layout.epochs(self.config.queue).join(format_args!("{epoch:010}.json"));
-        let content = envelope::encode(&self.config.replica)?;
+        let content = envelope::STORE.encode(&self.config.replica)?;
         let created = retry::while_unavailable(|| self.store.create(&file, content.clone())).await?;
         self.highest_epoch = epoch;
         if created != Created::Ours {

@@ -3,13 +3,13 @@
 use std::collections::BTreeSet;
 
 use mayflow_protocol::{
-    Result,
+    ErrorKind, JobId, Result,
     clock::{DAY_MS, day_stamp},
     fs::Location,
     summary,
 };
 
-use crate::JobTracker;
+use crate::{JobTracker, retire::log_failure};
 
 impl JobTracker {
     /// A program is cached under the day of its job's submission, so a day with no specs left needs none.
@@ -21,48 +21,59 @@ impl JobTracker {
         let minutes = self.store.folders_in::<u64>(&self.store.layout.specs()).await?;
         let used: BTreeSet<_> = minutes.iter().map(|(minute, _)| minute / 10_000).collect();
         for (_, folder) in days.iter().filter(|(day, _)| !used.contains(day)) {
-            self.store.fs.delete_folder(folder).await?;
+            log_failure(folder, self.store.fs.delete_folder(folder).await);
         }
         Ok(())
     }
 
     /// A map ignores an entry that has expired, so only a job that began before then can be using one.
     pub(crate) async fn expire_caches(&self) -> Result<()> {
-        let (store, layout) = (&self.store, &self.store.layout);
-        for (name, cache) in self.store.folders_in::<String>(&layout.caches()).await? {
-            let expired = self.past_days(&cache).await?;
-            let is_spent = self.store.folders_in::<u64>(&cache).await?.len() == expired.len();
-            if (expired.is_empty() && !is_spent) || self.is_in_use(&name).await? {
-                continue;
-            }
-            if is_spent {
-                store.fs.delete_folder(&cache).await?;
-                continue;
-            }
-            for (day, folder) in expired {
-                for object in store.fs.list(&folder, None).await? {
-                    let key = object.location.name().split('.').next().unwrap_or_default();
-                    // A rerun may have replaced the entry since it expired.
-                    if store.cache_entry(&name, key).await?.is_none_or(|entry| entry.expiry_day <= day) {
-                        store.fs.delete(&layout.cache_entry(&name, key)).await?;
-                    }
-                }
-                store.fs.delete_folder(&folder).await?;
-            }
+        for (name, folder) in self.store.folders_in::<String>(&self.store.layout.caches()).await? {
+            log_failure(&folder, self.expire_cache(&name, &folder).await);
         }
         Ok(())
     }
 
-    /// Whether a job that is unfinished, or that can be replayed, has this cache.
+    async fn expire_cache(&self, name: &str, cache: &Location) -> Result<()> {
+        let store = &self.store;
+        let expired = self.past_days(cache).await?;
+        let is_spent = store.folders_in::<u64>(cache).await?.len() == expired.len();
+        if (expired.is_empty() && !is_spent) || self.is_in_use(name).await? {
+            return Ok(());
+        }
+        if is_spent {
+            return store.fs.delete_folder(cache).await;
+        }
+        for (day, folder) in expired {
+            for object in store.fs.list(&folder, None).await? {
+                let key = object.location.name().split('.').next().unwrap_or_default();
+                // A rerun may have replaced the entry since it expired.
+                if store.cache_entry(name, key).await?.is_none_or(|entry| entry.expiry_day <= day) {
+                    store.fs.delete(&store.layout.cache_entry(name, key)).await?;
+                }
+            }
+            store.fs.delete_folder(&folder).await?;
+        }
+        Ok(())
+    }
+
     async fn is_in_use(&self, cache: &str) -> Result<bool> {
         for job in self.store.jobs_in(&self.store.layout.specs()).await? {
-            if self.store.history(job).await?.is_none_or(|status| summary::keeps_scratch(&status))
-                && self.store.spec(job).await?.cache.as_deref() == Some(cache)
-            {
-                return Ok(true);
+            match self.uses(job, cache).await {
+                Ok(false) => {}
+                Ok(true) => return Ok(true),
+                Err(error) if error.kind() == ErrorKind::Unavailable => return Err(error),
+                // At worst, that job runs some maps again.
+                Err(error) => tracing::warn!(%job, "cannot tell whether it uses a cache: {error}"),
             }
         }
         Ok(false)
+    }
+
+    /// Whether `job` is unfinished or can be replayed, and has this cache.
+    async fn uses(&self, job: JobId, cache: &str) -> Result<bool> {
+        let may_run = self.store.history(job).await?.is_none_or(|status| summary::keeps_scratch(&status));
+        Ok(may_run && self.store.spec(job).await?.cache.as_deref() == Some(cache))
     }
 
     /// The folders that are named after a day before yesterday, which leaves room for clocks that disagree.

@@ -37,13 +37,14 @@ impl JobTracker {
             match end {
                 TermEnd::Deposed { by_epoch } if by_epoch > epoch => return Ok(()),
                 TermEnd::Deposed { .. } => {}
-                // A function that woke for a new job may have heard this one lead, and left the job to it.
-                TermEnd::Drained
-                    if retry::while_unavailable(|| self.store.list_live(self.config.queue)).await?.is_empty() =>
-                {
-                    return Ok(());
+                TermEnd::Drained { held } => {
+                    // A function that woke for a new job may have heard this one lead, and left the job to it.
+                    let live = retry::while_unavailable(|| self.store.list_live(self.config.queue)).await?;
+                    if live.keys().all(|job| held.contains(job)) {
+                        return Ok(());
+                    }
+                    succeeds = Some(epoch);
                 }
-                TermEnd::Drained => succeeds = Some(epoch),
             }
         }
     }

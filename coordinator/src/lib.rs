@@ -15,6 +15,7 @@ mod job_log;
 mod retire;
 mod retry;
 mod scheduler;
+mod tidy;
 mod tracker;
 
 pub use config::{Autoscaling, Config};

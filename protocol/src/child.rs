@@ -1,12 +1,14 @@
 //! The private channel between a TaskTracker and a job's process: a socket in place of the child's
-//! standard input, carrying one enveloped message per line. The envelope's version is the handshake.
+//! standard input, carrying one enveloped message per line.
+//!
+//! Either side may be years older than the other, so each says what it can do, and uses only what both can.
 
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    JobId,
+    FeatureLevel, JobId,
     fs::Location,
     task::{Launch, Outcome, Progress},
     usage::Reading,
@@ -32,6 +34,9 @@ pub struct Greeting {
     pub scratch: PathBuf,
     /// The memory of its slot, if that is known.
     pub memory_mb: Option<u32>,
+    /// What the worker can do.
+    #[serde(default)]
+    pub level: FeatureLevel,
 }
 
 /// An attempt for a child to run.
@@ -60,8 +65,10 @@ pub struct Replay {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ChildReport {
-    /// The answer to the greeting.
+    /// The answer to the greeting, if either side is of the first level.
     Ready,
+    /// The answer otherwise, with what the child can do.
+    ReadyAt(FeatureLevel),
     /// How far the current attempt is, and the requests since the last report.
     Progress(Progress, Reading),
     /// How it ended.

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use chrono::{DateTime, Datelike, Timelike, Utc};
+use chrono::{DateTime, Datelike, NaiveDateTime, Timelike, Utc};
 use tokio::time::Instant;
 
 /// A day, in milliseconds.
@@ -43,6 +43,12 @@ pub fn minute_stamp(time_ms: u64) -> u64 {
     [time.month(), time.day(), time.hour(), time.minute()]
         .into_iter()
         .fold(u64::from(time.year_ce().1), |stamp, field| stamp * 100 + u64::from(field))
+}
+
+/// When the minute of a [`minute_stamp`] began.
+pub fn start_of_minute(stamp: u64) -> Option<u64> {
+    let time = NaiveDateTime::parse_from_str(&format!("{stamp:012}"), "%Y%m%d%H%M").ok()?;
+    time.and_utc().timestamp_millis().try_into().ok()
 }
 
 /// The UTC day of `time_ms`, as the decimal number `yyyyMMdd`.

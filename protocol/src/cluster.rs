@@ -2,12 +2,14 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::message::Health;
+use crate::{JobId, message::Health, status::WaitingFor};
 
 /// This release's version.
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 /// The leader rewrites an unchanged summary this often.
 pub const REFRESH_INTERVAL_MS: u64 = 20_000;
+/// A JobTracker that is a function exits when only held jobs are left, and its schedule wakes another each minute.
+const HOLDS_STAND_MS: u64 = 180_000;
 
 /// A cluster at one moment.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -33,12 +35,33 @@ pub struct ClusterStatus {
     pub busy_slots: u64,
     /// The workers.
     pub trackers: Vec<TrackerStatus>,
+    /// The jobs that the leader cannot work on. They are named here because their own files may be out of its reach.
+    #[serde(default)]
+    pub held_jobs: Vec<HeldJob>,
+}
+
+/// A job that the leader has set aside, and tries again from time to time.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct HeldJob {
+    /// Its ID.
+    #[cfg_attr(feature = "openapi", schema(value_type = String))]
+    pub id: JobId,
+    /// The store, or a newer JobTracker.
+    pub waiting_for: WaitingFor,
+    /// What went wrong.
+    pub diagnostic: String,
 }
 
 impl ClusterStatus {
     /// Whether the leader that wrote it seems to be running still.
     pub fn is_fresh(&self, now_ms: u64) -> bool {
         now_ms < self.updated_ms + REFRESH_INTERVAL_MS * 3 / 2
+    }
+
+    /// Why `job` is held, if it is.
+    pub fn hold_on(&self, job: JobId, now_ms: u64) -> Option<&HeldJob> {
+        self.held_jobs.iter().find(|held| held.id == job).filter(|_| now_ms < self.updated_ms + HOLDS_STAND_MS)
     }
 }
 

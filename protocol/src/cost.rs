@@ -21,7 +21,13 @@ pub struct Receipt {
     /// Requests to S3, by kind: `GET`, `HEAD`, `PUT`, `POST`, `LIST` and `DELETE`.
     pub requests: BTreeMap<String, u64>,
     /// Their cost at the job's prices, in US dollars.
+    #[serde(deserialize_with = "dollars")]
     pub usd: f64,
+}
+
+/// JSON has no infinity, so release 1 stored a cost that overflowed as null.
+fn dollars<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<f64, D::Error> {
+    Ok(Option::deserialize(deserializer)?.unwrap_or(f64::MAX))
 }
 
 impl fmt::Display for Receipt {
@@ -48,7 +54,8 @@ impl Usage {
             RequestKind::Delete => 0.0,
         };
         let requests = self.requests().map(|(kind, count)| count as f64 / 1000.0 * of_thousand(kind));
-        self.gb_seconds() * price(&settings::PRICE_GB_SECOND) + requests.sum::<f64>()
+        let usd = self.gb_seconds() * price(&settings::PRICE_GB_SECOND) + requests.sum::<f64>();
+        usd.min(f64::MAX)
     }
 
     /// The same, for people.
@@ -61,7 +68,7 @@ impl Usage {
     /// Adds it to a receipt that has the same prices.
     pub fn add_to(&self, receipt: &mut Receipt, settings: &Settings) {
         receipt.gb_seconds += self.gb_seconds();
-        receipt.usd += self.usd(settings);
+        receipt.usd = f64::MAX.min(receipt.usd + self.usd(settings));
         for (kind, count) in self.requests() {
             *receipt.requests.entry(kind.name().to_owned()).or_default() += count;
         }
@@ -87,5 +94,17 @@ mod tests {
         );
         settings.set("mayflow.price.gb.second", "1").unwrap();
         assert_eq!(format!("{:.3}", usage.usd(&settings)), "60.009");
+    }
+
+    #[test]
+    fn a_cost_that_overflows_is_stored_and_read() {
+        let mut usage = Usage::default();
+        usage.mb_ms = 1 << 40;
+        let settings = Settings::default().with("mayflow.price.gb.second", "1e308").unwrap();
+        let mut receipt = usage.receipt(&settings);
+        usage.add_to(&mut receipt, &settings);
+        assert_eq!(receipt.usd, f64::MAX);
+        let stored: Receipt = serde_json::from_str(r#"{"gb_seconds":2.0,"requests":{},"usd":null}"#).unwrap();
+        assert_eq!(stored.usd, f64::MAX);
     }
 }

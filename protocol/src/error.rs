@@ -24,7 +24,7 @@ pub enum ErrorKind {
     Denied,
     /// A service is throttling or out of reach. A write may still have taken effect.
     Unavailable,
-    /// Stored bytes are damaged, or were written by a newer release.
+    /// Stored bytes are damaged.
     Corrupt,
     /// The job ended in state `FAILED`.
     JobFailed,
@@ -32,6 +32,8 @@ pub enum ErrorKind {
     JobKilled,
     /// Anything else, such as a full disk.
     Other,
+    /// A newer release wrote this, and only such a one can use it.
+    Newer,
 }
 
 /// A failure, with a message that names the cause and, where there is one, the next step.

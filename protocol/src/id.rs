@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Error, clock};
 
-/// Names a job: `job_202601021530_0007` is the seventh submitted in that minute (UTC).
+/// Names a job: `job_202601021530_0007` was submitted in that minute (UTC). The numbers rise, with gaps after a race.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct JobId {
     minute: u64,

@@ -1,9 +1,11 @@
 //! A job's log: numbered, create-only records, each a batch of events.
 
+use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    AttemptId, TaskKind, TrackerId,
+    AttemptId, Result, TaskKind, TrackerId,
+    envelope::LOG,
     task::{Launch, Outcome, Stage},
     usage::Usage,
 };
@@ -19,6 +21,14 @@ pub struct Record {
     pub time_ms: u64,
     /// What happened, in order.
     pub events: Vec<Event>,
+}
+
+impl Record {
+    /// Its bytes, in the lowest version that has all its events.
+    pub fn encode(&self) -> Result<Bytes> {
+        let gives_up = self.events.iter().any(|event| matches!(event, Event::CommitGivenUp(_)));
+        LOG.encode_as(if gives_up { 2 } else { 1 }, self)
+    }
 }
 
 /// Something that happened to a job.
@@ -44,6 +54,8 @@ pub enum Event {
     },
     /// The job's fate. Only the first counts, so commit and kill exclude each other.
     Decided(Decision),
+    /// The output refused the commit, so this fate replaces it, and what was completed is taken back.
+    CommitGivenUp(Decision),
 }
 
 /// An attempt that has ended.

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    AttemptId, JobId, TrackerId,
+    AttemptId, FeatureLevel, JobId, TrackerId,
     task::{Launch, Outcome, Progress},
 };
 
@@ -31,6 +31,9 @@ pub enum Message {
         epoch: u64,
         /// When this rises, every TaskTracker reports all that it holds at once.
         roll_call: u64,
+        /// What the sender can do. A replica that can do more takes over.
+        #[serde(default)]
+        level: FeatureLevel,
     },
     /// From a replica that hears no leader. Its echo proves that the bus works.
     Probe {
@@ -56,6 +59,9 @@ pub struct Heartbeat {
     pub slots: u32,
     /// Its release.
     pub version: String,
+    /// What it can do.
+    #[serde(default)]
+    pub level: FeatureLevel,
     /// Its time limit, if it is a function.
     pub function: Option<Function>,
     /// Whether it asks for new tasks.

@@ -5,7 +5,7 @@ use std::{fmt, str::FromStr};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Error, JobId,
+    Error, ErrorKind, FeatureLevel, JobId, Result,
     fs::{FileStatus, Location, STAGING_FOLDER},
     is_default,
     plan::Plan,
@@ -53,6 +53,9 @@ pub struct JobSpec {
     pub cache: Option<String>,
     /// The span of its submission.
     pub trace: TraceParent,
+    /// What its JobTracker, its workers and its program must be able to do.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub needs: FeatureLevel,
 }
 
 impl JobSpec {
@@ -77,7 +80,21 @@ impl JobSpec {
             step: None,
             cache: None,
             trace: TraceParent::default(),
+            needs: FeatureLevel::FIRST,
         }
+    }
+
+    /// Whether its output is only for later steps of its pipeline.
+    pub fn is_intermediate(&self) -> bool {
+        self.step.as_ref().is_some_and(|step| step.intermediate)
+    }
+
+    /// Fails unless `who`, which is of `level`, can do what the job needs.
+    pub fn check_level(&self, level: FeatureLevel, who: &str) -> Result<()> {
+        if self.needs <= level {
+            return Ok(());
+        }
+        Err(Error::new(ErrorKind::Newer, format!("the job needs {}, and {who} has {level}. Upgrade that", self.needs)))
     }
 
     /// Where attempts stage a local output's files: on the same disk, so that commit is a rename.
@@ -170,6 +187,18 @@ crate::serde_as_text!(ProgramHash);
 pub const BAD_RECORDS_FOLDER: &str = "_bad_records";
 /// The name of the file that marks an output as whole.
 pub const SUCCESS_FILE: &str = "_SUCCESS";
+/// Claims keep apart the jobs of one store. This file in the output keeps apart those of different stores.
+pub const LOCK_FILE: &str = "_COMMITTING";
+
+/// Refuses the name, below `output`, of a file that would stand where the commit has its own.
+pub fn check_file_name(output: &Location, name: &str) -> Result<()> {
+    let first = name.split('/').next().unwrap_or_default();
+    let is_staging = first == STAGING_FOLDER && output.as_path().is_some();
+    if first == SUCCESS_FILE || first == LOCK_FILE || is_staging {
+        return Err(Error::invalid(format!("a task wrote {name}, but {first} is Mayflow's own name. Choose another")));
+    }
+    Ok(())
+}
 
 /// What `_SUCCESS` holds.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -185,4 +214,9 @@ pub struct SuccessMarker {
     /// The names of the files that hold the records which were set aside.
     #[serde(default, skip_serializing_if = "is_default")]
     pub bad_records: Vec<String>,
+}
+
+impl SuccessMarker {
+    /// The version that this release writes.
+    pub const VERSION: u32 = 1;
 }

@@ -25,6 +25,8 @@ pub enum JobState {
     Failed,
     /// Someone killed it.
     Killed,
+    /// Its final summary cannot be read. The status's diagnostic says why.
+    Unknown,
 }
 
 impl JobState {
@@ -73,7 +75,7 @@ pub struct JobStatus {
     pub receipt: Receipt,
     /// The ID of the pipeline that it is a step of.
     pub pipeline: Option<String>,
-    /// Why the job failed or was killed.
+    /// Why the job failed or was killed or, if something must be put right before it can go on, what that is.
     pub diagnostic: Option<String>,
     /// The latest attempts that failed or were lost, oldest first.
     pub failures: Vec<AttemptFailure>,
@@ -129,6 +131,7 @@ pub struct RunningAttempt {
 }
 
 /// What a job that makes no progress is waiting for.
+// Clients of release 1 cannot read a summary that names any other. Say more in the diagnostic instead.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
@@ -136,15 +139,15 @@ pub struct RunningAttempt {
 pub enum WaitingFor {
     /// No JobTracker has reported on the job lately, and the client cannot reach NATS.
     Nats,
-    /// No JobTracker has reported on the job lately.
+    /// No JobTracker has reported on the job lately, or only a newer one can take it.
     JobTracker,
-    /// The JobTracker hears no worker.
+    /// The JobTracker hears no worker, or none that is new enough.
     Worker,
     /// Every worker is short of disk space.
     Disk,
     /// Other jobs hold every slot.
     Slot,
-    /// The store is throttling or failing the job's tasks.
+    /// The store or the output is throttling, failing or refusing requests.
     Store,
     /// The worker function has been invoked, and has not reported yet.
     Function,
@@ -164,7 +167,7 @@ impl fmt::Display for WaitingFor {
             Self::Function => "waiting for worker functions to start: if this lasts, run `mayflow doctor`",
             Self::Step => "waiting for an earlier step",
             Self::Slot => "waiting for a free slot: other jobs are ahead",
-            Self::Store => "waiting for the store, which is throttling or failing requests",
+            Self::Store => "waiting for the store, which is throttling, failing or refusing requests",
         })
     }
 }

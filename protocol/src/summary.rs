@@ -2,6 +2,7 @@
 
 use crate::{
     AttemptId, Error, ErrorKind, JobId, Priority, Result,
+    clock::start_of_minute,
     cost::Receipt,
     counters::Counters,
     spec::JobSpec,
@@ -19,12 +20,15 @@ pub fn submitted(id: JobId, spec: &JobSpec) -> JobStatus {
         maps: spec.plan.as_ref().map(|plan| waiting(plan.maps)).unwrap_or_default(),
         reduces: spec.plan.as_ref().map(|plan| waiting(plan.reduces)).unwrap_or_default(),
         pipeline: spec.step.as_ref().map(|step| step.pipeline.clone()),
-        ..unknown(id, spec.submitted_ms)
+        submitted_ms: spec.submitted_ms,
+        updated_ms: spec.submitted_ms,
+        ..without_spec(id)
     }
 }
 
 /// That of a job whose spec cannot be read.
-pub fn unknown(id: JobId, submitted_ms: u64) -> JobStatus {
+pub fn without_spec(id: JobId) -> JobStatus {
+    let submitted_ms = start_of_minute(id.minute()).unwrap_or_default();
     JobStatus {
         id,
         name: String::new(),
@@ -44,6 +48,27 @@ pub fn unknown(id: JobId, submitted_ms: u64) -> JobStatus {
         running: Vec::new(),
         waiting_for: None,
     }
+}
+
+/// What stands for the summary of a job if reading that failed with `error`.
+pub fn unreadable(known: JobStatus, error: &Error) -> JobStatus {
+    JobStatus { state: JobState::Unknown, diagnostic: Some(error.to_string()), ..known }
+}
+
+/// For a list of jobs, in which one job's trouble must not hide the others. A job that is gone is left out.
+pub fn listed(id: JobId, status: Result<JobStatus>) -> Result<Option<JobStatus>> {
+    match status {
+        Ok(status) => Ok(Some(status)),
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        Err(error) if error.kind() == ErrorKind::Unavailable => Err(error),
+        Err(error) => Ok(Some(unreadable(without_spec(id), &error))),
+    }
+}
+
+/// What a job waits for, with the cause if that is known.
+pub fn waiting_line(status: &JobStatus) -> Option<String> {
+    let waiting_for = status.waiting_for?;
+    Some(status.diagnostic.as_ref().map_or_else(|| waiting_for.to_string(), |cause| format!("waiting: {cause}")))
 }
 
 /// `partial` is the work of the running attempts, in tasks.
@@ -68,6 +93,7 @@ pub fn into_result(status: JobStatus) -> Result<JobStatus> {
     let (kind, fate) = match status.state {
         JobState::Succeeded => return Ok(status),
         JobState::Killed => (ErrorKind::JobKilled, "was killed"),
+        JobState::Unknown => (ErrorKind::Corrupt, "has ended, but how is not known"),
         _ => (ErrorKind::JobFailed, "failed"),
     };
     Err(Error::new(kind, format!("{} {fate}: {}", status.id, status.diagnostic.unwrap_or_default())))

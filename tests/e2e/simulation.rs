@@ -6,7 +6,14 @@ fn simulate(seeds: std::ops::Range<u64>) {
     let tally = sim::run_seeds(seeds, false);
     // A fault that stopped happening would make the rules easy to pass.
     for what in [
+        "calls denied",
         "calls landed late",
+        "clocks skewed",
+        "jobs ended without their log",
+        "old servers",
+        "outputs reused",
+        "records damaged",
+        "records newer",
         "crashes",
         "pauses",
         "partitions",

@@ -16,7 +16,7 @@ use mayflow_protocol::{
     counters::{Count, FRAMEWORK},
     plan::Planned,
     spec::JobSpec,
-    store::Store,
+    store::{Queue, Store},
     task::{Outcome, Success},
 };
 use mayflow_worker::{Attempt, Config, TaskRunner, TaskTracker};
@@ -70,7 +70,11 @@ pub fn measure(trackers: u32, tasks: u32) {
         }
     }
     until("every tracker to report", || {
-        cluster.runtime.block_on(store.cluster()).unwrap().is_some_and(|status| status.slots == u64::from(trackers))
+        cluster
+            .runtime
+            .block_on(store.cluster(Queue::Cluster))
+            .unwrap()
+            .is_some_and(|status| status.slots == u64::from(trackers))
     });
 
     let (total, spec) = (tasks + tasks / 10, JobSpec::new("scale", cluster.locate(&cluster.s3("out"))));

@@ -11,9 +11,9 @@ use std::{
 use bytes::Bytes;
 use futures::StreamExt;
 use mayflow_protocol::{
-    Error, ErrorKind, Result,
+    Error, ErrorKind, FeatureLevel, Result,
     child::{ARGUMENT, ChildReport, Greeting, MAX_LINE_BYTES, private_variables},
-    envelope,
+    envelope::CHANNEL,
     process_tree::ProcessTree,
     settings,
     tail::Tail,
@@ -25,7 +25,7 @@ use tokio::{
     io::AsyncWriteExt,
     net::UnixStream,
     process::{ChildStderr, ChildStdout, Command},
-    time::timeout,
+    time::{Instant, timeout},
 };
 use tokio_util::codec::{FramedRead, LinesCodec};
 
@@ -44,6 +44,9 @@ pub(crate) struct Child {
     stderr: LogTail<ChildStderr>,
     /// Sent before the first attempt.
     greeting: Option<Greeting>,
+    /// What its job needs of it.
+    needs: FeatureLevel,
+    started: Instant,
     _folder: TempDir,
 }
 
@@ -53,6 +56,7 @@ impl Child {
         program: &Path,
         folder: TempDir,
         greeting: Greeting,
+        needs: FeatureLevel,
         variables: &[(&str, String)],
     ) -> io::Result<Self> {
         let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
@@ -79,16 +83,29 @@ impl Child {
             stdout: LogTail::new(stdout),
             stderr: LogTail::new(stderr),
             greeting: Some(greeting),
+            needs,
+            started: Instant::now(),
             _folder: folder,
         })
+    }
+
+    pub(crate) fn age(&self) -> Duration {
+        self.started.elapsed()
     }
 
     /// Runs one attempt. After an error the child is of no further use.
     pub(crate) async fn run(&mut self, attempt: &Attempt, logs: &mut LogSaver<'_>) -> Result<Outcome> {
         if let Some(greeting) = self.greeting.take() {
-            self.handshake(&greeting).await?;
+            let level = self.handshake(&greeting).await?;
+            // An old program would ignore what it does not know, and might give a wrong answer.
+            if level < self.needs {
+                return Err(Error::invalid(format!(
+                    "the job needs {}, and its program has {level}. Build the program with a newer mayflow crate",
+                    self.needs
+                )));
+            }
         }
-        self.send(envelope::encode(&attempt.order())?).await?;
+        self.send(CHANNEL.encode(&attempt.order())?).await?;
         loop {
             match self.receive().await? {
                 ChildReport::Progress(progress, requests) => {
@@ -99,7 +116,7 @@ impl Child {
                     }
                 }
                 ChildReport::Done(outcome) => return Ok(outcome),
-                ChildReport::Ready => {}
+                ChildReport::Ready | ChildReport::ReadyAt(_) => {}
             }
         }
     }
@@ -111,13 +128,15 @@ impl Child {
         [&mut self.stdout.tail, &mut self.stderr.tail].map(std::mem::take)
     }
 
-    async fn handshake(&mut self, greeting: &Greeting) -> Result<()> {
+    /// Returns what the child can do.
+    async fn handshake(&mut self, greeting: &Greeting) -> Result<FeatureLevel> {
         let exchange = async {
-            self.send(envelope::encode(greeting)?).await?;
+            self.send(CHANNEL.encode(greeting)?).await?;
             self.receive().await
         };
         let error = match timeout(HANDSHAKE_TIMEOUT, exchange).await {
-            Ok(Ok(_)) => return Ok(()),
+            Ok(Ok(ChildReport::ReadyAt(level))) => return Ok(level),
+            Ok(Ok(_)) => return Ok(FeatureLevel::FIRST),
             Ok(Err(error)) => error,
             Err(_) => Error::other(format!("it gave no answer in {} s", HANDSHAKE_TIMEOUT.as_secs())),
         };
@@ -128,7 +147,8 @@ impl Child {
             "Its `main` must begin by calling `mayflow::main` or `Registry::serve_if_child`"
         };
         // A program that exits by itself will do so again; a signal or a slow start may be this worker's fault.
-        let kind = if exited || error.kind() == ErrorKind::Corrupt { ErrorKind::Invalid } else { ErrorKind::Other };
+        let is_garbled = matches!(error.kind(), ErrorKind::Corrupt | ErrorKind::Newer);
+        let kind = if exited || is_garbled { ErrorKind::Invalid } else { ErrorKind::Other };
         Err(Error::new(
             kind,
             format!("the job's program did not start as a Mayflow task. {advice}. What happened: {error}"),
@@ -147,7 +167,7 @@ impl Child {
             tokio::select! {
                 biased;
                 line = self.channel.next() => match line {
-                    Some(Ok(line)) => return envelope::decode(line.as_bytes()).map_err(|error| error.context("cannot read the task's report")),
+                    Some(Ok(line)) => return CHANNEL.decode(line.as_bytes()).map_err(|error| error.context("cannot read the task's report")),
                     _ => break,
                 },
                 // A process that it forked may hold the channel open.

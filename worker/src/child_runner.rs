@@ -8,7 +8,7 @@ use std::{
 };
 
 use async_trait::async_trait;
-use mayflow_protocol::{Error, JobId, Result, child::Greeting, lock, store::Store, task::Outcome};
+use mayflow_protocol::{Error, FeatureLevel, JobId, Result, child::Greeting, lock, store::Store, task::Outcome};
 use tokio::sync::OnceCell;
 
 use crate::{
@@ -16,6 +16,7 @@ use crate::{
     child::Child,
     programs::{Executable, Programs},
     scratch::private_folder,
+    task_role::REUSE_KEYS_FOR,
 };
 
 /// How children are run.
@@ -40,11 +41,17 @@ pub struct ChildRunner {
     store: Store,
     options: ChildOptions,
     programs: Programs,
-    /// Each job's executable; none if it is the host program.
-    jobs: Mutex<BTreeMap<JobId, Arc<OnceCell<Option<Executable>>>>>,
+    jobs: Mutex<BTreeMap<JobId, Arc<OnceCell<Localized>>>>,
     pool: Mutex<Pool>,
     // Last, so that children are killed before their folders go.
     scratch: Scratch,
+}
+
+/// What it takes to start a job's children.
+struct Localized {
+    /// None for the host program.
+    executable: Option<Executable>,
+    needs: FeatureLevel,
 }
 
 #[derive(Default)]
@@ -71,7 +78,7 @@ impl ChildRunner {
 
     async fn spawn(&self, job: JobId) -> Result<Child> {
         let cell = lock(&self.jobs).entry(job).or_default().clone();
-        let executable = cell.get_or_try_init(|| self.localize(job)).await?;
+        let Localized { executable, needs } = cell.get_or_try_init(|| self.localize(job)).await?;
         let program: &Path = executable.as_ref().map_or(&self.options.host_program, |executable| executable);
         let variables = match &self.options.task_role {
             Some(role) => role.variables().await?,
@@ -86,8 +93,9 @@ impl ChildRunner {
                 s3_endpoint,
                 scratch: folder.path().to_owned(),
                 memory_mb: self.options.memory_mb,
+                level: FeatureLevel::CURRENT,
             };
-            Child::spawn(program, folder, greeting, &variables).await
+            Child::spawn(program, folder, greeting, *needs, &variables).await
         };
         spawn.await.map_err(|error: io::Error| match error.kind() {
             io::ErrorKind::NotFound if program.exists() => Error::invalid(
@@ -97,16 +105,21 @@ impl ChildRunner {
         })
     }
 
-    async fn localize(&self, job: JobId) -> Result<Option<Executable>> {
-        let Some((location, hash)) = self.store.layout.program(&self.store.spec(job).await?.program) else {
-            return Ok(None);
+    async fn localize(&self, job: JobId) -> Result<Localized> {
+        let spec = self.store.spec(job).await?;
+        let executable = match self.store.layout.program(&spec.program) {
+            Some((file, hash)) => Some(self.programs.fetch(&*self.store.fs, &file, hash, self.scratch.path()).await?),
+            None => None,
         };
-        self.programs.fetch(&*self.store.fs, &location, hash, self.scratch.path()).await.map(Some)
+        Ok(Localized { executable, needs: spec.needs })
     }
 
     /// Takes an idle child of `job`, and ends others' until the rest fit the slots.
     fn take_child(&self, job: JobId) -> Option<Child> {
         let mut pool = lock(&self.pool);
+        if self.options.task_role.is_some() {
+            pool.idle.retain(|(_, child)| child.age() < REUSE_KEYS_FOR);
+        }
         let child = pool.idle.iter().position(|(owner, _)| *owner == job).and_then(|at| pool.idle.remove(at));
         pool.busy += 1;
         let room = (self.options.slots as usize).saturating_sub(pool.busy);

@@ -5,8 +5,8 @@ use std::time::Duration;
 use mayflow_protocol::{Result, aws::Aws};
 use tokio::{sync::Mutex, time::Instant};
 
-/// Keys last an hour, and a child must start with most of that left.
-const REUSE_KEYS_FOR: Duration = Duration::from_secs(300);
+/// Keys last an hour, and an attempt must start with most of that left. So neither keys nor a child are reused for longer.
+pub(crate) const REUSE_KEYS_FOR: Duration = Duration::from_secs(300);
 
 /// Keys, as environment variables.
 pub(crate) type Variables = Vec<(&'static str, String)>;

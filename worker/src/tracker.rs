@@ -8,7 +8,7 @@ use std::{
 
 use futures::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
 use mayflow_protocol::{
-    AttemptId, JobId, Result, TrackerId,
+    AttemptId, FeatureLevel, JobId, Result, TrackerId,
     bus::{Bus, Topic},
     cluster::VERSION,
     cost::MB_PER_CORE,
@@ -49,12 +49,21 @@ pub struct Config {
     pub slot_mb: u32,
     /// Its time limit, if it is a function.
     pub lifetime: Option<Lifetime>,
+    /// What its runner can do.
+    pub level: FeatureLevel,
 }
 
 impl Config {
     /// A tracker with no time limit, which gives its attempts no time when it drains.
     pub fn new(id: TrackerId, slots: u32) -> Self {
-        Self { id, slots, drain_timeout: Duration::ZERO, slot_mb: MB_PER_CORE, lifetime: None }
+        Self {
+            id,
+            slots,
+            drain_timeout: Duration::ZERO,
+            slot_mb: MB_PER_CORE,
+            lifetime: None,
+            level: FeatureLevel::CURRENT,
+        }
     }
 }
 
@@ -185,7 +194,7 @@ impl TaskTracker {
 
     fn on_message(&mut self, message: Message) {
         match message {
-            Message::Leading { epoch, roll_call } => self.follow((epoch, roll_call)),
+            Message::Leading { epoch, roll_call, .. } => self.follow((epoch, roll_call)),
             Message::Actions { epoch, actions, .. } if epoch >= self.leader.0 => {
                 self.follow((epoch, 0));
                 actions.into_iter().for_each(|action| self.obey(action));
@@ -296,6 +305,7 @@ impl TaskTracker {
             epoch: self.leader.0,
             slots: self.config.slots,
             version: VERSION.to_owned(),
+            level: self.config.level,
             function: self.config.lifetime.map(|life| Function { token: life.token, fresh: now <= life.fresh_until }),
             health: self.health,
             jobs: self.seen.keys().copied().collect(),

@@ -8,12 +8,15 @@ use mayflow_protocol::{
     message::{Invocation, InvokeToken},
 };
 
+/// Of the functions that an account may run at once: the leader, its successor, and one that a submit has woken.
+const KEPT_FOR_JOB_TRACKERS: u32 = 3;
+
 #[derive(clap::Args)]
 pub(super) struct AutoscalingArgs {
     /// The name of a Lambda function to start as workers when tasks wait
     #[arg(long, value_name = "NAME", env = "MAYFLOW_WORKER_FUNCTION")]
     worker_function: Option<String>,
-    /// The most of those to run at once
+    /// The most of those to run at once. The account's own limit, less 3, also applies
     #[arg(long, value_name = "N", env = "MAYFLOW_MAX_WORKERS", default_value_t = 100, value_parser = clap::value_parser!(u32).range(1..=100_000))]
     max_workers: u32,
     /// That function's memory, from which its slots are foreseen
@@ -22,9 +25,23 @@ pub(super) struct AutoscalingArgs {
 }
 
 impl AutoscalingArgs {
-    pub(super) fn bounds(&self) -> Option<Autoscaling> {
+    /// None if no function is named.
+    pub(super) async fn bounds(&self) -> Result<Option<Autoscaling>> {
+        if self.worker_function.is_none() {
+            return Ok(None);
+        }
+        let max_workers = match Aws::load().await?.unreserved_concurrency().await {
+            Ok(limit) => self.max_workers.min(limit.saturating_sub(KEPT_FOR_JOB_TRACKERS).max(1)),
+            Err(error) => {
+                tracing::warn!("cannot read the account's limit on functions, so workers may use all of it: {error}");
+                self.max_workers
+            }
+        };
+        if max_workers < self.max_workers {
+            tracing::warn!(max_workers, "the account's limit on functions allows fewer workers than were asked for");
+        }
         let slots_per_worker = mayflow_worker::slots_for(self.worker_memory_mb);
-        self.worker_function.as_ref().map(|_| Autoscaling { max_workers: self.max_workers, slots_per_worker })
+        Ok(Some(Autoscaling { max_workers, slots_per_worker }))
     }
 
     /// `own_name` is the JobTracker's function, if it is one.

@@ -35,17 +35,22 @@ pub(super) struct SchedulingArgs {
 }
 
 impl SchedulingArgs {
-    pub(super) fn config(&self) -> Config {
-        let (tracker_expiry, retire_after, autoscaling) =
-            (self.tracker_expiry, self.retire_after, self.autoscaling.bounds());
-        Config { tracker_expiry, retire_after, autoscaling, ..Config::new(Queue::Cluster) }
+    pub(super) async fn config(&self) -> Result<Config> {
+        Ok(Config {
+            tracker_expiry: self.tracker_expiry,
+            retire_after: self.retire_after,
+            autoscaling: self.autoscaling.bounds().await?,
+            ..Config::new(Queue::Cluster)
+        })
     }
 }
 
 impl CoordinatorArgs {
     pub(crate) async fn run(self, options: ClientOptions, telemetry: &Telemetry) -> Result<()> {
         let stop = stop_signal()?;
-        let (store, bus, config) = (open_store(&options)?, connect_bus(&options).await?, self.scheduling.config());
+        let store = open_store(&options)?;
+        let bus = connect_bus(&options).await?;
+        let config = self.scheduling.config().await?;
         tracing::info!(store = %store.layout.root(), "starting");
         store.verify_create_only().await?;
         let server = self.listen.bind(web::COORDINATOR_PORT).await?;

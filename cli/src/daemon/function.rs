@@ -58,7 +58,7 @@ impl FunctionArgs {
         }
         let (bus, name) = (connect(options).await?, &context.env_config.function_name);
         let functions = Arc::new(self.scheduling.autoscaling.functions(Some(name)).await?);
-        let config = Config { host: name.clone(), ..self.scheduling.config() };
+        let config = Config { host: name.clone(), ..self.scheduling.config().await? };
         let mut tracker = JobTracker::new(store, bus.clone(), Clock::system(), config).with_functions(functions);
         let result = tracker.run_function(invocation.succeeds, time_left(context)).await;
         bus.flush().await;

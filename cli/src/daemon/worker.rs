@@ -39,7 +39,7 @@ pub(crate) struct WorkerArgs {
 /// What a worker is told of its children, as a process or as a function.
 #[derive(clap::Args)]
 pub(super) struct ChildArgs {
-    /// The ARN of a role for tasks to run as, in place of the worker's own. Its keys last an hour, and so may an attempt
+    /// The ARN of a role for tasks to run as, in place of the worker's own. An attempt must then end within 50 minutes
     #[arg(long, value_name = "ARN", env = "MAYFLOW_TASK_ROLE")]
     task_role: Option<String>,
 }

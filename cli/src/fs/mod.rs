@@ -26,8 +26,17 @@ pub(crate) const EXAMPLES: &str = "Examples:
   mayflow fs put logs/ s3://bucket/logs
   mayflow fs cat s3://bucket/counts | head";
 
+#[derive(clap::Args)]
+pub(crate) struct FsArgs {
+    #[command(subcommand)]
+    command: FsCommand,
+    /// Agree to pay for requests to requester-pays buckets
+    #[arg(long, global = true)]
+    requester_pays: bool,
+}
+
 #[derive(Subcommand)]
-pub(crate) enum FsCommand {
+enum FsCommand {
     /// Lists a folder, or the files that a glob matches
     Ls {
         /// List every file at any depth
@@ -62,10 +71,19 @@ pub(crate) enum FsCommand {
     },
 }
 
-impl FsCommand {
+impl FsArgs {
     pub(crate) async fn run(self, options: &ClientOptions) -> Result<()> {
-        let s3_endpoint = Access(options).s3_endpoint();
-        let storage = &Storage::new(StorageOptions { s3_endpoint, ..StorageOptions::default() })?;
+        let storage = Storage::new(StorageOptions {
+            s3_endpoint: Access(options).s3_endpoint(),
+            requester_pays: self.requester_pays,
+            ..StorageOptions::default()
+        })?;
+        self.command.run(&storage).await
+    }
+}
+
+impl FsCommand {
+    async fn run(self, storage: &Storage) -> Result<()> {
         match self {
             Self::Ls { recursive, path, format } => list(storage, &Location::parse(&path)?, recursive, format).await,
             Self::Cat { paths } => {
@@ -113,6 +131,9 @@ async fn remove(storage: &Storage, location: &Location, recursive: bool) -> Resu
     match storage.children(location).await? {
         Some(_) if recursive => storage.delete_folder(location).await,
         Some(_) => Err(Error::invalid(format!("{location} is a folder. Add -r to delete it with all that is in it"))),
+        None if recursive && location.as_s3().is_some() && storage.s3().has_marker(location).await? => {
+            storage.delete_folder(location).await
+        }
         None => {
             let deletions = futures::stream::iter(find_files(storage, location).await?)
                 .map(async |file| storage.delete(&file.location).await);

@@ -5,6 +5,7 @@ use mayflow_protocol::{
     TaskKind,
     counters::FRAMEWORK,
     settings::{BAD_RECORDS_MAX, SORT_MB, SPLIT_MIN},
+    summary::waiting_line,
 };
 
 use super::{History, Report, State};
@@ -17,9 +18,10 @@ const NOTICEABLE_MS: u64 = 3000;
 const NOTICEABLE_RECORDS: u64 = 1000;
 
 pub(super) fn advise(report: &Report, history: &History, status: &JobStatus) -> Vec<String> {
-    let waiting = status.waiting_for.map(|reason| format!("It is {reason}."));
+    let waiting = waiting_line(status).map(|reason| format!("It is {reason}."));
     let rules = [
         waiting,
+        history.log_fault.as_ref().map(|fault| format!("Some attempts may be missing here: {fault}.")),
         failure(report, status),
         loss(report),
         skew(report),

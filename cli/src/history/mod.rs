@@ -12,7 +12,7 @@ pub(crate) use attempt::{Attempt, State};
 use futures::TryStreamExt;
 pub(crate) use logs::LogText;
 use mayflow::JobStatus;
-use mayflow_protocol::{AttemptId, JobId, Result, TaskId, TaskKind, log::Event, store::Store};
+use mayflow_protocol::{AttemptId, Error, ErrorKind, JobId, Result, TaskId, TaskKind, log::Event, store::Store};
 pub(crate) use pipeline::PipelineStatus;
 pub(crate) use report::Report;
 use serde::Serialize;
@@ -40,6 +40,8 @@ pub(crate) struct History {
     running: Vec<TaskId>,
     /// How many JobTrackers have had the job.
     pub(crate) adoptions: u32,
+    /// Why the rest of the log cannot be read, if it cannot.
+    pub(crate) log_fault: Option<Error>,
 }
 
 impl History {
@@ -53,14 +55,23 @@ impl History {
         for task in std::mem::take(&mut self.running) {
             self.tasks.entry(task).or_default().retain(|attempt| attempt.state != State::Running);
         }
-        let mut records = store.read_log(status.id, self.next_record).await?;
-        while let Some(record) = records.try_next().await? {
-            self.next_record += 1;
-            record.events.into_iter().for_each(|event| self.apply(event));
-        }
+        self.log_fault = match self.read_records(store, status.id).await {
+            Ok(()) => None,
+            Err(error) if error.kind() == ErrorKind::Unavailable => return Err(error),
+            Err(error) => Some(error),
+        };
         for running in status.running.iter().filter(|_| !status.state.is_finished()) {
             self.running.push(running.attempt.task);
             self.add(Attempt::running(running, status.updated_ms));
+        }
+        Ok(())
+    }
+
+    async fn read_records(&mut self, store: &Store, job: JobId) -> Result<()> {
+        let mut records = store.read_log(job, self.next_record).await?;
+        while let Some(record) = records.try_next().await? {
+            self.next_record += 1;
+            record.events.into_iter().for_each(|event| self.apply(event));
         }
         Ok(())
     }

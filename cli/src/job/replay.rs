@@ -7,7 +7,7 @@ use mayflow::{
     internal::{Access, say, store_of},
 };
 use mayflow_protocol::{
-    Error, ErrorKind, Result, TaskKind,
+    Error, ErrorKind, FeatureLevel, Result, TaskKind,
     child::{Greeting, REPLAY_ARGUMENT, Replay},
     envelope,
     fs::{FileStatus, Location},
@@ -63,8 +63,9 @@ impl ReplayArgs {
             s3_endpoint,
             scratch: scratch.path().to_owned(),
             memory_mb: None,
+            level: FeatureLevel::CURRENT,
         };
-        std::fs::write(&order, envelope::encode(&Replay { greeting, launch, output })?).map_err(failed)?;
+        std::fs::write(&order, envelope::CHANNEL.encode(&Replay { greeting, launch, output })?).map_err(failed)?;
         let unclosed = || Error::invalid("--debugger has a quote that is not closed. Close it");
         let debugger = shlex::split(self.debugger.as_deref().unwrap_or_default()).ok_or_else(unclosed)?;
         let flag = if debugger.is_empty() { "--program" } else { "--debugger" };
@@ -100,7 +101,8 @@ async fn find_launch(store: &Store, status: &JobStatus, attempt: AttemptId) -> R
             ),
         )
     };
-    let launch = History::read(store, status).await?.attempt(attempt).ok_or_else(unknown)?.launch;
+    let history = History::read(store, status).await?;
+    let launch = history.attempt(attempt).ok_or_else(|| history.log_fault.clone().unwrap_or_else(unknown))?.launch;
     match attempt.task.kind {
         TaskKind::Setup => {
             Err(Error::invalid("a setup attempt only plans its job, and cannot be replayed. Use --dry-run"))

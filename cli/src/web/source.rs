@@ -11,9 +11,9 @@ use mayflow_protocol::{
     Error, ErrorKind, Result, TaskId, TaskKind,
     clock::Clock,
     cluster::ClusterStatus,
-    fs::if_found,
     lock,
     store::{PARALLEL_REQUESTS, Queue, Store},
+    summary,
 };
 use serde::{Deserialize, Serialize};
 use tokio::sync::OwnedMutexGuard;
@@ -97,7 +97,7 @@ impl Source {
 
     /// With no leader, it has no workers, and the backlog is 1 if any job waits, so that a scaler starts some.
     pub(super) async fn cluster(&self) -> Result<ClusterStatus> {
-        let cluster = self.store().cluster().await?.unwrap_or_default();
+        let cluster = self.store().cluster(Queue::Cluster).await?.unwrap_or_default();
         if cluster.is_fresh(Clock::system().now_ms()) {
             return Ok(cluster);
         }
@@ -106,6 +106,7 @@ impl Source {
             autoscales: cluster.autoscales,
             updated_ms: cluster.updated_ms,
             backlog,
+            held_jobs: cluster.held_jobs,
             ..ClusterStatus::default()
         })
     }
@@ -115,7 +116,8 @@ impl Source {
             return Ok(status.clone());
         }
         let status = self.client.job(id).await?.status().await?;
-        if status.state.is_finished() {
+        // A summary that cannot be read may yet be mended.
+        if status.state.is_finished() && status.state != JobState::Unknown {
             let mut finished = lock(&self.finished);
             finished.insert(id, status.clone());
             if finished.len() > FINISHED_KEPT {
@@ -145,7 +147,8 @@ impl Source {
             let batch = &ids[searched..ids.len().min(searched + PARALLEL_REQUESTS.min(limit - jobs.len()))];
             searched += batch.len();
             let statuses =
-                try_join_all(batch.iter().copied().map(|id| async move { if_found(self.status(id).await) })).await?;
+                try_join_all(batch.iter().copied().map(|id| async move { summary::listed(id, self.status(id).await) }))
+                    .await?;
             jobs.extend(statuses.into_iter().flatten().filter(matches));
         }
         Ok(JobPage { jobs, next: ids[..searched].last().copied().filter(|_| searched < ids.len()) })

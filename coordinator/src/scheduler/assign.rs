@@ -5,6 +5,7 @@ use mayflow_protocol::{TaskId, TrackerId, log::Decision, settings, task::Launch}
 use super::{
     Effect, Scheduler, Step,
     job::{JobInProgress, Running},
+    phase::TaskInProgress,
     trackers::Trackers,
 };
 
@@ -12,6 +13,12 @@ use super::{
 const ATTEMPTS_PER_ADOPTION: u32 = 1000;
 /// How long a retry waits for a tracker on which its task has not failed.
 const RETRY_ELSEWHERE_MS: u64 = 5_000;
+/// A task that has been throttled this often waits for another tracker however long it takes: its own may be cut off.
+const THROTTLES_BEFORE_MOVING: u32 = 3;
+/// After this many throttled attempts with no success between, the store seems out of reach, and each more is billed.
+const THROTTLES_BEFORE_PROBING: u32 = 10;
+/// The job then starts only one attempt in this time, until one succeeds.
+const PROBE_INTERVAL_MS: u64 = 30_000;
 
 impl Scheduler {
     pub(super) fn assign_tasks(&mut self) {
@@ -36,18 +43,20 @@ impl JobInProgress {
             return None;
         }
         let avoided = self.avoided(trackers);
-        let free = || trackers.with_free_slot().filter(|tracker| !avoided.contains(tracker));
+        let is_usable =
+            |tracker: &&TrackerId| !avoided.contains(tracker) && trackers.level_of(tracker) >= self.spec.needs;
+        let free = || trackers.with_free_slot().filter(is_usable);
         free().next()?;
         let able = |task| {
             let needs = self.ledger.task(task).needs;
             free().filter(move |tracker| trackers.time_of(tracker) >= needs)
         };
         let first_try = self.pending(kind).iter().find_map(|(&task, &since_ms)| {
-            let failed_on = &self.ledger.task(task).failed_on;
-            let nowhere_else =
-                || trackers.ready().iter().all(|tracker| failed_on.contains(tracker) || avoided.contains(&tracker));
+            let TaskInProgress { failed_on, throttles, .. } = self.ledger.task(task);
+            let nowhere_else = || trackers.ready().iter().filter(is_usable).all(|tracker| failed_on.contains(tracker));
+            let has_waited = now_ms >= since_ms + RETRY_ELSEWHERE_MS && *throttles < THROTTLES_BEFORE_MOVING;
             let elsewhere = able(task).find(|tracker| !failed_on.contains(tracker));
-            let anywhere = || able(task).next().filter(|_| now_ms >= since_ms + RETRY_ELSEWHERE_MS || nowhere_else());
+            let anywhere = || able(task).next().filter(|_| has_waited || nowhere_else());
             Some((task, elsewhere.or_else(anywhere)?))
         });
         let backup = || {
@@ -63,7 +72,10 @@ impl JobInProgress {
     /// How many attempts the job would start now if there were slots.
     pub(super) fn waiting(&self, now_ms: u64) -> usize {
         let Some(kind) = self.open_phase(now_ms) else { return 0 };
-        let waiting = self.pending(kind).len() + self.stragglers.len();
+        let mut waiting = self.pending(kind).len() + self.stragglers.len();
+        if self.is_probing() {
+            waiting = waiting.min(usize::from(now_ms >= self.next_probe_ms));
+        }
         match self.spec.settings.number(if kind.reads_shuffle() {
             &settings::REDUCE_LIMIT
         } else {
@@ -74,6 +86,10 @@ impl JobInProgress {
         }
     }
 
+    pub(super) fn is_probing(&self) -> bool {
+        self.ledger.throttles_in_a_row >= THROTTLES_BEFORE_PROBING
+    }
+
     /// The trackers that keep failing this job. If most do, the fault is the job's, and none is avoided.
     fn avoided(&self, trackers: &Trackers) -> Vec<&TrackerId> {
         if self.ledger.tracker_failures.is_empty() {
@@ -81,9 +97,10 @@ impl JobInProgress {
         }
         let limit = self.spec.settings.number(&settings::TRACKER_FAILURES);
         let failing = self.ledger.tracker_failures.iter().filter(|(_, failures)| u64::from(**failures) >= limit);
-        let avoided: Vec<_> =
-            failing.map(|(tracker, _)| tracker).filter(|tracker| trackers.ready().contains(tracker)).collect();
-        if avoided.len() * 2 > trackers.ready().len() { Vec::new() } else { avoided }
+        let is_able =
+            |tracker: &&TrackerId| trackers.ready().contains(tracker) && trackers.level_of(tracker) >= self.spec.needs;
+        let avoided: Vec<_> = failing.map(|(tracker, _)| tracker).filter(is_able).collect();
+        if avoided.len() * 2 > trackers.ready_at(self.spec.needs) { Vec::new() } else { avoided }
     }
 
     fn launch(&mut self, task: TaskId, tracker: TrackerId, step: &mut Step<'_>) {
@@ -109,6 +126,7 @@ impl JobInProgress {
         }
         let (round, portion) = (self.ledger.round, self.ledger.task(task).portion);
         let launch = Launch { attempt: task.attempt(number), round, portion, trace: self.spec.trace };
+        self.next_probe_ms = step.now_ms + PROBE_INTERVAL_MS;
         step.trackers.launch(&tracker, launch);
         self.start(Running::new(tracker, launch, step.now_ms));
     }

@@ -3,15 +3,15 @@
 use std::sync::Arc;
 
 use mayflow_protocol::{
-    AttemptId, JobId, TaskKind, TrackerId,
-    fs::Location,
+    AttemptId, Error, JobId, Result, TaskKind, TrackerId,
+    fs::{Location, PendingUpload},
     log::Record,
     message::{Heartbeat, InvokeToken, TaskTrackerAction},
     plan::Plan,
     shuffle::ShuffleInputs,
     spec::JobSpec,
     status::{JobState, JobStatus},
-    store::Listing,
+    store::{Listing, Ticket},
     usage::Usage,
 };
 
@@ -19,6 +19,9 @@ use super::Ledger;
 
 /// A kind of task, and the round whose input it reads.
 pub(crate) type PhaseRound = (TaskKind, u32);
+
+/// The uploads of a job's winners.
+pub(crate) type Uploads = Arc<[PendingUpload]>;
 
 /// Something that happened.
 #[derive(Debug)]
@@ -35,12 +38,17 @@ pub(crate) enum Input {
     /// Someone else wrote the record that we meant to.
     Outrun(JobId),
     Frozen(JobId, PhaseRound),
-    /// The final state of a job that `job` waits for, if it has one.
+    /// The fate of a job that `job` waits for.
     Checked {
         job: JobId,
         earlier: JobId,
-        state: Option<JobState>,
+        fate: Earlier,
     },
+    /// The winners' uploads, or why they cannot be the output.
+    FilesChecked(JobId, Result<Uploads>),
+    Committed(JobId, Result<Uploads>),
+    /// In place of the answer to any of the job's effects.
+    Failed(JobId, Error),
     InvokeFailed(InvokeToken, String),
     Reported(JobId),
     Closed(JobId),
@@ -55,7 +63,12 @@ pub(crate) enum Effect {
     /// Announce the new roll call now.
     RollCall,
     /// Answered by `Loaded`, or by `Closed` if the job turns out to be over.
-    Load(JobId),
+    Load(Ticket),
+    /// End a killed job without its log. Answered by `Closed`.
+    Abandon {
+        job: JobId,
+        cause: Error,
+    },
     /// Answered by `Appended` or `Outrun`.
     Append(Append),
     Snapshot {
@@ -74,6 +87,14 @@ pub(crate) enum Effect {
         job: JobId,
         earlier: JobId,
     },
+    /// Answered by `FilesChecked`.
+    CheckFiles {
+        job: JobId,
+        spec: Arc<JobSpec>,
+        winners: Vec<AttemptId>,
+    },
+    /// Answered by `Committed`.
+    Commit(Commit),
     /// Start a worker function. Answered by its heartbeat, by `InvokeFailed`, or not at all.
     Invoke(InvokeToken),
     /// A task waited this many milliseconds for its slot.
@@ -90,6 +111,25 @@ pub(crate) struct Append {
     pub(crate) job: JobId,
     pub(crate) sequence: u64,
     pub(crate) record: Record,
+}
+
+/// What has become of an earlier step of a pipeline.
+#[derive(Debug)]
+pub(crate) enum Earlier {
+    Unfinished,
+    Succeeded,
+    /// It succeeded, but its intermediate output has been deleted since.
+    Retired,
+    Ended(JobState),
+}
+
+#[derive(Debug)]
+pub(crate) struct Commit {
+    pub(crate) job: JobId,
+    pub(crate) spec: Arc<JobSpec>,
+    pub(crate) winners: Vec<AttemptId>,
+    /// Their uploads, if those have been read already.
+    pub(crate) uploads: Option<Uploads>,
 }
 
 #[derive(Debug)]
@@ -127,10 +167,22 @@ impl Replayed {
 #[derive(Debug)]
 pub(crate) struct Closing {
     pub(crate) spec: Arc<JobSpec>,
-    /// The final summary, unless the commit fails.
+    /// The final summary, but for what closing finds.
     pub(crate) status: JobStatus,
     /// What it used before it began to close.
     pub(crate) usage: Usage,
-    /// The attempts whose output is the job's, if it is committing.
-    pub(crate) winners: Vec<AttemptId>,
+    pub(crate) output: Output,
+}
+
+/// How far the output of a job that is ending has got.
+#[derive(Debug)]
+pub(crate) enum Output {
+    Untouched,
+    Committed(Uploads),
+    /// Some of it may be visible, and must be taken back.
+    GivenUp {
+        winners: Vec<AttemptId>,
+        /// Whether no other JobTracker can have been committing it.
+        is_sole_committer: bool,
+    },
 }

@@ -13,19 +13,21 @@ use mayflow_protocol::{
     settings,
     shuffle::middle_phase,
     spec::JobSpec,
-    status::JobState,
     store::Request,
     task::{Launch, Outcome, Progress},
     usage::Usage,
 };
 
 use super::{
-    Closing, Effect, Frozen, Ledger, PhaseRound, Rank, Replayed, Step, journal::Journal, phase::Time, summary::Reporter,
+    Closing, Earlier, Effect, Frozen, Ledger, PhaseRound, Rank, Replayed, Step, commit::Committer, journal::Journal,
+    phase::Time, summary::Reporter,
 };
 use crate::Config;
 
 /// After a takeover, how long trackers get to report their attempts before tasks are launched afresh.
 const ADOPTION_GRACE_MS: u64 = 1_000;
+/// A commit that takes longer than this shows in the job's summary.
+const QUICK_COMMIT_MS: u64 = 3_000;
 /// How long an ended job waits for its killed attempts to stop writing.
 const STOP_GRACE_MS: u64 = 3_000;
 
@@ -57,6 +59,7 @@ pub(super) struct JobInProgress {
     pub(super) ledger: Ledger,
     pub(super) journal: Journal,
     pub(super) reporter: Reporter,
+    pub(super) committer: Committer,
     pub(super) running: BTreeMap<AttemptId, Running>,
     /// For each kind, the unsettled tasks with no attempt running, and since when.
     pending: [BTreeMap<TaskId, u64>; TaskKind::ALL.len()],
@@ -72,6 +75,8 @@ pub(super) struct JobInProgress {
     adopted: bool,
     /// No task is launched before this time, which is when the current phase opened.
     pub(super) opens_ms: u64,
+    /// When the next attempt may start, while the store seems out of the tasks' reach.
+    pub(super) next_probe_ms: u64,
     /// The inputs that have been sent to the store, each with whether it has arrived.
     frozen: BTreeMap<PhaseRound, bool>,
     /// The latest round in which a middle phase was considered.
@@ -92,12 +97,14 @@ impl JobInProgress {
             ledger,
             journal: Journal::new(id, sequence, since_snapshot, epoch, config),
             reporter: Reporter::new(now_ms),
+            committer: Committer::default(),
             running: BTreeMap::new(),
             pending: Default::default(),
             too_long: BTreeSet::new(),
             delayed: BTreeMap::new(),
             stragglers: BTreeSet::new(),
             adopted: false,
+            next_probe_ms: 0,
             frozen: BTreeMap::new(),
             considered: None,
             decided_ms: now_ms,
@@ -163,7 +170,10 @@ impl JobInProgress {
         }
         for request in requests {
             match *request {
-                Request::Kill => self.decide(Decision::Killed(Request::KILL_REASON.into()), step),
+                Request::Kill => {
+                    self.committer.request_kill();
+                    self.decide(Decision::Killed(Request::KILL_REASON.into()), step);
+                }
                 Request::KillTask(attempt) => self.stop(attempt, Outcome::Killed(Request::KILL_REASON.into()), step),
                 Request::FailTask(attempt) => {
                     self.stop(attempt, Outcome::Failed("failed at a user's request".into()), step)
@@ -174,17 +184,21 @@ impl JobInProgress {
     }
 
     /// Takes in the state of a job that this one waits for.
-    pub(super) fn on_checked(&mut self, earlier: JobId, state: Option<JobState>, step: &mut Step<'_>) {
-        match state {
-            None => drop(self.after.insert(earlier, false)),
-            Some(JobState::Succeeded) => {
+    pub(super) fn on_checked(&mut self, earlier: JobId, fate: Earlier, step: &mut Step<'_>) {
+        let trouble = match fate {
+            Earlier::Unfinished => {
+                self.after.insert(earlier, false);
+                return;
+            }
+            Earlier::Succeeded => {
                 self.after.remove(&earlier);
                 self.opens_ms = self.opens_ms.max(step.now_ms);
+                return;
             }
-            Some(state) => {
-                self.decide(Decision::Failed(format!("it reads the output of {earlier}, which ended as {state}")), step)
-            }
-        }
+            Earlier::Retired => "which has retired. Run the pipeline again".to_owned(),
+            Earlier::Ended(state) => format!("which ended as {state}"),
+        };
+        self.decide(Decision::Failed(format!("it reads the output of {earlier}, {trouble}")), step);
     }
 
     pub(super) fn decide(&mut self, decision: Decision, step: &mut Step<'_>) {
@@ -257,20 +271,24 @@ impl JobInProgress {
 
     /// Takes whatever step the job's state allows. Returns what it takes to close the job, once it can be.
     pub(super) fn advance(&mut self, step: &mut Step<'_>) -> Option<Closing> {
-        match self.ledger.current_phase() {
-            _ if self.ledger.decision.is_some() => {}
-            Some(TaskKind::Reduce) => self.consider_middle_phase(step.now_ms),
-            Some(_) => {}
-            None => {
-                self.check_budget(step);
-                self.decide(Decision::Committing, step);
-            }
+        match (&self.ledger.decision, self.ledger.current_phase()) {
+            (Some(Decision::Committing), _) => self.give_up_commit_if_due(step.now_ms),
+            (None, Some(TaskKind::Reduce)) => self.consider_middle_phase(step.now_ms),
+            (None, None) => self.check_files(step),
+            (Some(_), _) | (None, Some(_)) => {}
         }
         let decided = self.ledger.decision.is_some();
+        // The last results wait for the check, and share a record with the decision.
+        if !decided && self.adopted && self.committer.is_busy() {
+            return None;
+        }
         let mut inputs = self.ledger.current_phase().into_iter().flat_map(|kind| self.inputs_of(kind));
         let unfrozen = inputs.find(|input| !decided && !self.frozen.contains_key(input));
         let flushed = self.journal.flush(decided || unfrozen.is_some() || !self.adopted, &mut self.ledger, step);
-        if !decided && (flushed || self.journal.is_clean()) {
+        let is_committing = self.ledger.decision == Some(Decision::Committing) && !self.committer.is_done();
+        let is_slow = self.committer.refusal().is_some() || step.now_ms >= self.decided_ms + QUICK_COMMIT_MS;
+        let has_news = !decided || (is_committing && is_slow);
+        if has_news && (flushed || self.journal.is_clean()) {
             self.report_if_due(flushed, step);
         }
         if !self.journal.is_clean() {
@@ -279,8 +297,20 @@ impl JobInProgress {
         if let Some(input) = unfrozen {
             self.freeze(input, step);
         }
-        let quiet = || step.now_ms >= self.decided_ms + STOP_GRACE_MS || !step.trackers.is_stopping(self.id);
-        (decided && quiet()).then(|| self.closing(step))
+        let is_quiet = || step.now_ms >= self.decided_ms + STOP_GRACE_MS || !step.trackers.is_stopping(self.id);
+        if !decided || !is_quiet() {
+            return None;
+        }
+        if is_committing {
+            self.commit_if_due(step);
+            return None;
+        }
+        Some(Closing {
+            spec: self.spec.clone(),
+            status: self.summary(step),
+            usage: self.usage(),
+            output: self.output(),
+        })
     }
 
     fn consider_middle_phase(&mut self, now_ms: u64) {
@@ -303,13 +333,5 @@ impl JobInProgress {
             (reader, _) => Frozen::Shuffle(self.ledger.shuffle_inputs(reader)),
         };
         step.effects.push(Effect::Freeze { job: self.id, input, content });
-    }
-
-    fn closing(&self, step: &Step<'_>) -> Closing {
-        let winners = TaskKind::ALL.into_iter().flat_map(|kind| {
-            let writers = self.ledger.phase(kind).winners().filter(|(_, winner)| winner.has_files);
-            writers.map(move |(index, winner)| self.task(kind, index).attempt(winner.number))
-        });
-        Closing { spec: self.spec.clone(), status: self.summary(step), usage: self.usage(), winners: winners.collect() }
     }
 }

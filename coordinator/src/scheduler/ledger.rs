@@ -38,6 +38,15 @@ pub(crate) struct Ledger {
     pub(super) usage: Usage,
     pub(super) tracker_failures: BTreeMap<TrackerId, u32>,
     pub(super) recent_failures: VecDeque<AttemptFailure>,
+    /// Whether the decision has replaced `Committing`.
+    #[serde(default)]
+    pub(super) is_commit_given_up: bool,
+    /// When the latest attempt ended.
+    #[serde(default)]
+    pub(super) last_ended_ms: u64,
+    /// How many attempts have been throttled since one last succeeded.
+    #[serde(default)]
+    pub(super) throttles_in_a_row: u32,
 }
 
 impl Ledger {
@@ -102,6 +111,10 @@ impl Ledger {
         match event {
             Event::Adopted => self.adoptions += 1,
             Event::Spent(usage) => self.usage += *usage,
+            Event::CommitGivenUp(decision) => {
+                self.decision = Some(decision.clone());
+                self.is_commit_given_up = true;
+            }
             _ if self.decision.is_some() => {}
             Event::Decided(decision) => self.decision = Some(decision.clone()),
             Event::AttemptEnded(ended) => self.end_attempt(ended),
@@ -119,6 +132,12 @@ impl Ledger {
         let Ended { launch, tracker, duration_ms, outcome, usage, .. } = ended;
         let (attempt, index) = (launch.attempt, launch.attempt.task.index);
         self.usage += *usage;
+        self.last_ended_ms = ended.time_ms;
+        match outcome {
+            Outcome::Succeeded(_) => self.throttles_in_a_row = 0,
+            Outcome::Throttled(_) => self.throttles_in_a_row += 1,
+            _ => {}
+        }
         let phase = self.phase_mut(attempt.task.kind);
         let task = &mut phase.tasks[index as usize];
         task.ended.push(attempt.number);
@@ -143,6 +162,7 @@ impl Ledger {
             }
             Outcome::Throttled(_) => {
                 task.throttles += 1;
+                task.failed_on.push(tracker.clone());
                 phase.killed += 1;
             }
             Outcome::OutOfTime { fresh, records } => {

@@ -5,7 +5,10 @@
 
 mod assign;
 mod autoscaler;
+mod backoff;
+mod commit;
 mod heartbeat;
+mod holds;
 mod interface;
 mod job;
 mod journal;
@@ -24,7 +27,8 @@ use std::{
 };
 
 use autoscaler::Autoscaler;
-pub(crate) use interface::{Append, Closing, Effect, Frozen, Input, PhaseRound, Replayed};
+use holds::Hold;
+pub(crate) use interface::{Append, Closing, Commit, Earlier, Effect, Frozen, Input, Output, PhaseRound, Replayed};
 use job::JobInProgress;
 pub(crate) use journal::RECORD_WEIGHT;
 pub(crate) use ledger::Ledger;
@@ -32,7 +36,7 @@ use mayflow_protocol::{
     JobId, Priority,
     clock::millis,
     cluster::{ClusterStatus, VERSION},
-    store::{Listing, Request},
+    store::{Listing, Ticket},
     usage::Usage,
 };
 use trackers::Trackers;
@@ -49,6 +53,14 @@ struct Step<'a> {
 /// A job's place in line.
 type Rank = (Reverse<Priority>, u64, JobId);
 
+/// What the driver is doing with a job that the scheduler does not have.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Transit {
+    Loading,
+    Closing,
+    Abandoning,
+}
+
 /// The state of one term.
 pub(crate) struct Scheduler {
     epoch: u64,
@@ -57,8 +69,8 @@ pub(crate) struct Scheduler {
     autoscaler: Option<Autoscaler>,
     jobs: BTreeMap<JobId, JobInProgress>,
     order: BTreeSet<Rank>,
-    /// Jobs that the driver is loading or closing.
-    in_transit: BTreeSet<JobId>,
+    in_transit: BTreeMap<JobId, Transit>,
+    holds: BTreeMap<JobId, Hold>,
     listing: Listing,
     scan_started_ms: Option<u64>,
     /// When a tracker first named each job that is not here. A later scan shows whether it is over or just new.
@@ -77,7 +89,8 @@ impl Scheduler {
             autoscaler: config.autoscaling.map(|autoscaling| Autoscaler::new(epoch, autoscaling)),
             jobs: BTreeMap::new(),
             order: BTreeSet::new(),
-            in_transit: BTreeSet::new(),
+            in_transit: BTreeMap::new(),
+            holds: BTreeMap::new(),
             listing: Listing::new(),
             scan_started_ms: None,
             strangers: BTreeMap::new(),
@@ -94,12 +107,18 @@ impl Scheduler {
             Input::Heartbeat(heartbeat) => self.on_heartbeat(heartbeat),
             Input::Scanned { listing, started_ms } => self.on_scanned(listing, started_ms),
             Input::Loaded(job, replayed) => self.on_loaded(job, *replayed),
-            Input::Appended(job) => self.with_job(job, JobInProgress::on_appended),
+            Input::Appended(job) => {
+                self.lift_hold(job);
+                self.with_job(job, JobInProgress::on_appended);
+            }
             Input::Outrun(job) => self.on_outrun(job),
             Input::Frozen(job, input) => self.with_job(job, |job, step| job.on_frozen(input, step)),
-            Input::Checked { job, earlier, state } => {
-                self.with_job(job, |job, step| job.on_checked(earlier, state, step))
+            Input::Checked { job, earlier, fate } => {
+                self.with_job(job, |job, step| job.on_checked(earlier, fate, step))
             }
+            Input::FilesChecked(job, checked) => self.with_job(job, |job, step| job.on_files_checked(checked, step)),
+            Input::Committed(job, result) => self.with_job(job, |job, step| job.on_committed(result, step)),
+            Input::Failed(job, cause) => self.on_failed(job, cause),
             Input::InvokeFailed(token, fault) => {
                 self.autoscaler.iter_mut().for_each(|autoscaler| autoscaler.on_failed(token, &fault, now_ms))
             }
@@ -131,6 +150,7 @@ impl Scheduler {
             slots: trackers.iter().map(|tracker| u64::from(tracker.slots)).sum(),
             busy_slots: trackers.iter().map(|tracker| u64::from(tracker.busy_slots)).sum(),
             trackers,
+            held_jobs: self.held_jobs(),
             ..ClusterStatus::default()
         }
     }
@@ -141,7 +161,8 @@ impl Scheduler {
 
     /// Whether a scan that began at or after `since_ms` left nothing to do.
     pub(crate) fn is_idle_since(&self, since_ms: u64) -> bool {
-        self.jobs.is_empty() && self.in_transit.is_empty() && self.scan_started_ms >= Some(since_ms)
+        let has_work = !self.jobs.is_empty() || !self.in_transit.is_empty() || self.is_waiting_out_outage();
+        !has_work && self.scan_started_ms >= Some(since_ms)
     }
 
     /// Changes a job, if it is here, then lets it do whatever that has made possible.
@@ -156,7 +177,7 @@ impl Scheduler {
         }
         if let Some(closing) = job.advance(&mut step) {
             self.remove_job(id);
-            self.in_transit.insert(id);
+            self.in_transit.insert(id, Transit::Closing);
             self.trackers.kill_job(id);
             self.effects.push(Effect::Close(Box::new(closing)));
         }
@@ -169,13 +190,16 @@ impl Scheduler {
     }
 
     fn on_scanned(&mut self, listing: Listing, started_ms: u64) {
-        for (&job, requests) in &listing {
+        for (&job, listed) in &listing {
             if self.jobs.contains_key(&job) {
-                self.obey(job, requests);
-            } else if self.in_transit.insert(job) {
-                self.effects.push(Effect::Load(job));
+                if !listed.requests.is_empty() {
+                    self.with_job(job, |job, step| job.obey(&listed.requests, step));
+                }
+            } else if !self.in_transit.contains_key(&job) && self.is_load_due(listed) {
+                self.load(listed.ticket);
             }
         }
+        self.holds.retain(|job, _| listing.contains_key(job));
         self.listing = listing;
         self.scan_started_ms = Some(started_ms);
         self.check_earlier_steps();
@@ -185,7 +209,7 @@ impl Scheduler {
     fn check_earlier_steps(&mut self) {
         let awaited =
             self.jobs.values().flat_map(|job| job.after.iter().map(|(earlier, asked)| (job.id, *earlier, *asked)));
-        let is_gone = |job: JobId| !self.jobs.contains_key(&job) && !self.in_transit.contains(&job);
+        let is_gone = |job: JobId| !self.jobs.contains_key(&job) && !self.in_transit.contains_key(&job);
         let due: Vec<_> = awaited.filter(|(_, earlier, asked)| !asked && is_gone(*earlier)).collect();
         for (job, earlier, _) in due {
             self.jobs.get_mut(&job).and_then(|job| job.after.insert(earlier, true));
@@ -193,10 +217,9 @@ impl Scheduler {
         }
     }
 
-    fn obey(&mut self, job: JobId, requests: &[Request]) {
-        if !requests.is_empty() {
-            self.with_job(job, |job, step| job.obey(requests, step));
-        }
+    fn load(&mut self, ticket: Ticket) {
+        self.in_transit.insert(ticket.job, Transit::Loading);
+        self.effects.push(Effect::Load(ticket));
     }
 
     fn on_loaded(&mut self, id: JobId, replayed: Replayed) {
@@ -212,20 +235,21 @@ impl Scheduler {
         }
         self.order.insert(job.rank());
         self.jobs.insert(id, job);
-        let requests = self.listing.get(&id).cloned().unwrap_or_default();
+        let requests = self.listing.get(&id).map(|listed| listed.requests.clone()).unwrap_or_default();
         self.with_job(id, |job, step| job.obey(&requests, step));
     }
 
     /// What we hold is built on events that are not in the log, so it all goes. Loading finds out who wrote.
     fn on_outrun(&mut self, job: JobId) {
+        let Some(ticket) = self.jobs.get(&job).map(|outrun| Ticket::of(job, &outrun.spec)) else { return };
         self.remove_job(job);
         self.trackers.forget_job(job);
-        self.in_transit.insert(job);
-        self.effects.push(Effect::Load(job));
+        self.load(ticket);
     }
 
     fn on_closed(&mut self, job: JobId) {
         self.in_transit.remove(&job);
+        self.holds.remove(&job);
         self.trackers.kill_job(job);
         self.check_earlier_steps();
     }

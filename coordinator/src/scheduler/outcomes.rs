@@ -56,14 +56,11 @@ impl JobInProgress {
             Outcome::Failed(diagnostic) | Outcome::Killed(diagnostic) => self.check_limits(attempt, &diagnostic, step),
             Outcome::Fatal(diagnostic) => self.fail(attempt, format!("{attempt} failed: {diagnostic}"), step),
             Outcome::FetchFailed(writer, diagnostic) => self.on_fetch_failed(writer, diagnostic, step),
-            Outcome::Throttled(_) if self.attempts_of(task).next().is_none() => {
-                let delay_ms = 250 << self.ledger.task(task).throttles.min(10);
-                self.delayed.insert(task, step.now_ms + MAX_THROTTLE_DELAY_MS.min(delay_ms));
-            }
+            Outcome::Throttled(diagnostic) => self.on_throttled(task, &diagnostic, step),
             Outcome::OutOfTime { .. } if launch.portion != self.ledger.task(task).portion => {
                 self.release_attempts_of(task, "its split was cut", step)
             }
-            Outcome::OutOfTime { .. } | Outcome::Throttled(_) | Outcome::Released(_) => {}
+            Outcome::OutOfTime { .. } | Outcome::Released(_) => {}
         }
         if task.kind == TaskKind::Setup {
             return self.requeue_all(step.now_ms);
@@ -71,6 +68,22 @@ impl JobInProgress {
         self.requeue(task, step.now_ms);
         for remainder in maps..self.ledger.phase(TaskKind::Map).len() {
             self.requeue(self.task(TaskKind::Map, remainder), step.now_ms);
+        }
+    }
+
+    fn on_throttled(&mut self, task: TaskId, diagnostic: &str, step: &mut Step<'_>) {
+        let throttles = self.ledger.task(task).throttles;
+        if u64::from(throttles) >= self.spec.settings.number(&settings::MAX_THROTTLES) {
+            let reason = format!(
+                "{task} could not use the store {}. Check that workers can reach it and the job's buckets, or raise {}. \
+                 The last time: {diagnostic}",
+                times(throttles),
+                settings::MAX_THROTTLES.name
+            );
+            self.decide(Decision::Failed(reason), step);
+        } else if self.attempts_of(task).next().is_none() {
+            let delay_ms = 250 << throttles.min(10);
+            self.delayed.insert(task, step.now_ms + MAX_THROTTLE_DELAY_MS.min(delay_ms));
         }
     }
 

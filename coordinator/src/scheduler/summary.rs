@@ -68,7 +68,8 @@ impl JobInProgress {
         let mut status = summary::submitted(self.id, &self.spec);
         let started = !self.running.is_empty() || TaskKind::ALL.iter().any(|kind| self.ledger.phase(*kind).ended > 0);
         (status.state, status.diagnostic) = match self.ledger.decision.clone() {
-            Some(Decision::Committing) => (JobState::Succeeded, None),
+            Some(Decision::Committing) if self.committer.is_done() => (JobState::Succeeded, None),
+            Some(Decision::Committing) => (JobState::Running, None),
             Some(Decision::Failed(reason)) => (JobState::Failed, Some(reason)),
             Some(Decision::Killed(reason)) => (JobState::Killed, Some(reason)),
             None if started => (JobState::Running, None),
@@ -86,13 +87,29 @@ impl JobInProgress {
         for (attempt, running) in self.running.iter().take(RUNNING_SHOWN) {
             status.running.push(summary::running(*attempt, running.tracker.to_string(), &running.progress));
         }
-        if self.ledger.decision.is_none() && !self.after.is_empty() {
-            status.waiting_for = Some(WaitingFor::Step);
-        } else if self.running.is_empty() && self.open_phase(step.now_ms).is_some() {
-            status.waiting_for =
-                Some(if self.delayed.is_empty() { step.trackers.shortage() } else { WaitingFor::Store });
+        if !status.state.is_finished() {
+            self.explain_wait(&mut status, step);
         }
         status
+    }
+
+    /// Says why nothing is happening, if nothing is.
+    fn explain_wait(&self, status: &mut JobStatus, step: &Step<'_>) {
+        let is_stalled = self.running.is_empty() && self.open_phase(step.now_ms).is_some();
+        if let Some(refusal) = self.committer.refusal() {
+            status.waiting_for = Some(WaitingFor::Store);
+            status.diagnostic = Some(format!("its commit is refused, and is tried again: {refusal}"));
+        } else if self.ledger.decision.is_none() && !self.after.is_empty() {
+            status.waiting_for = Some(WaitingFor::Step);
+        } else if is_stalled && (!self.delayed.is_empty() || self.is_probing()) {
+            status.waiting_for = Some(WaitingFor::Store);
+        } else if is_stalled && !step.trackers.ready().is_empty() && step.trackers.ready_at(self.spec.needs) == 0 {
+            status.waiting_for = Some(WaitingFor::Worker);
+            status.diagnostic =
+                Some(format!("it needs a worker of {}, and all are older. Upgrade one", self.spec.needs));
+        } else if is_stalled {
+            status.waiting_for = Some(step.trackers.shortage());
+        }
     }
 
     fn counts(&self, kind: TaskKind) -> TaskCounts {

@@ -1,7 +1,9 @@
 //! Scheduling policy, as scripts. Safety under faults is the simulator's to test.
 
+use std::sync::Arc;
+
 use mayflow_protocol::{
-    AttemptId, TaskId, TaskKind,
+    AttemptId, Error, ErrorKind, FeatureLevel, Result, TaskId, TaskKind,
     fs::Location,
     job_id,
     log::{Ended, Event},
@@ -30,6 +32,8 @@ struct Script {
     /// What the next heartbeats say of their trackers, and of what their results used.
     function: Option<Function>,
     usage: Usage,
+    /// How the output answers a commit.
+    commit: Result<()>,
     closed: Option<JobStatus>,
 }
 
@@ -64,8 +68,18 @@ impl Script {
         given.iter().for_each(|(name, value)| spec.settings.set(name, value).unwrap());
         let autoscaling = max_workers.map(|max_workers| Autoscaling { max_workers, slots_per_worker: 1 });
         let scheduler = Scheduler::new(1, &Config { autoscaling, ..Config::new(Queue::Cluster) }, 0);
-        let (launched, portion, appends, invokes, function, usage, closed) = Default::default();
-        let mut script = Self { scheduler, now_ms: 1000, launched, portion, appends, invokes, function, usage, closed };
+        let mut script = Self {
+            scheduler,
+            now_ms: 1000,
+            launched: Vec::new(),
+            portion: None,
+            appends: 0,
+            invokes: Vec::new(),
+            function: None,
+            usage: Usage::default(),
+            commit: Ok(()),
+            closed: None,
+        };
         script.feed(Input::Loaded(job(), Box::new(loaded(spec))));
         script
     }
@@ -77,6 +91,8 @@ impl Script {
                     self.appends += 1;
                     self.feed(Input::Appended(job()));
                 }
+                Effect::CheckFiles { .. } => self.feed(Input::FilesChecked(job(), Ok(Arc::default()))),
+                Effect::Commit(_) => self.feed(Input::Committed(job(), self.commit.clone().map(|()| Arc::default()))),
                 Effect::Invoke(token) => self.invokes.push(token),
                 Effect::Close(closing) => self.closed = Some(closing.status),
                 Effect::Send(tracker, actions) => {
@@ -106,6 +122,7 @@ impl Script {
             epoch: 1,
             slots: 1,
             version: String::new(),
+            level: FeatureLevel::CURRENT,
             function: self.function,
             health: Health::Ready,
             jobs: vec![job()],
@@ -204,17 +221,37 @@ fn kills_have_their_own_cap() {
 }
 
 #[test]
-fn a_throttled_task_backs_off_and_is_not_retried_for_ever() {
-    let mut script = Script::new(1, &[]);
-    script.idle("a");
-    for number in 0..1000 {
-        assert!(script.closed.is_none());
-        assert_eq!(script.end("a", &format!("0_{number}"), Outcome::Throttled("slow down".into())), NOTHING);
-        script.wait(30_000);
-        script.idle("a");
+fn a_store_out_of_reach_costs_few_attempts_however_many_tasks_there_are() {
+    for maps in [1, 10_000] {
+        let mut script = Script::new(maps, &[]);
+        let mut attempts = 0;
+        let mut launched = script.idle("a");
+        while script.closed.is_none() && script.now_ms < 3_600_000 {
+            attempts += launched.len();
+            launched = match launched.first().and_then(|launch| launch.strip_prefix("a:")) {
+                Some(attempt) => script.end("a", attempt, Outcome::Throttled("no route".into())),
+                None => script.idle("a"),
+            };
+            script.wait(500);
+        }
+        assert!((30..100).contains(&attempts), "{attempts} attempts");
+        assert!(script.diagnostic().contains("could not use the store 30 times"), "{:?}", script.closed);
+        assert!(script.diagnostic().contains("no route"));
     }
-    script.wait(50);
-    assert!(script.diagnostic().contains("did not finish in 1000 attempts. slow down"));
+}
+
+#[test]
+fn a_refused_commit_is_given_up_after_its_timeout_and_an_outage_never_is() {
+    for (kind, is_given_up) in [(ErrorKind::Denied, true), (ErrorKind::Unavailable, false)] {
+        let mut script = Script::new(1, &[("mayflow.commit.timeout", "60000")]);
+        script.commit = Err(Error::new(kind, "no"));
+        script.idle("a");
+        script.end("a", "0_0", succeeded());
+        (0..59).for_each(|_| script.wait(1000));
+        assert!(script.closed.is_none());
+        (0..600).for_each(|_| script.wait(1000));
+        assert_eq!(script.diagnostic() == "the output could not be committed: no", is_given_up);
+    }
 }
 
 #[test]

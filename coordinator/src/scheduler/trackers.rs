@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use mayflow_protocol::{
-    AttemptId, JobId, TrackerId,
+    AttemptId, FeatureLevel, JobId, TrackerId,
     cluster::TrackerStatus,
     message::{HEARTBEAT_INTERVAL_MS, Health, Heartbeat, TaskTrackerAction},
     status::WaitingFor,
@@ -23,11 +23,14 @@ struct Tracker {
     suspect: bool,
     time: Time,
     version: String,
+    level: FeatureLevel,
     jobs: BTreeSet<JobId>,
     /// Attempts that it runs, or has been told to.
     wanted: BTreeSet<AttemptId>,
     /// Attempts that it has been told to kill, and when. They hold a slot until they are gone.
     stopping: BTreeMap<AttemptId, u64>,
+    /// Its other attempts, such as those of a job that is held. They fill slots too.
+    unclaimed: BTreeSet<AttemptId>,
 }
 
 impl Tracker {
@@ -36,7 +39,7 @@ impl Tracker {
     }
 
     fn busy(&self) -> usize {
-        self.wanted.len() + self.stopping.len()
+        self.wanted.len() + self.stopping.len() + self.unclaimed.len()
     }
 }
 
@@ -70,7 +73,6 @@ impl Trackers {
             Some(tracker) if tracker.sequence >= heartbeat.sequence => return false,
             Some(_) => {}
             None => {
-                let (jobs, wanted, stopping) = Default::default();
                 let tracker = Tracker {
                     sequence: 0,
                     heard_ms: 0,
@@ -79,9 +81,11 @@ impl Trackers {
                     suspect: false,
                     time: Time::Some,
                     version: heartbeat.version.clone(),
-                    jobs,
-                    wanted,
-                    stopping,
+                    level: heartbeat.level,
+                    jobs: BTreeSet::new(),
+                    wanted: BTreeSet::new(),
+                    stopping: BTreeMap::new(),
+                    unclaimed: BTreeSet::new(),
                 };
                 self.all.insert(id.clone(), tracker);
             }
@@ -101,6 +105,10 @@ impl Trackers {
                 let ended = heartbeat.results.iter().any(|(launch, ..)| launch.attempt == *attempt);
                 runs || (!ended && now_ms < *since_ms + HEARTBEAT_INTERVAL_MS)
             });
+            let running = heartbeat.running.iter().map(|(launch, _)| launch.attempt);
+            let is_known =
+                |attempt: &AttemptId| tracker.wanted.contains(attempt) || tracker.stopping.contains_key(attempt);
+            tracker.unclaimed = running.filter(|attempt| !is_known(attempt)).collect();
         });
         true
     }
@@ -141,6 +149,18 @@ impl Trackers {
 
     pub(super) fn time_of(&self, id: &TrackerId) -> Time {
         self.all.get(id).map_or(Time::Some, |tracker| tracker.time)
+    }
+
+    pub(super) fn level_of(&self, id: &TrackerId) -> FeatureLevel {
+        self.all.get(id).map_or(FeatureLevel::FIRST, |tracker| tracker.level)
+    }
+
+    /// How many of those that take new tasks are of at least this level.
+    pub(super) fn ready_at(&self, level: FeatureLevel) -> usize {
+        match level {
+            FeatureLevel::FIRST => self.ready.len(),
+            _ => self.ready.iter().filter(|id| self.level_of(id) >= level).count(),
+        }
     }
 
     fn present(&self) -> impl Iterator<Item = (&TrackerId, &Tracker)> {
@@ -193,6 +213,7 @@ impl Trackers {
 
     pub(super) fn occupy(&mut self, id: &TrackerId, attempt: AttemptId) {
         self.change(id, |tracker| {
+            tracker.unclaimed.remove(&attempt);
             tracker.wanted.insert(attempt);
             tracker.jobs.insert(attempt.job());
         });
@@ -205,6 +226,7 @@ impl Trackers {
     pub(super) fn kill(&mut self, id: &TrackerId, attempt: AttemptId, now_ms: u64) {
         self.change(id, |tracker| {
             tracker.wanted.remove(&attempt);
+            tracker.unclaimed.remove(&attempt);
             tracker.stopping.entry(attempt).or_insert(now_ms);
         });
         self.send(id, TaskTrackerAction::KillTask(attempt));
@@ -225,7 +247,9 @@ impl Trackers {
 
     pub(super) fn forget_job(&mut self, job: JobId) {
         for id in self.all.keys().cloned().collect::<Vec<_>>() {
-            self.change(&id, |tracker| tracker.wanted.retain(|attempt| attempt.job() != job));
+            self.change(&id, |tracker| {
+                tracker.unclaimed.extend(tracker.wanted.extract_if(.., |attempt| attempt.job() == job))
+            });
         }
     }
 

@@ -4,7 +4,7 @@ use futures::{StreamExt, TryStreamExt};
 use globset::{GlobBuilder, GlobMatcher};
 use mayflow_protocol::{
     Error, ErrorKind, Result,
-    fs::{FileStatus, FileSystem, Location, is_hidden, list_local, without_markers},
+    fs::{FileStatus, FileSystem, Location, MAX_KEY_BYTES, is_hidden, list_local, without_markers},
     store::PARALLEL_REQUESTS,
 };
 
@@ -14,12 +14,14 @@ const MAX_ALTERNATIVES: usize = 10_000;
 
 /// The files of one input, in order. Folders are read to any depth, without names that start with `_` or `.`.
 pub async fn find_files(fs: &dyn FileSystem, input: &Location) -> Result<Vec<FileStatus>> {
+    let pattern = input.below(&input.root()).unwrap_or_default();
+    let is_glob = pattern.contains(GLOB_CHARACTERS);
     // A name that exists is taken as it is, so keys with brackets in them need no escaping.
-    if let Some(files) = files_at(fs, input.clone()).await? {
+    let may_be_name = !is_glob || input.as_s3().is_none() || pattern.len() <= MAX_KEY_BYTES;
+    if may_be_name && let Some(files) = files_at(fs, input.clone()).await? {
         return Ok(files);
     }
-    let pattern = input.below(&input.root()).unwrap_or_default();
-    if !pattern.contains(GLOB_CHARACTERS) {
+    if !is_glob {
         return Err(Error::new(
             ErrorKind::NotFound,
             format!("the input {input} does not exist as a file or folder. Check its name"),

@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-use mayflow_protocol::{AttemptId, Result, fs::Location, store::Store};
+use mayflow_protocol::{AttemptId, Result, fs::Location, spec::check_file_name, store::Store};
 
 use super::{Io, Upload, local_file::LocalFile, multipart::Multipart};
 
@@ -50,6 +50,7 @@ impl Destination {
 
 impl StoredJob {
     fn create(&self, name: &str) -> Result<Upload> {
+        check_file_name(&self.output, name)?;
         let location = self.output.join(name);
         if location.as_s3().is_some() {
             return Ok(Upload::to_s3(self.multipart(location).begin_early()));

@@ -149,15 +149,18 @@ fn long_key(key: SlotKey, long_keys: &[u8]) -> &[u8] {
 
 impl<V: Value + Copy, F: Fn(V, V) -> Result<V>> FoldTable<V> for HashFold<V, F> {
     fn add(&mut self, key: &[u8], value: &V, collector: &mut Collector) -> Result<()> {
-        if self.skipping > 0 || key.len() > MAX_KEY_BYTES {
-            self.skipping = self.skipping.saturating_sub(1);
-            return Ok(collector.collect(key, value.encode(&mut self.scratch)?)?);
-        }
         // Room for the whole queue is kept, so that draining never has to grow the table.
         if self.room <= QUEUE {
             self.make_room(*value, collector)?;
         }
-        (self.added, self.key_bytes) = (self.added + 1, self.key_bytes + key.len() as u64);
+        // Making room may have begun the skipping. The table must then stay empty, or a value in it would reach the
+        // collector after later values of its key.
+        if self.skipping > 0 || key.len() > MAX_KEY_BYTES {
+            self.skipping = self.skipping.saturating_sub(1);
+            return Ok(collector.collect(key, value.encode(&mut self.scratch)?)?);
+        }
+        self.added += 1;
+        self.key_bytes += key.len() as u64;
         if key.len() > Prefix::WHOLE_BYTES {
             return self.add_long(key, *value, collector);
         }

@@ -123,7 +123,7 @@ impl<'a> Slot<'a> {
 mod tests {
     use std::path::Path;
 
-    use mayflow_protocol::{counters::FRAMEWORK, envelope::decode, fs::list_local};
+    use mayflow_protocol::{counters::FRAMEWORK, envelope::STORE, fs::list_local};
 
     use super::*;
     use crate::task::catalog::Catalog;
@@ -136,9 +136,10 @@ mod tests {
         for file in list_local(&folder, |_| false).unwrap() {
             let content = std::fs::read(file.location.as_str()).unwrap();
             match file.location.name().strip_suffix(".json") {
-                Some("catalog") => catalogs.push(decode(&content).unwrap()),
+                Some("catalog") => catalogs.push(STORE.decode(&content).unwrap()),
                 Some(_) => {
-                    records += decode::<CacheEntry>(&content).unwrap().counters.get(FRAMEWORK, "MAP_INPUT_RECORDS")
+                    records +=
+                        STORE.decode::<CacheEntry>(&content).unwrap().counters.get(FRAMEWORK, "MAP_INPUT_RECORDS")
                 }
                 None => {}
             }

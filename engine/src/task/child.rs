@@ -11,9 +11,9 @@ use std::{
 };
 
 use mayflow_protocol::{
-    BoxError,
+    BoxError, FeatureLevel,
     child::{ARGUMENT, ChildReport, Greeting, Order, REPLAY_ARGUMENT, Replay},
-    envelope,
+    envelope::CHANNEL,
     fs::{Patience, Storage, StorageOptions},
     process::runtime,
     process_tree::ProcessTree,
@@ -40,15 +40,16 @@ pub fn serve_if_child(registry: &Registry) {
 }
 
 async fn load(
-    Greeting { job, store, s3_endpoint, scratch, memory_mb }: Greeting,
+    Greeting { job, store, s3_endpoint, scratch, memory_mb, .. }: Greeting,
 ) -> mayflow_protocol::Result<Arc<JobContext>> {
-    let storage = Arc::new(Storage::new(StorageOptions { s3_endpoint, patience: Patience::Long, durable: false })?);
+    let storage =
+        Arc::new(Storage::new(StorageOptions { s3_endpoint, patience: Patience::Long, ..StorageOptions::default() })?);
     JobContext::load(storage, store, job, scratch, memory_mb).await
 }
 
 /// Runs one attempt again, on this thread and outside its job.
 fn replay(registry: &Registry, file: &Path) -> Result<(), BoxError> {
-    let (Replay { greeting, launch, output }, runtime) = (envelope::decode(&std::fs::read(file)?)?, runtime(1)?);
+    let (Replay { greeting, launch, output }, runtime) = (CHANNEL.decode(&std::fs::read(file)?)?, runtime(1)?);
     let (context, _entered) = (runtime.block_on(load(greeting))?, runtime.enter());
     for (group, name, value) in context.attempt(registry, launch, &Arc::default(), Some(output))?.counters.iter() {
         eprintln!("{group}: {name}={value}");
@@ -61,16 +62,21 @@ fn serve(registry: &Registry) -> Result<(), BoxError> {
     let channel = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     rustix::stdio::dup2_stdin(File::open("/dev/null")?)?;
     let lines = read_until_orphaned(channel.try_clone()?)?;
-    let greeting: Greeting = envelope::decode(lines.recv()?.as_bytes())
+    let greeting: Greeting = CHANNEL
+        .decode(lines.recv()?.as_bytes())
         .map_err(|error| error.context("the worker's greeting needs a program built with a later mayflow crate"))?;
-    send(&channel, &ChildReport::Ready)?;
+    let answer = match greeting.level {
+        FeatureLevel::FIRST => ChildReport::Ready,
+        _ => ChildReport::ReadyAt(FeatureLevel::CURRENT),
+    };
+    send(&channel, &answer)?;
 
     let (runtime, meter) = (runtime(1)?, Meter::default());
     let context = runtime.block_on(meter.measure(load(greeting)));
     let _entered = runtime.enter();
     let _ends_with_all_it_started = ProcessTree::current();
     for line in lines {
-        let order: Order = envelope::decode(line.as_bytes())?;
+        let order: Order = CHANNEL.decode(line.as_bytes())?;
         let outcome = match &context {
             Ok(context) => run_reporting(context, registry, &order, &meter, &channel)?,
             Err(error) => Outcome::from_error(error),
@@ -115,5 +121,5 @@ fn read_until_orphaned(channel: UnixStream) -> io::Result<mpsc::Receiver<String>
 }
 
 fn send(mut channel: &UnixStream, report: &ChildReport) -> io::Result<()> {
-    channel.write_all(&[&envelope::encode(report)?[..], b"\n"].concat())
+    channel.write_all(&[&CHANNEL.encode(report)?[..], b"\n"].concat())
 }

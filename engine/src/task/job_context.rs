@@ -6,7 +6,7 @@ use std::{
 };
 
 use mayflow_protocol::{
-    JobId, Result,
+    Error, FeatureLevel, JobId, Result,
     counters::{Count, FRAMEWORK},
     fs::{Location, Storage},
     lock,
@@ -70,6 +70,7 @@ impl JobContext {
     ) -> Result<Arc<Self>> {
         let store = Store::new(storage.clone(), root);
         let mut spec = store.spec(id).await?;
+        spec.check_level(FeatureLevel::CURRENT, "its program").map_err(|error| Error::invalid(error.to_string()))?;
         if let Some(memory_mb) = memory_mb.filter(|_| !spec.settings.has(&SORT_MB)) {
             // The rest is for buffers, the job's own code and any command.
             let sort_mb = spec.settings.number(&SORT_MB).min(u64::from(memory_mb / 4).max(1));
@@ -77,9 +78,9 @@ impl JobContext {
         }
         Ok(Arc::new(Self {
             id,
+            io: Io::new(storage.for_job(&spec.settings)),
             spec,
             store,
-            io: Io::new(storage),
             scratch,
             arenas: Arc::default(),
             plan: Kept::new(),

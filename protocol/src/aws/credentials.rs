@@ -1,13 +1,12 @@
-//! Hands `aws-config`'s credentials to `object_store`, which reads neither profiles nor SSO itself.
+//! The environment's credentials, from `aws-config`: `object_store` reads neither profiles nor SSO itself.
 
 use std::{
     sync::Arc,
     time::{Duration, SystemTime},
 };
 
-use async_trait::async_trait;
 use aws_credential_types::provider::ProvideCredentials;
-use object_store::{CredentialProvider, aws::AwsCredential};
+use object_store::aws::AwsCredential;
 use tokio::sync::Mutex;
 
 use crate::{BoxError, Error, ErrorKind, Result};
@@ -46,6 +45,11 @@ impl Credentials {
         }
         let provider = self.config.credentials_provider().ok_or_else(|| missing("no source is configured".into()))?;
         let fresh = provider.provide_credentials().await.map_err(|error| missing(error.into()))?;
+        // Both go into headers, and the signer panics on what a header cannot hold.
+        let in_headers = [fresh.access_key_id(), fresh.session_token().unwrap_or_default()].concat();
+        if !in_headers.chars().all(|c| c.is_ascii_graphic()) {
+            return Err(Error::invalid("the AWS key's ID or token has a space or a line end in it. Remove that"));
+        }
         let credential = Arc::new(AwsCredential {
             key_id: fresh.access_key_id().to_owned(),
             secret_key: fresh.secret_access_key().to_owned(),
@@ -67,13 +71,4 @@ fn missing(cause: BoxError) -> Error {
             crate::abridge(cause.lines().next().unwrap_or_default(), 400)
         ),
     )
-}
-
-#[async_trait]
-impl CredentialProvider for Credentials {
-    type Credential = AwsCredential;
-
-    async fn get_credential(&self) -> object_store::Result<Arc<AwsCredential>> {
-        self.current().await.map_err(|error| object_store::Error::Generic { store: "S3", source: error.into() })
-    }
 }

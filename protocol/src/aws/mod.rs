@@ -39,8 +39,18 @@ impl Aws {
             return Err(Error::invalid(format!("{function:?} is not a function's name. Give the name, not the ARN")));
         }
         let path = format!("/2015-03-31/functions/{function}/invocations");
-        let sent = self.post("lambda", &path, ("x-amz-invocation-type", "Event"), &json!(event)).await;
+        let request = http::Request::post(self.url("lambda", &path)).header("x-amz-invocation-type", "Event");
+        let sent = self.send("lambda", request, json!(event).to_string()).await;
         sent.map(drop).map_err(|error| error.context(format_args!("cannot invoke {function}")))
+    }
+
+    /// `lambda:GetAccountSettings`: how many functions that have reserved nothing may run at once, all together.
+    pub async fn unreserved_concurrency(&self) -> Result<u32> {
+        let request = http::Request::get(self.url("lambda", "/2016-08-19/account-settings"));
+        let answer = self.send("lambda", request, String::new()).await?;
+        let settings: Value = serde_json::from_slice(&answer).map_err(BoxError::from)?;
+        let limit = settings["AccountLimit"]["UnreservedConcurrentExecutions"].as_u64();
+        limit.and_then(|limit| limit.try_into().ok()).ok_or_else(|| Error::other("the answer names no limit"))
     }
 
     /// `secretsmanager:GetSecretValue` or `ssm:GetParameter`, whichever the ARN is for.
@@ -55,7 +65,8 @@ impl Aws {
             _ => return Err(Error::invalid("a secret is named by its ARN, in Secrets Manager or in SSM")),
         };
         let failed = |error: Error| error.context(format_args!("cannot read {arn}"));
-        let answer = self.post(service, "/", ("x-amz-target", target), &request).await.map_err(failed)?;
+        let call = http::Request::post(self.url(service, "/")).header("x-amz-target", target);
+        let answer = self.send(service, call, request.to_string()).await.map_err(failed)?;
         let text = serde_json::from_slice::<Value>(&answer)
             .ok()
             .and_then(|answer| Some(answer.pointer(field)?.as_str()?.to_owned()));
@@ -75,15 +86,17 @@ impl Aws {
         ])
     }
 
-    async fn post(&self, service: &str, path: &str, header: (&str, &str), body: &Value) -> Result<Bytes> {
+    fn url(&self, service: &str, path: &str) -> String {
+        match self.credentials.config.endpoint_url() {
+            Some(endpoint) => format!("{}{path}", endpoint.trim_end_matches('/')),
+            None => format!("https://{service}.{}.amazonaws.com{path}", self.credentials.region),
+        }
+    }
+
+    async fn send(&self, service: &str, request: http::request::Builder, body: String) -> Result<Bytes> {
         let region = &self.credentials.region;
-        let default = format!("https://{service}.{region}.amazonaws.com");
-        let endpoint = self.credentials.config.endpoint_url().unwrap_or(&default).trim_end_matches('/');
-        let mut request = http::Request::post(format!("{endpoint}{path}"))
-            .header("content-type", "application/x-amz-json-1.1")
-            .header(header.0, header.1)
-            .body(body.to_string().into())
-            .map_err(BoxError::from)?;
+        let request = request.header("content-type", "application/x-amz-json-1.1");
+        let mut request = request.body(body.into()).map_err(BoxError::from)?;
         let credential = self.credentials.current().await?;
         AwsAuthorizer::new(&credential, service, region).try_authorize(&mut request, None).map_err(BoxError::from)?;
         let unreachable = |error| Error::new(ErrorKind::Unavailable, Error::from(BoxError::from(error)).to_string());

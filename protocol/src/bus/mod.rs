@@ -98,7 +98,7 @@ impl Bus {
 
     /// Sends a message, which may be lost.
     pub fn send(&self, message: &Message) {
-        match envelope::encode(message) {
+        match envelope::MESSAGE.encode(message) {
             Ok(payload) => self.transport.publish(self.subject(Topic::of(message)), payload),
             Err(error) => tracing::error!(%error, "dropped a message"),
         }
@@ -111,7 +111,12 @@ impl Bus {
             subscriptions.push(self.transport.subscribe(self.subject(*topic)).await?);
         }
         let decode = |payload: Bytes| {
-            ready(envelope::decode(&payload).inspect_err(|error| tracing::warn!("ignored a message: {error}")).ok())
+            ready(
+                envelope::MESSAGE
+                    .decode(&payload)
+                    .inspect_err(|error| tracing::warn!("ignored a message: {error}"))
+                    .ok(),
+            )
         };
         Ok(futures::stream::select_all(subscriptions).filter_map(decode).boxed())
     }

@@ -18,6 +18,9 @@ use walkdir::WalkDir;
 use super::{Children, FileStatus, FileSystem, Location, PendingUpload, if_found};
 use crate::{Error, ErrorKind, Result};
 
+/// How the name of a file starts while [`Local::write`] stages it. Users' own files are never named so.
+const STAGED_PREFIX: &str = ".mayflow-staged-";
+
 /// The local file system.
 pub(super) struct Local {
     /// Whether each write is synced to disk.
@@ -73,8 +76,10 @@ impl Local {
         let durable = self.durable;
         blocking("write", file, move |path| {
             in_folder_of(path, |folder| {
-                let mut staged =
-                    tempfile::Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(folder)?;
+                let mut staged = tempfile::Builder::new()
+                    .prefix(STAGED_PREFIX)
+                    .permissions(Permissions::from_mode(0o666))
+                    .tempfile_in(folder)?;
                 staged.as_file_mut().write_all(&content)?;
                 if durable {
                     staged.as_file().sync_data()?;
@@ -119,7 +124,8 @@ impl FileSystem for Local {
         let listed = folder.clone();
         // Files that `write` is staging are not there yet.
         let mut files =
-            blocking("list", folder, move |_| Ok(list_local(&listed, |name| name.starts_with(".tmp")))).await??;
+            blocking("list", folder, move |_| Ok(list_local(&listed, |name| name.starts_with(STAGED_PREFIX))))
+                .await??;
         files.retain(|file| Some(&file.location) > after);
         Ok(files)
     }

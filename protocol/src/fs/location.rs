@@ -11,6 +11,9 @@ use serde::{Deserialize, Serialize};
 use crate::{Error, Result};
 
 const S3: &str = "s3://";
+const MAX_BUCKET_BYTES: usize = 255;
+/// How the name of a directory bucket ends.
+const S3_EXPRESS: &str = "--x-s3";
 
 /// An absolute path or `s3://bucket/key`, with no slash at the end. Nothing in it is escaped.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -35,11 +38,18 @@ impl Location {
 
     fn parse_s3(rest: &str) -> Result<Self> {
         let (bucket, key) = rest.split_once('/').unwrap_or((rest, ""));
-        if bucket.is_empty() || !bucket.chars().all(|c| c.is_ascii_alphanumeric() || ".-_".contains(c)) {
+        if !(1..=MAX_BUCKET_BYTES).contains(&bucket.len())
+            || !bucket.chars().all(|c| c.is_ascii_alphanumeric() || ".-_".contains(c))
+        {
             // The URL is left out of the message because Hadoop users put keys before the bucket.
             return Err(Error::invalid(
                 "an s3:// URL must start with a bucket's name, as in s3://bucket/key. Credentials go in the environment",
             ));
+        }
+        if bucket.ends_with(S3_EXPRESS) {
+            return Err(Error::invalid(format!(
+                "{S3}{bucket} is an S3 Express bucket, whose listings are not in order. Use a general purpose bucket"
+            )));
         }
         if !key.is_empty() && key.split('/').any(|name| matches!(name, "" | "." | "..")) {
             return Err(Error::invalid(format!("{S3}{rest} has an empty, `.` or `..` name in its key. Remove it")));
@@ -132,7 +142,15 @@ mod tests {
 
     #[test]
     fn bad_urls_are_refused_without_repeating_secrets() {
-        for text in ["", "hdfs://host/a", "s3://", "s3://b/a//b", "s3://b/../a", "s3n://id:hunter2@b/a"] {
+        for text in [
+            "",
+            "hdfs://host/a",
+            "s3://",
+            "s3://b/a//b",
+            "s3://b/../a",
+            "s3://b--use1-az4--x-s3/a",
+            "s3n://id:hunter2@b/a",
+        ] {
             assert!(!Location::parse(text).unwrap_err().to_string().contains("hunter2"));
         }
     }

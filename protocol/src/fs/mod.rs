@@ -1,11 +1,8 @@
 //! Files, local or on S3, behind one interface.
 
-mod hedge;
 mod local;
 mod location;
-mod metered;
 mod s3;
-mod s3_error;
 mod storage;
 
 use std::ops::Range;
@@ -14,7 +11,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 pub use local::{create_local, list_local, read_local};
 pub use location::Location;
-pub use s3::S3;
+pub use s3::{MAX_KEY_BYTES, S3};
 use serde::{Deserialize, Serialize};
 pub use storage::{Patience, Storage, StorageOptions};
 

@@ -1,12 +1,15 @@
 //! Sends each call to the local file system or to S3, by its location.
 
-use std::ops::Range;
+use std::{ops::Range, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use bytes::Bytes;
 
 use super::{Children, FileStatus, FileSystem, Location, PendingUpload, S3, local::Local};
-use crate::{Error, Result};
+use crate::{
+    Error, Result,
+    settings::{REQUESTER_PAYS, Settings},
+};
 
 /// How long S3 requests are retried.
 #[derive(Clone, Copy, Debug, Default)]
@@ -18,6 +21,23 @@ pub enum Patience {
     Long,
 }
 
+impl Patience {
+    pub(super) fn retries(self) -> usize {
+        match self {
+            Self::Brief => 4,
+            Self::Long => 10,
+        }
+    }
+
+    /// For one request, and for all its retries.
+    pub(super) fn timeout(self) -> Duration {
+        match self {
+            Self::Brief => Duration::from_secs(30),
+            Self::Long => Duration::from_secs(120),
+        }
+    }
+}
+
 /// How to reach storage.
 #[derive(Clone, Debug, Default)]
 pub struct StorageOptions {
@@ -27,10 +47,13 @@ pub struct StorageOptions {
     pub patience: Patience,
     /// Whether every local write is synced to disk.
     pub durable: bool,
+    /// Whether requests agree to pay for themselves, as a requester-pays bucket demands.
+    pub requester_pays: bool,
 }
 
 /// The real [`FileSystem`].
 pub struct Storage {
+    options: StorageOptions,
     local: Local,
     s3: S3,
 }
@@ -38,18 +61,24 @@ pub struct Storage {
 impl Storage {
     /// Checks the options. No connection is made until one is needed.
     pub fn new(options: StorageOptions) -> Result<Self> {
-        let is_url = |endpoint: &str| {
-            let host = endpoint.strip_prefix("http://").or(endpoint.strip_prefix("https://"));
-            host.is_some_and(|host| {
-                !host.is_empty() && host.chars().all(|c| c.is_ascii_alphanumeric() || ".-_:/[]".contains(c))
-            })
-        };
-        if !options.s3_endpoint.as_deref().is_none_or(is_url) {
+        if !options.s3_endpoint.as_deref().is_none_or(is_endpoint) {
             return Err(Error::invalid(
                 "the S3 endpoint must be a URL such as http://127.0.0.1:9000, with no credentials in it",
             ));
         }
-        Ok(Self { local: Local { durable: options.durable }, s3: S3::new(options.s3_endpoint, options.patience) })
+        Ok(Self::with(options))
+    }
+
+    fn with(options: StorageOptions) -> Self {
+        Self { local: Local { durable: options.durable }, s3: S3::new(options.clone()), options }
+    }
+
+    /// This storage, as a job with these settings reaches it.
+    pub fn for_job(self: &Arc<Self>, settings: &Settings) -> Arc<Self> {
+        if !settings.flag(&REQUESTER_PAYS) {
+            return self.clone();
+        }
+        Arc::new(Self::with(StorageOptions { requester_pays: true, ..self.options.clone() }))
     }
 
     /// The S3 side, for multipart uploads.
@@ -60,6 +89,11 @@ impl Storage {
     fn of(&self, location: &Location) -> &dyn FileSystem {
         if location.as_s3().is_some() { &self.s3 } else { &self.local }
     }
+}
+
+fn is_endpoint(text: &str) -> bool {
+    let is_plain = text.len() <= 1024 && text.chars().all(|c| c.is_ascii_alphanumeric() || ".-_:/[]".contains(c));
+    is_plain && url::Url::parse(text).is_ok_and(|url| matches!(url.scheme(), "http" | "https")) && text.contains("://")
 }
 
 #[async_trait]

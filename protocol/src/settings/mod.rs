@@ -141,7 +141,17 @@ impl Settings {
 
     /// What the user gave that could change what a job computes. The rest may change freely between reruns.
     pub fn deciding(&self) -> Vec<(&str, &str)> {
-        let free = [JOB_NAME, PRIORITY, INCREMENTAL_DAYS, BUDGET, PRICE_GB_SECOND, PRICE_READS, PRICE_WRITES];
+        let free = [
+            JOB_NAME,
+            PRIORITY,
+            INCREMENTAL_DAYS,
+            BUDGET,
+            PRICE_GB_SECOND,
+            PRICE_READS,
+            PRICE_WRITES,
+            MAX_THROTTLES,
+            COMMIT_TIMEOUT,
+        ];
         self.iter().filter(|(name, _)| free.iter().all(|setting| setting.name != *name)).collect()
     }
 

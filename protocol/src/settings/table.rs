@@ -57,6 +57,10 @@ settings! {
         "How many failed attempts fail a reduce.";
     MAX_KILLS: "mayflow.task.maxkills", Number(1, 500), "20",
         "How many lost or killed attempts fail a task.";
+    MAX_THROTTLES: "mayflow.task.maxthrottles", Number(1, 500), "30",
+        "How many of a task's attempts may find the store throttling or out of reach before the job fails.";
+    COMMIT_TIMEOUT: "mayflow.commit.timeout", Number(0, u64::MAX), "3600000",
+        "Give up a commit that the output still refuses this many milliseconds after the last task ended.";
     MAP_FAILURES_PERCENT: "mapreduce.map.failures.maxpercent" or "mapred.max.map.failures.percent", Number(0, 100), "0",
         "The share of maps that may fail while the job succeeds without their input.";
     TASK_TIMEOUT: "mapreduce.task.timeout" or "mapred.task.timeout", Number(0, u64::MAX), "600000",
@@ -93,6 +97,8 @@ settings! {
     PRICE_WRITES: "mayflow.price.1000.writes", Decimal, "0.005",
         "Dollars for 1,000 PUT, POST or LIST requests.";
 
+    REQUESTER_PAYS: "mayflow.s3.requester.pays" or "fs.s3a.requester.pays.enabled", Flag, "false",
+        "Agree to pay for reading inputs and side files in requester-pays buckets.";
     INPUT_FORMAT: "mayflow.input.format", OneOf(&["text", "keyvalue", "nline", "wholefile", "jsonl", "csv", "sequencefile", "parquet"]), "text",
         "`text`, `keyvalue`, `nline`, `wholefile`, `jsonl`, `csv`, `sequencefile` or `parquet`.";
     RECORD_DELIMITER: "textinputformat.record.delimiter", Text, "",

@@ -8,10 +8,11 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::{Created, Store, decode};
+use super::{Created, Store, stem};
 use crate::{
-    Error, ErrorKind, JobId, Result, envelope,
-    fs::{Location, STAGING_FOLDER, if_found},
+    Error, ErrorKind, JobId, Result,
+    envelope::LOG,
+    fs::Location,
     log::{Decision, Event, Record},
     spec::JobSpec,
     status::{JobState, JobStatus},
@@ -23,21 +24,6 @@ const RIVAL_POLLS: u32 = 25;
 const RIVAL_POLL_INTERVAL: Duration = Duration::from_millis(200);
 
 impl Store {
-    /// Fails if `output` exists. The staging folder of a job that died does not count.
-    pub async fn check_output(&self, output: &Location) -> Result<()> {
-        let (file, children) = tokio::try_join!(self.fs.head(output), self.fs.children(output))?;
-        let only_staging = |children: crate::fs::Children| {
-            children.files.is_empty() && children.folders == [output.join(STAGING_FOLDER)]
-        };
-        if file.is_none() && children.is_none_or(only_staging) {
-            return Ok(());
-        }
-        Err(Error::new(
-            ErrorKind::AlreadyExists,
-            format!("the output {output} already exists. Choose another, or delete it with `mayflow fs rm -r`"),
-        ))
-    }
-
     pub(super) async fn claim(&self, job: JobId, spec: &JobSpec) -> Result<()> {
         let claims = self.layout.claims(&spec.output);
         self.fs.put(&claims.join(job), Bytes::new()).await?;
@@ -58,17 +44,15 @@ impl Store {
 
     /// Whether `rival` is out of the way.
     async fn outlast(&self, rival: JobId, job: JobId, spec: &JobSpec) -> Result<bool> {
-        let Some(rival_spec) = if_found(self.spec(rival).await)? else {
-            return Ok(true);
-        };
+        let rival_spec = self.readable_spec(rival).await?;
         // The earlier job does not wait, so two rivals never wait for each other.
         let polls = if rival < job { RIVAL_POLLS } else { 0 };
         for poll in 0..=polls {
-            let live = self.is_live(rival, rival_spec.queue).await?;
+            let is_live = self.find_ticket(rival, rival_spec.as_ref()).await?.is_some();
             if self.is_finished(rival).await? {
                 return Ok(true);
             }
-            if live {
+            if is_live {
                 return Ok(false);
             }
             if poll < polls {
@@ -76,30 +60,44 @@ impl Store {
             }
         }
         let reason = format!("{job} took the output {} before this job was fully submitted", spec.output);
-        Ok(self.abandon(rival, &rival_spec, &reason, spec.submitted_ms).await? || self.is_finished(rival).await?)
+        let is_abandoned = self.abandon(rival, rival_spec.as_ref(), &reason, spec.submitted_ms).await?;
+        Ok(is_abandoned || self.is_finished(rival).await?)
     }
 
-    /// Kills a job that no JobTracker has adopted. Returns false if one has.
+    /// Kills a job that no JobTracker has adopted. Returns false if one has. It has no `spec` if that is unreadable.
     ///
     /// Both race to create the log's first record, so exactly one of the two happens.
-    pub async fn abandon(&self, job: JobId, spec: &JobSpec, reason: &str, now_ms: u64) -> Result<bool> {
+    pub async fn abandon(&self, job: JobId, spec: Option<&JobSpec>, reason: &str, now_ms: u64) -> Result<bool> {
         let events = vec![Event::Decided(Decision::Killed(reason.to_owned()))];
-        let first = self.layout.log_record(job, 0);
         let record = Record { epoch: 0, write_id: 0, time_ms: now_ms, events };
-        if let Created::Theirs(theirs) = self.create(&first, envelope::encode(&record)?).await?
-            && decode::<Record>(&first, &theirs)?.epoch > 0
-        {
-            return Ok(false);
+        if let Created::Theirs(theirs) = self.create(&self.layout.log_record(job, 0), record.encode()?).await? {
+            // A record that cannot be read may be a JobTracker's.
+            let is_clients = LOG.decode::<Record>(&theirs).is_ok_and(|first| first.epoch == 0);
+            if !is_clients {
+                return Ok(false);
+            }
         }
         let status = JobStatus {
             state: JobState::Killed,
             diagnostic: Some(reason.to_owned()),
             updated_ms: now_ms,
-            ..summary::submitted(job, spec)
+            ..spec.map_or_else(|| summary::without_spec(job), |spec| summary::submitted(job, spec))
         };
         self.finish(&status).await?;
-        self.release_claim(job, &spec.output).await?;
+        match spec {
+            Some(spec) => self.release_claim(job, &spec.output).await?,
+            None => self.release_any_claim(job).await?,
+        }
         Ok(true)
+    }
+
+    /// Deletes the claim of a job whose output is not known.
+    pub async fn release_any_claim(&self, job: JobId) -> Result<()> {
+        let claims = self.fs.list(&self.layout.all_claims(), None).await?;
+        for claim in claims.iter().filter(|claim| stem(&claim.location) == Some(job)) {
+            self.fs.delete(&claim.location).await?;
+        }
+        Ok(())
     }
 
     /// Deletes the claim of a job that will write no more.

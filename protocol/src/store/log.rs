@@ -2,9 +2,10 @@
 
 use futures::{Stream, StreamExt};
 
-use super::{LOG_STREAMS, PARALLEL_REQUESTS, Store, stem};
+use super::{LOG_STREAMS, PARALLEL_REQUESTS, Store, decode, stem};
 use crate::{
     AttemptId, Error, JobId, Result,
+    envelope::LOG,
     fs::{FileStatus, if_found},
     log::Record,
 };
@@ -35,7 +36,8 @@ impl Store {
 
     async fn read_record(&self, job: JobId, sequence: u64) -> Result<Record> {
         let file = self.layout.log_record(job, sequence);
-        let record = if_found(self.read(&file).await)?;
-        record.ok_or_else(|| Error::corrupt(format!("{file} is missing, though later records exist")))
+        let missing = || Error::corrupt(format!("{file} is missing, though later records exist"));
+        let content = if_found(self.fs.get(&file).await)?.ok_or_else(missing)?;
+        decode(LOG, &file, &content)
     }
 }

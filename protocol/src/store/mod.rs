@@ -5,6 +5,7 @@ mod claim;
 mod layout;
 mod live;
 mod log;
+mod output;
 mod pipeline;
 mod submit;
 
@@ -13,17 +14,21 @@ use std::{fmt::Display, str::FromStr, sync::Arc, time::Duration};
 use bytes::Bytes;
 pub use cache::CacheEntry;
 pub use layout::{LOG_STREAMS, Layout, stem};
-pub use live::{Listing, Request};
+pub use live::{Listed, Listing, Request, Ticket};
+pub use output::Mark;
 pub use pipeline::{PipelineRecord, StepRecord};
 use serde::{Serialize, de::DeserializeOwned};
 
 pub use crate::queue::Queue;
 use crate::{
-    Error, ErrorKind, JobId, Result, envelope,
+    Error, ErrorKind, JobId, Result,
+    cluster::ClusterStatus,
+    envelope::{Format, STORE},
     fs::{FileSystem, Location, if_found},
     plan::Plan,
     spec::JobSpec,
-    status::JobStatus,
+    status::{JobState, JobStatus},
+    summary,
 };
 
 /// How many requests a bulk read or write keeps in flight.
@@ -62,12 +67,12 @@ impl Store {
 
     /// Reads a record.
     pub async fn read<T: DeserializeOwned>(&self, file: &Location) -> Result<T> {
-        decode(file, &self.fs.get(file).await?)
+        decode(STORE, file, &self.fs.get(file).await?)
     }
 
     /// Writes a record, replacing any.
     pub async fn write(&self, file: &Location, record: &impl Serialize) -> Result<()> {
-        self.fs.put(file, envelope::encode(record)?).await
+        self.fs.put(file, STORE.encode(record)?).await
     }
 
     /// Creates a file unless it exists, and finds out whose it is.
@@ -112,6 +117,18 @@ impl Store {
         self.read_known(&self.layout.spec(job), job).await
     }
 
+    /// A job's spec, for work that must go on without it. Only an outage is an error.
+    pub async fn readable_spec(&self, job: JobId) -> Result<Option<JobSpec>> {
+        match self.spec(job).await {
+            Ok(spec) => Ok(Some(spec)),
+            Err(error) if error.kind() == ErrorKind::Unavailable => Err(error),
+            Err(error) => {
+                tracing::debug!(%job, "going on without its spec: {error}");
+                Ok(None)
+            }
+        }
+    }
+
     /// A job's plan, which is in its spec unless a setup task made it.
     pub async fn plan(&self, job: JobId, spec: &JobSpec) -> Result<Plan> {
         match &spec.plan {
@@ -120,10 +137,12 @@ impl Store {
         }
     }
 
-    /// Reads a record that only saves work, unless it is missing or damaged.
+    /// Reads a record that only saves work, unless it is missing, damaged or newer.
     pub async fn read_if_sound<T: DeserializeOwned>(&self, file: &Location) -> Result<Option<T>> {
         match self.read(file).await {
-            Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::Corrupt) => Ok(None),
+            Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::Corrupt | ErrorKind::Newer) => {
+                Ok(None)
+            }
             record => record.map(Some),
         }
     }
@@ -136,17 +155,34 @@ impl Store {
 
     /// A job's final summary, if it has finished.
     pub async fn history(&self, job: JobId) -> Result<Option<JobStatus>> {
-        if_found(self.read(&self.layout.history(job)).await)
+        match self.read(&self.layout.history(job)).await {
+            Err(damage) if damage.kind() == ErrorKind::Corrupt => self.salvage_history(job, &damage).await.map(Some),
+            read => if_found(read),
+        }
+    }
+
+    /// What the spec and the output tell of a job whose summary is damaged.
+    async fn salvage_history(&self, job: JobId, damage: &Error) -> Result<JobStatus> {
+        let Some(spec) = self.readable_spec(job).await? else {
+            return Ok(summary::unreadable(summary::without_spec(job), damage));
+        };
+        let mut status = summary::unreadable(summary::submitted(job, &spec), damage);
+        match self.mark_on_output(&spec).await {
+            Ok(Mark::Ours) => status.state = JobState::Succeeded,
+            Err(error) if error.kind() == ErrorKind::Unavailable => return Err(error),
+            Ok(_) | Err(_) => {}
+        }
+        Ok(status)
     }
 
     /// The leader's latest summary of the cluster, if one has ever led.
-    pub async fn cluster(&self) -> Result<Option<crate::cluster::ClusterStatus>> {
-        if_found(self.read(&self.layout.cluster()).await)
+    pub async fn cluster(&self, queue: Queue) -> Result<Option<ClusterStatus>> {
+        self.read_if_sound(&self.layout.cluster(queue)).await
     }
 
     /// Makes a job finished. The first summary stands, so a stale JobTracker cannot change it.
     pub async fn finish(&self, status: &JobStatus) -> Result<()> {
-        self.create(&self.layout.history(status.id), envelope::encode(status)?).await.map(drop)
+        self.create(&self.layout.history(status.id), STORE.encode(status)?).await.map(drop)
     }
 
     /// Whether a job has finished.
@@ -170,6 +206,6 @@ impl Store {
 }
 
 /// Decodes `content`, naming `file` in any error.
-pub fn decode<T: DeserializeOwned>(file: &Location, content: &[u8]) -> Result<T> {
-    envelope::decode(content).map_err(|error| error.context(format_args!("cannot read {file}")))
+pub fn decode<T: DeserializeOwned>(format: Format, file: &Location, content: &[u8]) -> Result<T> {
+    format.decode(content).map_err(|error| error.context(format_args!("cannot read {file}")))
 }

@@ -2,9 +2,10 @@
 
 use futures::TryStreamExt;
 
-use super::{Created, PARALLEL_REQUESTS, Store, decode};
+use super::{Created, PARALLEL_REQUESTS, Store, Ticket, decode};
 use crate::{
-    Error, ErrorKind, JobId, Result, envelope,
+    Error, ErrorKind, JobId, Result,
+    envelope::STORE,
     fs::if_found,
     job_id,
     plan::{Plan, Planned},
@@ -12,8 +13,8 @@ use crate::{
     usage::{Meter, RequestKind, Usage},
 };
 
-/// Each refusal means that another job took the ID, so this many submits can race.
-const ID_TRIES: u32 = 1000;
+/// Submits that race all want the next ID. Each loser then draws one from this many, and from more if it loses again.
+const ID_SPREADS: [u32; 8] = [1, 1 << 10, 1 << 12, 1 << 14, 1 << 16, 1 << 16, 1 << 16, 1 << 16];
 
 impl Store {
     /// Submits a job, or finds the one that was submitted with its idempotency key. Unless it is `planned`, a setup task plans it.
@@ -25,9 +26,10 @@ impl Store {
         }
         if let Some(key) = &spec.key {
             let file = self.layout.key(key);
-            if let Created::Theirs(theirs) = self.create(&file, envelope::encode(&job)?).await? {
-                let first: JobId = decode(&file, &theirs)?;
-                self.abandon(job, &spec, &format!("{first} has the same idempotency key"), spec.submitted_ms).await?;
+            if let Created::Theirs(theirs) = self.create(&file, STORE.encode(&job)?).await? {
+                let first: JobId = decode(STORE, &file, &theirs)?;
+                self.abandon(job, Some(&spec), &format!("{first} has the same idempotency key"), spec.submitted_ms)
+                    .await?;
                 return self.resume(first, &spec).await;
             }
         }
@@ -38,10 +40,9 @@ impl Store {
     pub async fn write_plan(&self, job: JobId, plan: &Plan, planned: &Planned) -> Result<()> {
         let ends = plan.pages.iter().skip(1).chain([&plan.maps]);
         let pages = plan.pages.iter().zip(ends).map(|(first, end)| &planned.splits[*first as usize..*end as usize]);
-        let pages = pages
-            .enumerate()
-            .map(|(page, splits)| Ok((self.layout.splits(job, plan, page), envelope::encode(&splits)?)));
-        let cuts = planned.cuts.iter().map(|cuts| Ok((self.layout.cuts(job, plan), envelope::encode(cuts)?)));
+        let pages =
+            pages.enumerate().map(|(page, splits)| Ok((self.layout.splits(job, plan, page), STORE.encode(&splits)?)));
+        let cuts = planned.cuts.iter().map(|cuts| Ok((self.layout.cuts(job, plan), STORE.encode(cuts)?)));
         let files: Vec<Result<_>> = pages.chain(cuts).collect();
         let write = async |(file, content)| self.fs.put(&file, content).await;
         futures::stream::iter(files).map_ok(write).try_buffer_unordered(PARALLEL_REQUESTS).try_collect().await
@@ -57,7 +58,12 @@ impl Store {
     }
 
     async fn resume(&self, job: JobId, wanted: &JobSpec) -> Result<JobId> {
-        let spec = self.spec(job).await?;
+        let spec = match self.spec(job).await {
+            Ok(spec) => spec,
+            // The key gives the same job, whose status says what has become of it.
+            Err(error) if error.kind() == ErrorKind::Corrupt => return Ok(job),
+            Err(error) => return Err(error),
+        };
         if (&spec.job_type, &spec.parameters, &spec.output) != (&wanted.job_type, &wanted.parameters, &wanted.output) {
             return Err(Error::invalid(format!(
                 "the idempotency key belongs to {job}, a different job that writes to {}. Use a new key",
@@ -69,15 +75,16 @@ impl Store {
 
     /// The order matters: a job finishes before it loses its marker.
     async fn is_submitted(&self, job: JobId, spec: &JobSpec) -> Result<bool> {
-        Ok(self.is_live(job, spec.queue).await? || self.is_finished(job).await?)
+        Ok(self.is_live(Ticket::of(job, spec)).await? || self.is_finished(job).await?)
     }
 
     async fn allocate(&self, spec: &JobSpec) -> Result<JobId> {
         let taken = self.jobs_in(&self.layout.specs_beside(job_id(spec.submitted_ms, 0))).await?;
-        let first = taken.last().map_or(0, |job| job.number()) + 1;
-        let content = envelope::encode(spec)?;
-        for number in first..first.saturating_add(ID_TRIES) {
-            let job = job_id(spec.submitted_ms, number);
+        let next = taken.last().map_or(0, |job| job.number()).saturating_add(1);
+        let content = STORE.encode(spec)?;
+        let mut random = fastrand::Rng::with_seed(spec.write_id);
+        for spread in ID_SPREADS {
+            let job = job_id(spec.submitted_ms, next.saturating_add(random.u32(..spread)));
             if self.create(&self.layout.spec(job), content.clone()).await? == Created::Ours {
                 return Ok(job);
             }
@@ -91,7 +98,7 @@ impl Store {
             Err(refusal) if refusal.kind() == ErrorKind::AlreadyExists => {
                 // The output may be this very job's, if a retry with the same key got ahead.
                 let ahead = spec.key.is_some() && self.is_submitted(job, spec).await?;
-                if ahead || !self.abandon(job, spec, &refusal.to_string(), spec.submitted_ms).await? {
+                if ahead || !self.abandon(job, Some(spec), &refusal.to_string(), spec.submitted_ms).await? {
                     return Ok(job);
                 }
                 return Err(refusal);
@@ -100,7 +107,7 @@ impl Store {
         }
         // The marker carries the cost of submitting to the job's receipt.
         let usage = Meter::current().usage() + Usage::of(&[(RequestKind::Put, self.is_billed().into())]);
-        let marked = self.write(&self.live_marker(job, spec.queue), &usage).await;
+        let marked = self.write(&self.live_marker(Ticket::of(job, spec)), &usage).await;
         marked.map(|()| job).map_err(|error| error.context(format_args!("{job} may or may not have been submitted")))
     }
 }

@@ -15,11 +15,12 @@ pub use job_plan::JobPlan;
 use mayflow_protocol::{
     JobId, Result,
     bus::Bus,
-    fs::{Storage, StorageOptions, if_found},
+    fs::{Storage, StorageOptions},
     message::Message,
     spec::ProgramHash,
     status::JobStatus,
     store::{PARALLEL_REQUESTS, Store},
+    summary,
 };
 pub use running::{AttemptLog, RunningJob};
 pub use running_pipeline::RunningPipeline;
@@ -108,14 +109,15 @@ impl JobClient {
         Ok(job)
     }
 
-    /// Every unfinished job and the `finished` latest others, oldest first.
+    /// Every unfinished job and the `finished` latest others, oldest first. One whose summary cannot be read is
+    /// listed as [`Unknown`](crate::JobState::Unknown).
     pub async fn jobs(&self, finished: usize) -> Result<Vec<JobStatus>> {
         let (store, layout) = (&self.0.store, &self.0.store.layout);
         let mut ids: BTreeSet<_> = store.jobs_in(&layout.specs()).await?.into_iter().collect();
         let done = store.jobs_in(&layout.histories()).await?;
         ids.retain(|id| done.binary_search(id).is_err());
         ids.extend(done.into_iter().rev().take(finished));
-        let status = async |id| if_found(RunningJob::new(self.clone(), id).status().await);
+        let status = async |id| summary::listed(id, RunningJob::new(self.clone(), id).status().await);
         let statuses = futures::stream::iter(ids).map(status).buffered(PARALLEL_REQUESTS);
         statuses.try_filter_map(async |status| Ok(status)).try_collect().await
     }

@@ -113,7 +113,7 @@ impl Draft {
             spec.output,
             parents
         ]);
-        let files = find_inputs(&client.0.storage, &spec.inputs).await;
+        let files = find_inputs(&submission.storage, &spec.inputs).await;
         let mut draft = Self {
             name,
             after,
@@ -127,8 +127,7 @@ impl Draft {
         if let Some(record) = earlier.steps.iter().find(|record| record.name == draft.name) {
             let status = if_found(RunningJob::new(client.clone(), record.job).poll().await)?;
             let state = status.map_or(JobState::Failed, |status| status.state);
-            draft.is_kept =
-                record.definition == draft.definition && !matches!(state, JobState::Failed | JobState::Killed);
+            draft.is_kept = record.definition == draft.definition && !is_lost(state);
             draft.earlier = Some((record.clone(), state));
         }
         Ok(draft)
@@ -176,7 +175,7 @@ impl Draft {
         let (store, mut key) =
             (client.store(), digest(&json!([pipeline, name, definition, inputs, earlier, jobs]).to_string()));
         while let Some(job) = if_found(store.read(&store.layout.key(&key)).await)?
-            && matches!(RunningJob::new(client.clone(), job).poll().await?.state, JobState::Failed | JobState::Killed)
+            && is_lost(RunningJob::new(client.clone(), job).poll().await?.state)
         {
             key = digest(&key);
         }
@@ -197,6 +196,11 @@ impl Draft {
             intermediate: is_intermediate,
         })
     }
+}
+
+/// Whether a job in this state will never have an output.
+fn is_lost(state: JobState) -> bool {
+    state.is_finished() && state != JobState::Succeeded
 }
 
 /// Gives up each earlier job that cannot serve, and checks the steps that will run before any starts.

@@ -4,13 +4,12 @@ use std::sync::Arc;
 
 use futures::{Stream, StreamExt, TryStreamExt};
 use mayflow_protocol::{
-    AttemptId, Error, JobId, Priority, Result, TaskKind,
+    AttemptId, Error, ErrorKind, JobId, Priority, Result, TaskKind,
     clock::Clock,
     counters::Counters,
-    fs::if_found,
     spec::JobSpec,
     status::{JobStatus, REFRESH_INTERVAL_MS, WaitingFor},
-    store::{Request, Store},
+    store::{Queue, Request, Store, Ticket},
     summary,
 };
 use tokio::sync::OnceCell;
@@ -61,9 +60,10 @@ impl RunningJob {
     pub async fn status(&self) -> Result<JobStatus> {
         let mut status = self.poll().await?;
         if !status.state.is_finished() {
+            self.note_hold(&mut status).await?;
             let requests = self.requests().await?;
             status.priority = Request::latest_priority(&requests).map_or(status.priority, |(_, priority)| priority);
-            if requests.contains(&Request::Kill) {
+            if requests.contains(&Request::Kill) && status.diagnostic.is_none() {
                 status.diagnostic = Some("a kill is requested, and takes effect when a JobTracker sees it".into());
             }
         }
@@ -112,13 +112,11 @@ impl RunningJob {
         .boxed()
     }
 
-    /// Asks for the job to be killed, without waiting. A job that is already committing still succeeds.
+    /// Asks for the job to be killed, without waiting. A job that is already committing still succeeds,
+    /// unless its output refuses the commit.
     pub async fn kill(&self) -> Result<()> {
-        // A retired job has no spec.
-        if !self.store().is_finished(self.id).await? {
-            self.store().kill(self.id, self.spec().await?, Clock::system().now_ms()).await?;
-            self.client.nudge().await;
-        }
+        self.store().kill(self.id, Clock::system().now_ms()).await?;
+        self.client.nudge().await;
         Ok(())
     }
 
@@ -161,18 +159,28 @@ impl RunningJob {
         self.spec.get_or_try_init(|| self.store().spec(self.id)).await
     }
 
+    async fn ticket(&self) -> Result<Ticket> {
+        Ok(Ticket::of(self.id, self.spec().await?))
+    }
+
+    /// The job's queue if its spec has been read, and else the likeliest.
+    fn queue(&self) -> Queue {
+        self.spec.get().map_or(Queue::Cluster, |spec| spec.queue)
+    }
+
     async fn requests(&self) -> Result<Vec<Request>> {
-        Ok(self.store().list_live(self.spec().await?.queue).await?.remove(&self.id).unwrap_or_default())
+        let listed = self.store().list_live(self.queue()).await?.remove(&self.id);
+        Ok(listed.map(|listed| listed.requests).unwrap_or_default())
     }
 
     async fn request(&self, request: Request) -> Result<()> {
-        self.store().request(self.id, self.spec().await?.queue, request).await?;
+        self.store().request(self.ticket().await?, request).await?;
         self.client.nudge().await;
         Ok(())
     }
 
     async fn check_live(&self) -> Result<()> {
-        if !self.store().is_finished(self.id).await? && self.store().is_live(self.id, self.spec().await?.queue).await? {
+        if !self.store().is_finished(self.id).await? && self.store().is_live(self.ticket().await?).await? {
             return Ok(());
         }
         Err(Error::invalid(format!("{} is not waiting or running", self.id)))
@@ -199,24 +207,57 @@ impl RunningJob {
         if let Some(status) = store.history(self.id).await? {
             return Ok(status);
         }
-        let spec = self.spec().await?;
-        match self.client.embedded() {
-            Some(cluster) if cluster.queue()? == spec.queue => {}
-            _ if embedded::end_if_orphaned(store, spec.queue).await? => {
-                if let Some(status) = store.history(self.id).await? {
-                    return Ok(status);
-                }
-            }
-            _ => {}
+        let untouched = match self.spec().await {
+            Ok(spec) => summary::submitted(self.id, spec),
+            Err(error) if is_own_trouble(&error) => troubled(summary::without_spec(self.id), &error),
+            Err(error) => return Err(error),
+        };
+        if let Some(status) = self.end_if_orphaned().await? {
+            return Ok(status);
         }
-        let (mut status, fresh_for_ms) = match if_found(store.read(&store.layout.progress(self.id)).await)? {
-            Some(status) => (status, REFRESH_INTERVAL_MS + REPORT_SLACK_MS),
-            None => (summary::submitted(self.id, spec), REPORT_SLACK_MS),
+        let (mut status, fresh_for_ms) = match store.read(&store.layout.progress(self.id)).await {
+            Ok(status) => (status, REFRESH_INTERVAL_MS + REPORT_SLACK_MS),
+            Err(error) if error.kind() == ErrorKind::NotFound => (untouched, REPORT_SLACK_MS),
+            Err(error) if is_own_trouble(&error) => (troubled(untouched, &error), REPORT_SLACK_MS),
+            Err(error) => return Err(error),
         };
         if Clock::system().now_ms() > status.updated_ms.max(self.submitted_ms) + fresh_for_ms {
-            let cut_off = self.client.bus().is_some_and(|bus| !bus.is_connected());
-            status.waiting_for = Some(if cut_off { WaitingFor::Nats } else { WaitingFor::JobTracker });
+            if status.diagnostic.is_none() {
+                let cut_off = self.client.bus().is_some_and(|bus| !bus.is_connected());
+                status.waiting_for = Some(if cut_off { WaitingFor::Nats } else { WaitingFor::JobTracker });
+            }
+            self.note_hold(&mut status).await?;
         }
         Ok(status)
     }
+
+    /// Ends the job if it belongs to an embedded cluster that has died, and returns its final summary.
+    async fn end_if_orphaned(&self) -> Result<Option<JobStatus>> {
+        let own_queue = self.client.embedded().map(|cluster| cluster.queue()).transpose()?;
+        if own_queue != Some(self.queue()) && embedded::end_if_orphaned(self.store(), self.queue()).await? {
+            return self.store().history(self.id).await;
+        }
+        Ok(None)
+    }
+
+    /// Adds why the JobTracker has set the job aside, if it has.
+    async fn note_hold(&self, status: &mut JobStatus) -> Result<()> {
+        let cluster = self.store().cluster(self.queue()).await?.unwrap_or_default();
+        if let Some(held) = cluster.hold_on(self.id, Clock::system().now_ms()) {
+            status.waiting_for = Some(held.waiting_for);
+            status.diagnostic = Some(held.diagnostic.clone());
+        }
+        Ok(())
+    }
+}
+
+/// Whether a read failed for a cause in one job's own files. The job may go on all the same.
+fn is_own_trouble(error: &Error) -> bool {
+    matches!(error.kind(), ErrorKind::Corrupt | ErrorKind::Denied | ErrorKind::Newer)
+}
+
+fn troubled(mut status: JobStatus, error: &Error) -> JobStatus {
+    status.waiting_for = Some(WaitingFor::Store);
+    status.diagnostic = Some(error.to_string());
+    status
 }

@@ -7,13 +7,14 @@ use mayflow_engine::{
     task::{MakeCode, Planner, Purpose, cache_name, find_inputs},
 };
 use mayflow_protocol::{
-    Error, JobId, Result, abridge,
+    Error, FeatureLevel, JobId, Result, abridge,
     clock::Clock,
     digest,
-    fs::Location,
+    fs::{Location, Storage},
     plan::{FileRange, Planned},
     settings,
     spec::JobSpec,
+    store::Store,
     telemetry::TraceParent,
     usage::Meter,
 };
@@ -29,6 +30,8 @@ const INPUTS_SHOWN: usize = 100;
 /// A job that has been checked as far as it can be without looking at its input.
 pub(super) struct Submission {
     pub(super) spec: JobSpec,
+    /// The client's, as the job's settings change it.
+    pub(super) storage: Arc<Storage>,
     job: Job,
     payload: Payload,
 }
@@ -51,6 +54,7 @@ impl Submission {
             settings: job.settings.clone(),
             inputs: job.inputs.clone(),
             formats: job.formats.clone(),
+            needs: FeatureLevel::needed_by(&job.settings),
             ..JobSpec::new(&job.job_type, output)
         };
         if spec.parameters.to_string().len() > MAX_PARAMETER_BYTES {
@@ -59,9 +63,11 @@ impl Submission {
         if let Some(code) = job.local_code() {
             code(&spec.parameters)?.check(&spec.settings, &spec.formats)?;
         }
-        let payload = Payload::read(&job, &mut spec, client.store(), client.is_embedded()).await?;
+        let storage = client.0.storage.for_job(&spec.settings);
+        let store = Store::new(storage.clone(), client.store().layout.root().clone());
+        let payload = Payload::read(&job, &mut spec, &store, client.is_embedded()).await?;
         spec.cache = cache_name(&spec);
-        Ok(Self { spec, job, payload })
+        Ok(Self { spec, storage, job, payload })
     }
 
     /// The plan, with nothing written.
@@ -69,8 +75,8 @@ impl Submission {
         let absent = || Error::invalid("planning needs the job's code, so a job that is only named has no dry run");
         let code = self.job.local_code().ok_or_else(absent)?;
         client.store().check_output(&self.spec.output).await?;
-        let files = find_inputs(&client.0.storage, &self.spec.inputs).await?;
-        let planned = plan(client, code, self.spec.clone(), files, Purpose::Show).await?;
+        let files = find_inputs(&self.storage, &self.spec.inputs).await?;
+        let planned = plan(client, self.storage, code, self.spec.clone(), files, Purpose::Show).await?;
         Ok(JobPlan::new(&self.spec, &planned, client.store().is_billed()))
     }
 
@@ -85,7 +91,9 @@ impl Submission {
     }
 
     async fn write(self, client: &JobClient) -> Result<JobId> {
-        let (Self { mut spec, job, payload }, shared, store) = (self, &client.0, client.store());
+        let Self { mut spec, storage, job, payload } = self;
+        let shared = &client.0;
+        let store = client.store();
         if let Cluster::Embedded(cluster) = &shared.cluster {
             // Starting also ends the jobs of embedded clusters that died, which may hold this output.
             spec.queue = cluster
@@ -98,8 +106,7 @@ impl Submission {
         }
         let waits = spec.step.as_ref().is_some_and(|step| !step.after.is_empty());
         let inputs = if waits { &[][..] } else { &spec.inputs };
-        let (files, output_is_free) =
-            tokio::join!(find_inputs(&shared.storage, inputs), store.check_output(&spec.output));
+        let (files, output_is_free) = tokio::join!(find_inputs(&storage, inputs), store.check_output(&spec.output));
         if let Err(refusal) = output_is_free {
             // A submit with the same key may have got ahead of this one.
             return store.resume_by_key(&spec).await?.ok_or(refusal);
@@ -109,7 +116,7 @@ impl Submission {
             !waits && (spec.side_files.is_empty() || code(&spec.parameters).is_ok_and(|code| !code.needs_sample()))
         };
         let planned = match (job.local_code().filter(can_plan), files?) {
-            (Some(code), files) => Some(plan(client, code, spec.clone(), files, Purpose::Run).await?),
+            (Some(code), files) => Some(plan(client, storage, code, spec.clone(), files, Purpose::Run).await?),
             (None, _) => None,
         };
         if planned.is_some() {
@@ -134,14 +141,15 @@ fn check_place(output: &Location, root: &Location) -> Result<()> {
 /// Runs on a thread of its own, because it calls the job's code.
 async fn plan(
     client: &JobClient,
+    storage: Arc<Storage>,
     code: MakeCode,
     spec: JobSpec,
     files: Vec<FileRange>,
     purpose: Purpose,
 ) -> Result<Planned> {
     let slots = if client.is_embedded() { client.0.options.slot_count().into() } else { 0 };
-    let (storage, store, monitor) =
-        (client.0.storage.clone(), client.store().clone(), Arc::new(Monitor::metered(Meter::current())));
+    let store = client.store().clone();
+    let monitor = Arc::new(Monitor::metered(Meter::current()));
     let plan = move || {
         Planner { spec: &spec, code, storage, store: &store, slots, side_files: None, monitor }.plan(&files, purpose)
     };

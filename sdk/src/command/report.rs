@@ -123,7 +123,7 @@ pub fn progress_line(status: &JobStatus) -> String {
     if status.reduces.total > 0 {
         line += &format!(" reduce {}%", percent(status.reduces));
     }
-    status.waiting_for.map_or(line.clone(), |reason| format!("{line}, {reason}"))
+    summary::waiting_line(status).map_or(line.clone(), |reason| format!("{line}, {reason}"))
 }
 
 /// Counters as Hadoop prints them.

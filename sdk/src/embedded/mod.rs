@@ -44,8 +44,11 @@ pub(crate) struct Embedded {
 
 impl Embedded {
     pub(crate) async fn start(root: Location, options: &ClientOptions) -> Result<Self> {
-        let storage =
-            StorageOptions { s3_endpoint: options.s3_endpoint.clone(), patience: Patience::Long, durable: false };
+        let storage = StorageOptions {
+            s3_endpoint: options.s3_endpoint.clone(),
+            patience: Patience::Long,
+            ..StorageOptions::default()
+        };
         let storage = Arc::new(Storage::new(storage)?);
         let store = Store::new(storage.clone(), root);
         let lock = QueueLock::take_free(&store).await?;
@@ -122,7 +125,7 @@ async fn schedule(store: &Store, bus: Bus, queue: Queue, shutdown: &Cancellation
     let drain = CancellationToken::new();
     let terms = async {
         // A term also ends when the process is paused, as by a debugger.
-        while tracker.run_term(&drain).await? != TermEnd::Drained {}
+        while let TermEnd::Deposed { .. } = tracker.run_term(&drain).await? {}
         Ok(())
     };
     let stop = async {
@@ -139,9 +142,9 @@ async fn schedule(store: &Store, bus: Bus, queue: Queue, shutdown: &Cancellation
 }
 
 async fn kill_all(store: &Store, queue: Queue) -> Result<()> {
-    for job in store.list_live(queue).await?.into_keys() {
+    for (job, listed) in store.list_live(queue).await? {
         if !store.is_finished(job).await? {
-            store.request(job, queue, Request::Kill).await?;
+            store.request(listed.ticket, Request::Kill).await?;
         }
     }
     Ok(())

@@ -26,7 +26,7 @@ impl Transport for SimBus {
         }
         let mut state = self.0.world.state();
         state.record(format_args!("{} sends", self.0.name), &payload);
-        state.checker.on_message(&envelope::decode(&payload).unwrap());
+        state.checker.on_message(&envelope::MESSAGE.decode(&payload).unwrap());
         let subscribers = state.subscribers.entry(subject).or_default();
         subscribers.retain(|subscriber| !subscriber.inbox.is_closed());
         for subscriber in subscribers.clone() {

@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use mayflow_protocol::{
-    AttemptId, JobId, TaskId, TaskKind, envelope,
+    AttemptId, FeatureLevel, JobId, TaskId, TaskKind,
+    envelope::{LOG, STORE},
     fs::Location,
     log::{Decision, Event, Record},
     message::{Message, TaskTrackerAction},
@@ -18,6 +19,13 @@ use mayflow_protocol::{
 pub(super) struct Logged {
     pub(super) spec: JobSpec,
     pub(super) decision: Option<Decision>,
+    /// Whether its log has ever said `Committing`.
+    pub(super) has_begun_commit: bool,
+    /// Its final summary, as it was written.
+    pub(super) summary: Option<JobStatus>,
+    /// Whether something was done to it that may end it in a way that its log does not say, or give up its commit.
+    pub(super) may_be_cut_short: bool,
+    pub(super) has_damaged_spec: bool,
     pub(super) winners: BTreeMap<TaskId, AttemptId>,
     pub(super) epochs: BTreeSet<u64>,
     pub(super) rounds: u32,
@@ -48,7 +56,9 @@ macro_rules! require {
 }
 
 impl Checker {
-    pub(super) fn on_start(&mut self, attempt: AttemptId) {
+    pub(super) fn on_start(&mut self, attempt: AttemptId, worker: FeatureLevel) {
+        let needs = self.jobs[&attempt.job()].spec.needs;
+        require!(self, worker >= needs, "{attempt} needs {needs}, and went to a worker of {worker}");
         require!(self, self.started.insert(attempt), "{attempt} ran twice");
     }
 
@@ -58,11 +68,7 @@ impl Checker {
 
     pub(super) fn on_completion(&mut self, attempt: AttemptId) {
         let job = &self.jobs[&attempt.job()];
-        require!(
-            self,
-            job.decision == Some(Decision::Committing),
-            "the output of {attempt} is visible before the commit decision"
-        );
+        require!(self, job.has_begun_commit, "the output of {attempt} is visible before the commit decision");
         require!(self, job.winners.get(&attempt.task) == Some(&attempt), "{attempt} was committed but did not win");
     }
 
@@ -105,7 +111,7 @@ impl Checker {
                 }
                 TaskTrackerAction::KillJob(job) => require!(
                     self,
-                    self.jobs[&job].decision.is_some(),
+                    self.jobs[&job].decision.is_some() || self.jobs[&job].summary.is_some(),
                     "trackers were told to drop {job}, which is live"
                 ),
                 TaskTrackerAction::KillTask(_) => {}
@@ -115,15 +121,15 @@ impl Checker {
 
     pub(super) fn on_write(&mut self, file: &Location, content: &[u8]) {
         match file.as_str().split('/').skip(3).collect::<Vec<_>>()[..] {
-            ["store", "specs", ..] => self.on_spec(stem(file).unwrap(), envelope::decode(content).unwrap()),
+            ["store", "specs", ..] => self.on_spec(stem(file).unwrap(), STORE.decode(content).unwrap()),
             ["store", "jobs", job, "log", _] => {
-                self.on_record(job.parse().unwrap(), stem(file).unwrap(), envelope::decode(content).unwrap())
+                self.on_record(job.parse().unwrap(), stem(file).unwrap(), LOG.decode(content).unwrap())
             }
             ["store", "jobs", _, "progress.json"] | ["store", "history", _] => {
-                self.on_summary(&envelope::decode(content).unwrap())
+                self.on_summary(STORE.decode(content).unwrap())
             }
             ["store", "scratch", job, name] if name.contains("-inputs-") => {
-                let (job, inputs): (JobId, ShuffleInputs) = (job.parse().unwrap(), envelope::decode(content).unwrap());
+                let (job, inputs): (JobId, ShuffleInputs) = (job.parse().unwrap(), STORE.decode(content).unwrap());
                 let indexes = inputs.indexes.iter().map(|index| index.attempt(job, TaskKind::Index));
                 for attempt in inputs.outputs.iter().map(|output| output.attempt(job, inputs.producer)).chain(indexes) {
                     require!(
@@ -135,42 +141,43 @@ impl Checker {
             }
             [.., "_SUCCESS"] => {
                 let job = serde_json::from_slice::<SuccessMarker>(content).unwrap().job;
-                require!(
-                    self,
-                    self.jobs[&job].decision == Some(Decision::Committing),
-                    "{job} is marked _SUCCESS with no commit decision"
-                );
+                require!(self, self.jobs[&job].has_begun_commit, "{job} is marked _SUCCESS with no commit decision");
             }
             _ => {}
         }
     }
 
     fn on_spec(&mut self, job: JobId, spec: JobSpec) {
-        let (decision, winners, epochs, ended, ever_won) = Default::default();
         let logged = Logged {
             spec,
-            decision,
-            winners,
-            epochs,
+            decision: None,
+            has_begun_commit: false,
+            summary: None,
+            may_be_cut_short: false,
+            has_damaged_spec: false,
+            winners: BTreeMap::new(),
+            epochs: BTreeSet::new(),
             rounds: 0,
             mb_ms: 0,
             records: 0,
-            ended,
-            ever_won,
+            ended: BTreeSet::new(),
+            ever_won: BTreeSet::new(),
             lost_shuffle: false,
         };
         require!(self, self.jobs.insert(job, logged).is_none(), "the ID {job} was used twice");
     }
 
-    fn on_summary(&mut self, status: &JobStatus) {
-        let (id, job) = (status.id, &self.jobs[&status.id]);
+    fn on_summary(&mut self, status: JobStatus) {
+        let id = status.id;
+        let job = self.jobs.get_mut(&id).unwrap();
         require!(
             self,
             (status.maps.done + status.reduces.done) as usize <= job.ever_won.len(),
             "{id} shows results that are not logged"
         );
         let agrees = match status.state {
-            JobState::Succeeded => job.decision == Some(Decision::Committing),
+            JobState::Succeeded => job.has_begun_commit,
+            _ if job.may_be_cut_short => true,
             JobState::Failed => matches!(job.decision, Some(Decision::Failed(_))),
             JobState::Killed => matches!(job.decision, Some(Decision::Killed(_))),
             _ => true,
@@ -183,6 +190,9 @@ impl Checker {
             status.diagnostic,
             job.decision
         );
+        if status.state.is_finished() {
+            job.summary = Some(status);
+        }
     }
 
     fn on_record(&mut self, id: JobId, sequence: u64, record: Record) {
@@ -197,11 +207,12 @@ impl Checker {
         job.records += 1;
         job.epochs.insert(record.epoch);
         for event in record.events {
-            require!(
-                self,
-                job.decision.is_none() || matches!(event, Event::Adopted | Event::Spent(_)),
-                "{id} logged {event:?} after its decision"
-            );
+            let is_in_order = match event {
+                Event::Adopted | Event::Spent(_) => true,
+                Event::CommitGivenUp(_) => job.may_be_cut_short && job.decision == Some(Decision::Committing),
+                _ => job.decision.is_none(),
+            };
+            require!(self, is_in_order, "{id} logged {event:?} after the decision {:?}", job.decision);
             match event {
                 Event::Spent(usage) => job.mb_ms += usage.mb_ms,
                 Event::AttemptEnded(ended) => {
@@ -225,13 +236,18 @@ impl Checker {
                     job.winners.retain(|task, _| !task.kind.reads_shuffle() && *task != attempt.task);
                     job.rounds += 1;
                 }
-                Event::Decided(decision) => job.decision = Some(decision),
+                Event::Decided(decision) | Event::CommitGivenUp(decision) => {
+                    job.has_begun_commit |= decision == Decision::Committing;
+                    job.decision = Some(decision);
+                }
                 _ => {}
             }
         }
         let output = job.spec.output.clone();
         let is_writing = |job: &&Logged| {
-            job.spec.output == output && job.records > 0 && matches!(job.decision, None | Some(Decision::Committing))
+            let has_lost = job.summary.as_ref().is_some_and(|summary| summary.state != JobState::Succeeded);
+            let may_write = matches!(job.decision, None | Some(Decision::Committing)) && !has_lost;
+            job.spec.output == output && job.records > 0 && may_write
         };
         require!(self, self.jobs.values().filter(is_writing).count() <= 1, "two jobs are writing to {output}");
     }

@@ -3,17 +3,18 @@
 use std::collections::BTreeSet;
 
 use mayflow_protocol::{
-    ErrorKind, JobId, Priority, Result,
+    ErrorKind, FeatureLevel, JobId, Priority, Result,
     message::Message,
     spec::{Input, JobSpec, Step},
-    store::{PipelineRecord, Queue, Request, StepRecord},
+    store::{PipelineRecord, Request, StepRecord, Ticket},
 };
 
 use super::{
     process::Process,
     scenario::Simulation,
-    tasks::{DIRTY, POISONED, planned},
-    verdict::{BAD_RECORDS_ALLOWED, THRIFTY},
+    tasks::{CLASHING, DIRTY, POISONED, planned},
+    trouble::{Ending, Trouble},
+    verdict::{BAD_RECORDS_ALLOWED, Excuses, THRIFTY},
     world::location,
 };
 
@@ -23,13 +24,15 @@ pub(super) struct Plan {
     /// The step before it, if it ends a pipeline.
     pub(super) first_step: Option<JobSpec>,
     pub(super) kills: bool,
+    /// What will be done to its job. Only a job that has its output and its key to itself gets any.
+    pub(super) trouble: Option<(Trouble, Ending)>,
 }
 
 impl Simulation {
-    /// Some plans repeat the one before with the same key, and some are rivals for its output.
+    /// Some plans repeat the one before with the same key, and some are rivals for its output. Those with trouble are last.
     pub(super) fn plans(&self) -> Vec<Plan> {
         let draw_spec = |output: &str| {
-            let name = [POISONED, DIRTY, THRIFTY].get(self.world.draw(0..12) as usize).unwrap_or(&"job");
+            let name = [POISONED, DIRTY, THRIFTY, CLASHING].get(self.world.draw(0..16) as usize).unwrap_or(&"job");
             self.spec(name, output, self.world.draw(1..7))
         };
         let mut plans: Vec<Plan> = Vec::new();
@@ -40,11 +43,20 @@ impl Simulation {
                 (Some(last), 1) => spec.output = last.spec.output.clone(),
                 _ => {}
             }
-            plans.push(Plan { spec, first_step: None, kills: self.world.draw(0..4) == 0 });
+            plans.push(Plan { spec, first_step: None, kills: self.world.draw(0..4) == 0, trouble: None });
         }
         if self.world.draw(0..4) == 0 {
             let first_step = Some(draw_spec("store/intermediate/first"));
-            plans.push(Plan { spec: draw_spec("out-last"), first_step, kills: self.world.draw(0..8) == 0 });
+            plans.push(Plan {
+                spec: draw_spec("out-last"),
+                first_step,
+                kills: self.world.draw(0..8) == 0,
+                trouble: None,
+            });
+        }
+        for number in 0..self.world.choose(&[0, 1, 1, 2]) {
+            let spec = draw_spec(&format!("out-troubled-{number}"));
+            plans.push(Plan { spec, first_step: None, kills: false, trouble: Some(Trouble::draw(&self.world)) });
         }
         plans
     }
@@ -54,6 +66,7 @@ impl Simulation {
         (spec.key, spec.parameters) =
             (Some(output.replace('/', "-")), serde_json::json!([maps, self.world.draw(0..4)]));
         spec.cache = (self.world.draw(0..3) == 0).then(|| "shared".to_owned());
+        spec.needs = self.world.choose(&[FeatureLevel::FIRST, FeatureLevel::FIRST, FeatureLevel::CURRENT]);
         let middle =
             ["mayflow.shuffle.index.segments", "mayflow.shuffle.merge.segments"].get(self.world.draw(0..5) as usize);
         let budget = (name == THRIFTY).then_some(("mayflow.budget.usd", "0.00001"));
@@ -62,6 +75,7 @@ impl Simulation {
             ("mapred.map.max.attempts", if name == POISONED { "4" } else { "100" }),
             ("mapred.reduce.max.attempts", "100"),
             ("mayflow.task.maxkills", "500"),
+            ("mayflow.task.maxthrottles", "500"),
             ("mapred.task.timeout", "8000"),
             ("mayflow.bad.records.max", &BAD_RECORDS_ALLOWED.to_string()),
         ];
@@ -90,7 +104,7 @@ impl Simulation {
         let planned = (spec.step.is_none() && self.world.draw(0..4) > 0).then(|| planned(spec));
         let submit = async |process: &Process| {
             let (store, write_id) = (process.store(), self.world.draw(0..u64::MAX));
-            let spec = JobSpec { write_id, submitted_ms: self.world.state().clock.now_ms(), ..spec.clone() };
+            let spec = JobSpec { write_id, submitted_ms: self.world.new_clock().now_ms(), ..spec.clone() };
             let job = match store.resume_by_key(&spec).await? {
                 Some(job) => job,
                 None => store.submit(spec, planned.as_ref()).await?,
@@ -141,10 +155,12 @@ impl Simulation {
             Some(first) => self.submit_pipeline(first, &plan.spec).await?,
             None => self.submit(&plan.spec).await?,
         };
+        if plan.trouble.is_some() {
+            return Some(job);
+        }
         self.world.sleep(0..2000).await;
         let latest = self.world.state().checker.started.iter().rfind(|attempt| attempt.job() == job).copied();
         let request = match (latest, self.world.draw(0..3)) {
-            _ if plan.kills => Request::Kill,
             (Some(attempt), 0) => Request::KillTask(attempt),
             (Some(attempt), 1) => Request::FailTask(attempt),
             _ => Request::SetPriority(0, Priority::High),
@@ -152,18 +168,41 @@ impl Simulation {
         if plan.kills && self.world.draw(0..2) == 0 {
             self.await_last_task(job).await;
         }
+        if plan.kills {
+            self.kill(job).await;
+            return Some(job);
+        }
+        let ticket = Ticket::of(job, &plan.spec);
         let steer = async |process: &Process| {
-            let (store, now_ms) = (process.store(), self.world.state().clock.now_ms());
-            if plan.kills {
-                store.kill(job, &store.spec(job).await?, now_ms).await?;
-            } else if store.is_live(job, Queue::Cluster).await? {
-                store.request(job, Queue::Cluster, request).await?;
+            let store = process.store();
+            if store.is_live(ticket).await? {
+                store.request(ticket, request).await?;
             }
             process.bus().send(&Message::Nudge);
             Ok(())
         };
         self.persist(steer).await.unwrap();
         Some(job)
+    }
+
+    pub(super) async fn kill(&self, job: JobId) {
+        let kill = async |process: &Process| {
+            process.store().kill(job, self.world.new_clock().now_ms()).await?;
+            process.bus().send(&Message::Nudge);
+            Ok(())
+        };
+        self.persist(kill).await.unwrap();
+    }
+
+    /// Submits a plain job to the output of one that trouble has ended, if that left it empty. Nothing else may hold it.
+    pub(super) async fn reuse_output(&self, ended: JobId) -> Option<JobId> {
+        let output = self.world.state().checker.jobs[&ended].spec.output.clone();
+        if !self.world.state().below(&output).is_empty() {
+            return None;
+        }
+        let spec = JobSpec { output, ..self.spec("job", &format!("after-{ended}"), 1) };
+        self.world.state().count("outputs reused");
+        Some(self.submit(&spec).await.expect("a job that has ended still holds its output"))
     }
 
     /// Waits until the job is about to commit, so that a kill races with that.
@@ -192,7 +231,12 @@ impl Simulation {
             let mut twins = same_output().filter(|(other, _)| other.spec.key == spec.key).filter_map(|(_, twin)| *twin);
             assert!(twins.all(|twin| twin == *job), "one idempotency key gave two jobs");
             if judged.insert(job) {
-                self.world.state().judge(*job, has_rival || same_output().any(|(other, _)| other.kills));
+                let is_killed = |plan: &Plan| plan.kills || matches!(plan.trouble, Some((_, Ending::Killed)));
+                let excuses = Excuses {
+                    may_be_killed: has_rival || same_output().any(|(other, _)| is_killed(other)),
+                    may_fail: plan.trouble.is_some_and(|(trouble, _)| trouble.may_fail_job()),
+                };
+                self.world.state().judge(*job, excuses);
             }
         }
     }

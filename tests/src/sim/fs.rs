@@ -7,11 +7,16 @@ use bytes::Bytes;
 use mayflow_protocol::{
     Error, ErrorKind, Result,
     fs::{Children, FileStatus, FileSystem, Location, PendingUpload},
+    spec::{SUCCESS_FILE, SuccessMarker},
 };
 
 use super::{process::Process, world::State};
 
-pub(super) struct SimFs(pub(super) Process);
+pub(super) struct SimFs {
+    pub(super) process: Process,
+    /// Only a JobTracker is ever denied: a task that is denied just fails.
+    pub(super) is_job_tracker: bool,
+}
 
 impl SimFs {
     pub(super) async fn call<T: 'static>(
@@ -20,10 +25,17 @@ impl SimFs {
         target: &Location,
         effect: impl FnOnce(&mut State) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let (process, world) = (&self.0, &self.0.world);
-        let (name, target) = (process.name.clone(), target.clone());
+        let process = &self.process;
+        let world = &process.world;
+        let name = process.name.clone();
+        let target = target.clone();
+        let is_job_tracker = self.is_job_tracker;
         let effect = move |state: &mut State| {
             state.record(format_args!("{name} {verb}"), target.as_str().as_bytes());
+            if is_job_tracker && state.denies(verb, &target) {
+                state.count("calls denied");
+                return Err(Error::new(ErrorKind::Denied, format!("cannot use {target}: access denied")));
+            }
             effect(state)
         };
         let unavailable = Err(Error::new(ErrorKind::Unavailable, "the simulated store failed"));
@@ -55,7 +67,26 @@ impl State {
     fn write(&mut self, file: Location, content: Bytes) {
         self.record("  holding", &content);
         self.checker.on_write(&file, &content);
-        self.files.insert(file, content);
+        self.files.insert(file.clone(), content);
+        self.check_marked_output(&file);
+    }
+
+    fn remove(&mut self, file: &Location) {
+        self.files.remove(file);
+        self.check_marked_output(file);
+    }
+
+    /// At every moment, an output that has `_SUCCESS` has each part that it names.
+    fn check_marked_output(&mut self, changed: &Location) {
+        let Some((folder, _)) = changed.as_str().rsplit_once('/').filter(|_| changed.as_str().contains("/out-")) else {
+            return;
+        };
+        let output = Location::parse(folder).unwrap();
+        let Some(marker) = self.files.get(&output.join(SUCCESS_FILE)) else { return };
+        let marker: SuccessMarker = serde_json::from_slice(marker).unwrap();
+        if let Some(part) = marker.parts.iter().find(|part| !self.files.contains_key(&output.join(part))) {
+            self.checker.violations.push(format!("{output} is marked, and lacks {part}"));
+        }
     }
 
     pub(super) fn below(&self, folder: &Location) -> Vec<FileStatus> {
@@ -127,7 +158,11 @@ impl FileSystem for SimFs {
 
     async fn delete(&self, file: &Location) -> Result<()> {
         let key = file.clone();
-        self.call("deletes", file, move |state| Ok(state.files.remove(&key))).await.map(drop)
+        self.call("deletes", file, move |state| {
+            state.remove(&key);
+            Ok(())
+        })
+        .await
     }
 
     async fn delete_folder(&self, folder: &Location) -> Result<()> {
@@ -138,7 +173,8 @@ impl FileSystem for SimFs {
         // In batches, so that a crash can leave some.
         for batch in files.chunks(8).map(<[_]>::to_vec) {
             self.call("deletes in", folder, move |state| {
-                Ok(batch.iter().filter_map(|file| state.files.remove(file)).count())
+                batch.iter().for_each(|file| state.remove(file));
+                Ok(())
             })
             .await?;
         }

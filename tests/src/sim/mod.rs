@@ -11,6 +11,7 @@ mod functions;
 mod process;
 mod scenario;
 mod tasks;
+mod trouble;
 mod verdict;
 mod world;
 

@@ -38,7 +38,15 @@ impl Process {
     }
 
     pub(super) fn store(&self) -> Store {
-        Store::new(Arc::new(SimFs(self.clone())), location("store"))
+        Store::new(Arc::new(self.fs()), location("store"))
+    }
+
+    pub(super) fn job_trackers_store(&self) -> Store {
+        Store::new(Arc::new(SimFs { is_job_tracker: true, ..self.fs() }), location("store"))
+    }
+
+    pub(super) fn fs(&self) -> SimFs {
+        SimFs { process: self.clone(), is_job_tracker: false }
     }
 
     pub(super) fn bus(&self) -> Bus {

@@ -1,10 +1,14 @@
 //! One run: a cluster, its clients and a spell of faults; then calm, and retirement.
 
-use std::{cell::RefCell, sync::Arc, time::Duration};
+use std::{
+    cell::{Cell, RefCell},
+    sync::Arc,
+    time::Duration,
+};
 
 use futures::{StreamExt, future::join_all, stream::FuturesUnordered};
 use mayflow_coordinator::{Autoscaling, Functions, JobTracker};
-use mayflow_protocol::{clock::Clock, store::Queue};
+use mayflow_protocol::{FeatureLevel, clock::Clock, store::Queue};
 use mayflow_worker::{Lifetime, TaskTracker};
 use tokio::{
     sync::mpsc,
@@ -14,14 +18,16 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     Tally,
+    clients::Plan,
     functions::{Invoke, SimFunctions},
     process::Process,
     tasks::SimRunner,
-    world::{Faults, World, location},
+    verdict::Excuses,
+    world::{Faults, State, World, location},
 };
 
 /// Every job must end within this time after the faults stop.
-const CALM_LIMIT: Duration = Duration::from_secs(300);
+const CALM_LIMIT: Duration = Duration::from_secs(600);
 const WEEK_MS: u64 = 7 * 24 * 3600 * 1000;
 
 const SCHEDULE_INTERVAL: Duration = Duration::from_secs(5);
@@ -33,6 +39,8 @@ pub(super) struct Simulation {
     lives: RefCell<u64>,
     /// How JobTrackers start functions, if they do.
     functions: RefCell<Option<Arc<dyn Functions>>>,
+    /// Whether JobTrackers that start now retire a job a second after its end.
+    retires_early: Cell<bool>,
 }
 
 /// How many processes of each kind run. Where there is none of a kind, functions do its work.
@@ -52,29 +60,16 @@ pub(super) async fn run(seed: u64, trace: bool) -> (u64, Tally) {
     let autoscales = world.draw(0..3) == 0;
     let processes = || if autoscales { world.draw(0..2) } else { world.draw(1..4) };
     let shape = Shape { coordinators: processes(), workers: processes(), autoscales };
-    let story = async {
-        let (submitted, ()) =
-            tokio::join!(biased; join_all(plans.iter().map(|plan| simulation.client(plan))), simulation.nemesis());
-        // Whatever is late or paused must have had its chance to do harm.
-        let settled = sleep(Duration::from_secs(9));
-        while !submitted.iter().flatten().all(|job| world.state().history(*job).is_some())
-            || !world.state().below(&location("store/live")).is_empty()
-        {
-            world.state().assert_no_violation();
-            sleep(Duration::from_millis(250)).await;
-        }
-        settled.await;
-        submitted
-    };
-    let submitted = simulation.with_cluster(shape, timeout(CALM_LIMIT, story)).await;
+    let story = timeout(CALM_LIMIT, simulation.story(&plans));
+    let has_ended = simulation.with_cluster(shape, story).await;
     world.state().assert_no_violation();
-    simulation.judge(&plans, &submitted.expect("a job did not end after the faults stopped"));
+    has_ended.expect("a job did not end after the faults stopped");
 
     for weeks in 1..=2 {
         let (process, drain) = (simulation.process("sweeper"), CancellationToken::new());
         drain.cancel();
         let clock = Clock::starting_at(world.state().clock.now_ms() + 2 * weeks * WEEK_MS);
-        simulation.job_tracker(&process, clock).run(&drain).await;
+        simulation.job_tracker(&process, clock, FeatureLevel::CURRENT).run(&drain).await;
     }
     let state = world.state();
     state.assert_no_violation();
@@ -97,7 +92,7 @@ pub fn failover_ms(seed: u64, freeze: bool) -> u64 {
                 .rfind(|(file, _)| file.as_str().contains("/epochs/"))
                 .map(|(_, content)| content.clone());
             let leader =
-                format!("coordinator-{}", mayflow_protocol::envelope::decode::<u64>(&leader.unwrap()).unwrap());
+                format!("coordinator-{}", mayflow_protocol::envelope::STORE.decode::<u64>(&leader.unwrap()).unwrap());
             let leader =
                 simulation.servers.borrow().iter().find(|(process, _)| *process.name == leader).unwrap().0.clone();
             if freeze {
@@ -125,6 +120,73 @@ impl Simulation {
             servers: RefCell::default(),
             lives: RefCell::default(),
             functions: RefCell::default(),
+            retires_early: Cell::new(false),
+        }
+    }
+
+    /// Runs the clients through a spell of faults, and judges their jobs.
+    async fn story(&self, plans: &[Plan]) {
+        let world = &self.world;
+        let sound_jobs = RefCell::new(None);
+        let sound_clients = async {
+            let sound = plans.iter().filter(|plan| plan.trouble.is_none());
+            let jobs = join_all(sound.map(|plan| self.client(plan))).await;
+            sound_jobs.replace(Some(jobs.clone()));
+            jobs
+        };
+        let have_sound_jobs_ended = |state: &State| {
+            let jobs = sound_jobs.borrow();
+            jobs.as_ref().is_some_and(|jobs| jobs.iter().flatten().all(|job| state.history(*job).is_some()))
+        };
+        let troubled: Vec<_> = plans.iter().filter(|plan| plan.trouble.is_some()).collect();
+        let submitting = Cell::new(troubled.len());
+        let troubled_client = async |plan: &Plan| {
+            let job = self.client(plan).await;
+            submitting.set(submitting.get() - 1);
+            let (job, (trouble, ending)) = job.zip(plan.trouble)?;
+            self.cause(job, trouble, ending, self.until(have_sound_jobs_ended)).await;
+            Some(job)
+        };
+        // Until then, a client that crashes needs its idempotency key.
+        let hasten_retirement = async {
+            self.until(|_| sound_jobs.borrow().is_some() && submitting.get() == 0).await;
+            self.retires_early.set(world.draw(0..2) == 0);
+        };
+        let troubled_clients = join_all(troubled.iter().map(|plan| troubled_client(plan)));
+        let (sound, troubled, (), ()) =
+            tokio::join!(biased; sound_clients, troubled_clients, hasten_retirement, self.nemesis());
+
+        // Whatever is late or paused must have had its chance to do harm.
+        let settled = sleep(Duration::from_secs(9));
+        let submitted = [sound, troubled.clone()].concat();
+        let is_queue_empty = |state: &State| state.below(&location("store/live")).is_empty();
+        self.until(|state| {
+            submitted.iter().flatten().all(|job| state.history(*job).is_some()) && is_queue_empty(state)
+        })
+        .await;
+        settled.await;
+        self.judge(plans, &submitted);
+
+        for ended in troubled.into_iter().flatten() {
+            let Some(job) = self.reuse_output(ended).await else { continue };
+            self.until(|state| state.history(job).is_some() && is_queue_empty(state)).await;
+            world.state().judge(job, Excuses::default());
+        }
+    }
+
+    pub(super) async fn until(&self, holds: impl Fn(&State) -> bool) {
+        while !holds(&self.world.state()) {
+            self.world.state().assert_no_violation();
+            sleep(Duration::from_millis(100)).await;
+        }
+    }
+
+    /// While faults last, a server that starts may be of an older release.
+    fn draw_level(&self) -> FeatureLevel {
+        if self.world.strikes("old servers", |faults| faults.server_is_old) {
+            FeatureLevel::FIRST
+        } else {
+            FeatureLevel::CURRENT
         }
     }
 
@@ -133,7 +195,8 @@ impl Simulation {
         Process::new(&self.world, format!("{role}-{}", self.lives.borrow()))
     }
 
-    fn job_tracker(&self, process: &Process, clock: Clock) -> JobTracker {
+    fn job_tracker(&self, process: &Process, clock: Clock, level: FeatureLevel) -> JobTracker {
+        let defaults = mayflow_coordinator::Config::new(Queue::Cluster);
         let functions = self.functions.borrow().clone();
         let config = mayflow_coordinator::Config {
             replica: *self.lives.borrow(),
@@ -142,18 +205,23 @@ impl Simulation {
             snapshot_interval: self.world.draw(2..8),
             host: process.name.to_string(),
             autoscaling: functions.as_ref().map(|_| Autoscaling { max_workers: 3, slots_per_worker: 1 }),
-            ..mayflow_coordinator::Config::new(Queue::Cluster)
+            retire_after: if self.retires_early.get() { Duration::from_secs(1) } else { defaults.retire_after },
+            level,
+            ..defaults
         };
-        functions
-            .into_iter()
-            .fold(JobTracker::new(process.store(), process.bus(), clock, config), JobTracker::with_functions)
+        functions.into_iter().fold(
+            JobTracker::new(process.job_trackers_store(), process.bus(), clock, config),
+            JobTracker::with_functions,
+        )
     }
 
     async fn with_cluster<T>(&self, shape: Shape, story: impl Future<Output = T>) -> T {
         let (invoker, mut invokes) = mpsc::unbounded_channel();
         self.functions
             .replace(shape.autoscales.then(|| Arc::new(SimFunctions(self.world.clone(), invoker.clone())) as _));
-        let servers = (0..shape.coordinators + shape.workers).map(|place| self.supervise(place < shape.coordinators));
+        // The first of each kind is upgraded by the time it starts. The others may stay old to the end.
+        let coordinators = (0..shape.coordinators).map(|place| self.supervise(true, place == 0));
+        let servers = coordinators.chain((0..shape.workers).map(|place| self.supervise(false, place == 0)));
         let lambda = async {
             let (mut running, mut schedule) = (FuturesUnordered::new(), tokio::time::interval(SCHEDULE_INTERVAL));
             loop {
@@ -176,14 +244,17 @@ impl Simulation {
     }
 
     /// Keeps one server running. Each life starts with nothing.
-    async fn supervise(&self, coordinator: bool) {
+    async fn supervise(&self, is_coordinator: bool, is_upgraded: bool) {
         loop {
-            if coordinator {
-                let clock = self.world.state().clock;
-                self.live("coordinator", async |process, drain| self.job_tracker(process, clock).run(drain).await)
-                    .await;
+            let level = if is_upgraded { FeatureLevel::CURRENT } else { self.draw_level() };
+            if is_coordinator {
+                let clock = self.world.new_clock();
+                self.live("coordinator", async |process, drain| {
+                    self.job_tracker(process, clock, level).run(drain).await
+                })
+                .await;
             } else {
-                self.live("worker", async |process, drain| self.work(process, None, drain).await).await;
+                self.live("worker", async |process, drain| self.work(process, None, level, drain).await).await;
             }
             self.world.sleep(1..2000).await;
         }
@@ -192,20 +263,30 @@ impl Simulation {
     async fn function(&self, invoke: Invoke) {
         self.world.sleep(20..1500).await;
         let life = Duration::from_millis(self.world.draw(4000..20_000));
-        let clock = self.world.state().clock;
+        let clock = self.world.new_clock();
+        let level = self.draw_level();
         self.world.state().count("functions");
         let body = async |process: &Process, drain: &CancellationToken| match invoke {
-            Invoke::Worker(token) => self.work(process, Some(Lifetime::new(token, life)), drain).await,
+            Invoke::Worker(token) => self.work(process, Some(Lifetime::new(token, life)), level, drain).await,
             // It fails if the store does, and then the schedule wakes another.
-            Invoke::JobTracker(succeeds) => drop(self.job_tracker(process, clock).run_function(succeeds, life).await),
+            Invoke::JobTracker(succeeds) => {
+                drop(self.job_tracker(process, clock, level).run_function(succeeds, life).await)
+            }
         };
         self.live("function", body).await;
     }
 
-    async fn work(&self, process: &Process, lifetime: Option<Lifetime>, drain: &CancellationToken) {
+    async fn work(
+        &self,
+        process: &Process,
+        lifetime: Option<Lifetime>,
+        level: FeatureLevel,
+        drain: &CancellationToken,
+    ) {
         let config = mayflow_worker::Config::new(process.name.to_string().into(), self.world.draw(1..4) as u32);
-        let config = mayflow_worker::Config { drain_timeout: Duration::from_secs(1), lifetime, ..config };
-        TaskTracker::new(process.bus(), Arc::new(SimRunner(process.clone())), config).run(drain).await.unwrap();
+        let config = mayflow_worker::Config { drain_timeout: Duration::from_secs(1), lifetime, level, ..config };
+        let runner = SimRunner { process: process.clone(), level };
+        TaskTracker::new(process.bus(), Arc::new(runner), config).run(drain).await.unwrap();
     }
 
     /// Runs one life of a server, where the nemesis can reach it.

@@ -4,7 +4,7 @@
 use async_trait::async_trait;
 use bytes::Bytes;
 use mayflow_protocol::{
-    AttemptId, Error, ErrorKind, JobId, Result, TaskKind,
+    AttemptId, Error, ErrorKind, FeatureLevel, JobId, Result, TaskKind,
     clock::{DAY_MS, day_stamp},
     counters::{BAD_RECORDS, Count, FRAMEWORK},
     fs::{PendingUpload, if_found},
@@ -16,13 +16,16 @@ use mayflow_protocol::{
 };
 use mayflow_worker::{Attempt, TaskRunner};
 
-use super::{fs::SimFs, process::Process, world::OpenUpload};
+use super::{process::Process, world::OpenUpload};
 
 pub(super) const RECORDS_PER_MAP: u32 = 4;
 /// The first map of a job with this name always fails.
 pub(super) const POISONED: &str = "poisoned";
 /// In a job with this name, each split has a bad record beside its good ones.
 pub(super) const DIRTY: &str = "dirty";
+
+/// The first part of a job with this name is called `_SUCCESS`.
+pub(super) const CLASHING: &str = "clashing";
 
 /// Each record, with its reduce.
 type Placed = Vec<(u32, u32)>;
@@ -35,12 +38,15 @@ pub(super) fn planned(spec: &JobSpec) -> Planned {
     Planned { splits: vec![Vec::new(); maps], reduces, cuts: None }
 }
 
-pub(super) struct SimRunner(pub(super) Process);
+pub(super) struct SimRunner {
+    pub(super) process: Process,
+    pub(super) level: FeatureLevel,
+}
 
 #[async_trait]
 impl TaskRunner for SimRunner {
     async fn run(&self, attempt: &Attempt) -> Outcome {
-        self.0.world.state().checker.on_start(attempt.launch.attempt);
+        self.process.world.state().checker.on_start(attempt.launch.attempt, self.level);
         tokio::select! {
             biased;
             outcome = attempt.killed() => outcome,
@@ -53,8 +59,8 @@ impl TaskRunner for SimRunner {
 
 impl SimRunner {
     async fn work(&self, attempt: &Attempt) -> Result<Outcome> {
-        let (world, launch, task) = (&self.0.world, attempt.launch, attempt.launch.attempt.task);
-        let spec = self.0.store().spec(task.job).await?;
+        let (world, launch, task) = (&self.process.world, attempt.launch, attempt.launch.attempt.task);
+        let spec = self.process.store().spec(task.job).await?;
         let records = launch.portion().end.unwrap_or(RECORDS_PER_MAP.into());
         attempt.report(Progress { fraction: 0.1, ticks: 1, records, ..Progress::default() });
         world
@@ -76,21 +82,25 @@ impl SimRunner {
     }
 
     async fn set_up(&self, attempt: AttemptId, spec: &JobSpec) -> Result<Success> {
-        let (store, planned) = (self.0.store(), planned(spec));
-        for input in &spec.inputs {
-            store
-                .fs
-                .head(&input.location.join(SUCCESS_FILE))
-                .await?
-                .ok_or_else(|| Error::invalid("an earlier step's output is not there"))?;
-        }
+        let (store, planned) = (self.process.store(), planned(spec));
+        self.check_inputs(spec).await?;
         let plan = planned.plan(attempt.number);
         store.write_plan(attempt.job(), &plan, &planned).await?;
         Ok(Success { plan: Some(plan), ..Success::default() })
     }
 
+    async fn check_inputs(&self, spec: &JobSpec) -> Result<()> {
+        for input in &spec.inputs {
+            let marker = self.process.store().fs.head(&input.location.join(SUCCESS_FILE)).await?;
+            marker.ok_or_else(|| Error::invalid("an earlier step's output is not there"))?;
+        }
+        Ok(())
+    }
+
     async fn map(&self, launch: Launch, spec: &JobSpec) -> Result<Success> {
-        let (world, store, id, reduces) = (&self.0.world, self.0.store(), launch.attempt, planned(spec).reduces);
+        let (world, store, id, reduces) =
+            (&self.process.world, self.process.store(), launch.attempt, planned(spec).reduces);
+        self.check_inputs(spec).await?;
         let Portion { split, first, end } = launch.portion();
         let end = end.unwrap_or(RECORDS_PER_MAP.into());
         let key = format!("{}-{reduces}-{split}-{first}-{end}", spec.name);
@@ -124,7 +134,7 @@ impl SimRunner {
 
     /// An index holds a copy of what it covers, so that one which is stale shows in the output.
     async fn read_shuffle(&self, launch: Launch, spec: &JobSpec) -> Result<Result<Success, Lost>> {
-        let (store, id, task) = (self.0.store(), launch.attempt, launch.attempt.task);
+        let (store, id, task) = (self.process.store(), launch.attempt, launch.attempt.task);
         let inputs: ShuffleInputs = store.read(&store.layout.shuffle_inputs(task.job, task.kind, launch.round)).await?;
         let (kind, outputs) = match task.kind {
             TaskKind::Reduce if inputs.indexes.is_empty() => (inputs.producer, &inputs.outputs[..]),
@@ -137,17 +147,17 @@ impl SimRunner {
         let mut placed = Placed::new();
         for output in outputs {
             let object = store.layout.map_output(task.job, spec, kind, output);
-            if self.0.world.strikes("shuffle objects lost", |faults| faults.shuffle_lost) {
-                self.0.world.state().files.remove(&object);
+            if self.process.world.strikes("shuffle objects lost", |faults| faults.shuffle_lost) {
+                self.process.world.state().files.remove(&object);
             }
             let Some(more) = if_found(store.read::<Placed>(&object).await)? else {
-                self.0.world.state().checker.on_shuffle_lost(task.job);
+                self.process.world.state().checker.on_shuffle_lost(task.job);
                 return Ok(Err(output.attempt(task.job, kind)));
             };
             placed.extend(more);
         }
         if task.kind != TaskKind::Reduce {
-            self.0.world.state().count("index and merge attempts");
+            self.process.world.state().count("index and merge attempts");
             store.write(&store.layout.shuffle_object(id), &placed).await?;
             return Ok(Ok(Success { shuffle_bytes: 1, ..Success::default() }));
         }
@@ -160,9 +170,12 @@ impl SimRunner {
 
     /// In the engine's order: begin, note, parts, manifest.
     async fn upload(&self, attempt: AttemptId, spec: &JobSpec, records: &[u32], success: Success) -> Result<Success> {
-        let (store, fs) = (self.0.store(), SimFs(self.0.clone()));
+        let (store, fs) = (self.process.store(), self.process.fs());
         let content = Bytes::from(serde_json::to_vec(records).unwrap());
-        let location = spec.output.join(format!("part-{}", attempt.task.index));
+        let location = match attempt.task.index {
+            0 if spec.name == CLASHING => spec.output.join(SUCCESS_FILE),
+            index => spec.output.join(format!("part-{index}")),
+        };
         let upload = PendingUpload { location, id: attempt.to_string(), parts: Vec::new(), size: content.len() as u64 };
         let open = OpenUpload { content: Bytes::new(), attempt };
         fs.call("begins", &upload.location, move |state| Ok(state.uploads.insert(attempt.to_string(), open).is_some()))

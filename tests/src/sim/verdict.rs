@@ -3,18 +3,26 @@
 use mayflow_protocol::{
     JobId,
     counters::{BAD_RECORDS, FRAMEWORK},
-    envelope,
+    fs::Location,
     status::{JobState, JobStatus},
 };
 
 use super::{
-    tasks::{DIRTY, POISONED, RECORDS_PER_MAP, planned},
+    tasks::{CLASHING, DIRTY, POISONED, RECORDS_PER_MAP, planned},
     world::{State, location},
 };
 
 /// A job with this name has a budget that it soon passes.
 pub(super) const THRIFTY: &str = "thrifty";
 pub(super) const BAD_RECORDS_ALLOWED: u32 = 3;
+
+/// Why a job that is sound might not succeed. One with no excuse must, whatever happens to the others.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Excuses {
+    pub(super) may_be_killed: bool,
+    /// Its own records were damaged.
+    pub(super) may_fail: bool,
+}
 
 impl State {
     #[track_caller]
@@ -23,11 +31,12 @@ impl State {
     }
 
     pub(super) fn history(&self, job: JobId) -> Option<JobStatus> {
-        Some(envelope::decode(self.files.get(&location(&format!("store/history/{job}.json")))?).unwrap())
+        self.checker.jobs[&job].summary.clone()
     }
 
     /// Checks the fate and the output of a job that a client was told it had submitted.
-    pub(super) fn judge(&mut self, id: JobId, may_be_killed: bool) {
+    pub(super) fn judge(&mut self, id: JobId, excuses: Excuses) {
+        let Excuses { may_be_killed, may_fail } = excuses;
         let (status, job) = (self.history(id).unwrap(), &self.checker.jobs[&id]);
         let (maps, reduces) = (planned(&job.spec).splits.len() as u32, planned(&job.spec).reduces);
         let bad_records = if job.spec.name == DIRTY { maps } else { 0 };
@@ -38,19 +47,20 @@ impl State {
             .flat_map(|step| &step.after)
             .map(|earlier| self.history(*earlier).unwrap().state)
             .next();
-        let is_doomed = job.spec.name == POISONED
+        let is_doomed = [POISONED, CLASHING].contains(&job.spec.name.as_str())
             || bad_records > BAD_RECORDS_ALLOWED
             || earlier.is_some_and(|state| state != JobState::Succeeded);
-        let says = |words| status.diagnostic.as_deref().is_some_and(|diagnostic| diagnostic.contains(words));
+        let says = |words: &str| status.diagnostic.as_deref().is_some_and(|diagnostic| diagnostic.contains(words));
         let is_stopped = job.spec.name == THRIFTY && says("budget");
         let is_fair = match status.state {
             JobState::Succeeded => !is_doomed,
             JobState::Killed => may_be_killed || is_stopped || (is_doomed && earlier.is_some()),
-            _ => is_doomed || says("time limit"),
+            _ => is_doomed || may_fail || says("time limit"),
         };
         assert!(is_fair, "{id} is {}: {:?}", status.state, status.diagnostic);
+        let has_lost_log = says("stored state is unusable") || says("while it waited") || says("counters are lost");
         assert!(
-            (status.receipt.gb_seconds * 1024e3).round() as u64 >= job.mb_ms,
+            has_lost_log || (status.receipt.gb_seconds * 1024e3).round() as u64 >= job.mb_ms,
             "the receipt of {id} forgets what its log holds"
         );
 
@@ -61,7 +71,13 @@ impl State {
         };
         let files: Vec<_> =
             self.below(&output).into_iter().filter(|file| file.location.name() != "_COMMITTING").collect();
-        assert_eq!(!files.is_empty(), self.checker.jobs.keys().any(succeeded), "{output} holds {files:?}");
+        // A commit that is given up names what it leaves. A JobTracker that has not heard of that may add the marker.
+        let is_named =
+            |name: &str| says(name) || says("output was not checked") || (name == "_SUCCESS" && says("part-"));
+        let has_unnamed_files = files.iter().any(|file| !is_named(file.location.name()));
+        assert_eq!(has_unnamed_files, self.checker.jobs.keys().any(succeeded), "{output} holds {files:?}: {status:?}");
+        let has_taken_back = job.has_begun_commit && files.is_empty();
+        let has_named = status.state != JobState::Succeeded && says("are left");
         if status.state == JobState::Succeeded {
             assert!(self.files.contains_key(&output.join("_SUCCESS")));
             let parts = files.iter().filter(|file| file.location.name().starts_with("part-"));
@@ -71,14 +87,20 @@ impl State {
             records.sort_unstable();
             let total = maps * RECORDS_PER_MAP;
             assert_eq!(records, (0..total).collect::<Vec<_>>(), "the records of {id}");
-            assert_eq!(status.counters.get(FRAMEWORK, BAD_RECORDS), i64::from(bad_records), "the bad records of {id}");
             let unneeded = self
                 .below(&location("store/intermediate"))
                 .into_iter()
                 .any(|file| file.location.name().starts_with("part-"));
             assert!(!(unneeded && earlier.is_some()), "the pipeline of {id} left its intermediate output");
             let counted = ["MAPPED", "REDUCED"].map(|name| status.counters.get("Sim", name) as u32);
-            assert_eq!(counted, [total, if reduces == 0 { 0 } else { total }], "the counters of {id}");
+            if !has_lost_log {
+                assert_eq!(counted, [total, if reduces == 0 { 0 } else { total }], "the counters of {id}");
+                assert_eq!(
+                    status.counters.get(FRAMEWORK, BAD_RECORDS),
+                    i64::from(bad_records),
+                    "the bad records of {id}"
+                );
+            }
         }
         let (taken_over, rebuilt) = (job.epochs.len() > 1, job.rounds > 0);
         let fate = match status.state {
@@ -92,6 +114,9 @@ impl State {
             ("jobs stopped by their budget", is_stopped),
             ("pipelines", earlier.is_some()),
             ("jobs taken over", taken_over),
+            ("commits taken back", has_taken_back),
+            ("commits that named what they left", has_named),
+            ("jobs ended without their log", has_lost_log),
             ("jobs that rebuilt a map", rebuilt),
             ("jobs that outran a kill or a rival", outran_kill),
         ] {
@@ -111,7 +136,11 @@ impl State {
             };
             kept.iter().any(|kept| name.contains(kept))
         };
-        let left: Vec<_> = self.files.keys().filter(|file| !is_kept(file.as_str())).collect();
+        // Without its spec, nobody knows where a job's lock is.
+        let is_unchecked = |file: &Location| {
+            self.checker.jobs.values().any(|job| job.has_damaged_spec && *file == job.spec.output.join("_COMMITTING"))
+        };
+        let left: Vec<_> = self.files.keys().filter(|file| !is_kept(file.as_str()) && !is_unchecked(file)).collect();
         assert!(left.is_empty(), "left over: {left:?}");
         // An upload that was begun but never noted holds no bytes. Only the bucket's lifecycle rule can find it.
         let open: Vec<_> =

@@ -11,9 +11,11 @@ use std::{
 use bytes::Bytes;
 use mayflow_protocol::{clock::Clock, fs::Location};
 
-use super::{Tally, bus::Subscriber, checker::Checker};
+use super::{Tally, bus::Subscriber, checker::Checker, trouble::Denial};
 
 const START_MS: u64 = 1_767_367_815_000;
+/// How far a clock may be ahead or behind.
+const SKEW_MS: u64 = 8 * 60 * 1000;
 
 /// Chances, in parts per thousand. Each seed draws its own, so that some runs have only one kind of fault.
 #[derive(Clone, Copy, Debug, Default)]
@@ -31,6 +33,8 @@ pub(super) struct Faults {
     pub(super) task_straggles: u32,
     pub(super) shuffle_lost: u32,
     pub(super) hand_back: u32,
+    pub(super) clock_skewed: u32,
+    pub(super) server_is_old: u32,
 }
 
 impl Faults {
@@ -50,6 +54,8 @@ impl Faults {
             task_straggles: up_to(100),
             shuffle_lost: up_to(60),
             hand_back: up_to(400),
+            clock_skewed: up_to(1000),
+            server_is_old: up_to(600),
         }
     }
 }
@@ -66,6 +72,7 @@ pub(super) struct State {
     pub(super) files: BTreeMap<Location, Bytes>,
     pub(super) uploads: BTreeMap<String, OpenUpload>,
     pub(super) subscribers: BTreeMap<String, Vec<Subscriber>>,
+    pub(super) denials: Vec<Denial>,
     pub(super) checker: Checker,
     pub(super) tally: Tally,
     pub(super) clock: Clock,
@@ -78,18 +85,17 @@ pub(super) struct World(Arc<Mutex<State>>);
 
 impl World {
     pub(super) fn new(seed: u64, trace: bool) -> Self {
-        let (faults, files, uploads, subscribers, checker, tally, history) = Default::default();
-        let (random, clock) = (fastrand::Rng::with_seed(seed), Clock::starting_at(START_MS));
         Self(Arc::new(Mutex::new(State {
-            random,
-            faults,
-            files,
-            uploads,
-            subscribers,
-            checker,
-            tally,
-            clock,
-            history,
+            random: fastrand::Rng::with_seed(seed),
+            faults: Faults::default(),
+            files: BTreeMap::new(),
+            uploads: BTreeMap::new(),
+            subscribers: BTreeMap::new(),
+            denials: Vec::new(),
+            checker: Checker::default(),
+            tally: Tally::new(),
+            clock: Clock::starting_at(START_MS),
+            history: DefaultHasher::new(),
             trace,
         })))
     }
@@ -100,6 +106,19 @@ impl World {
 
     pub(super) fn draw(&self, range: std::ops::Range<u64>) -> u64 {
         self.state().random.u64(range)
+    }
+
+    pub(super) fn choose<T: Copy>(&self, choices: &[T]) -> T {
+        choices[self.draw(0..choices.len() as u64) as usize]
+    }
+
+    /// The clock of a process that starts now.
+    pub(super) fn new_clock(&self) -> Clock {
+        let now_ms = self.state().clock.now_ms();
+        if !self.strikes("clocks skewed", |faults| faults.clock_skewed) {
+            return Clock::starting_at(now_ms);
+        }
+        Clock::starting_at(self.draw(now_ms - SKEW_MS..now_ms + SKEW_MS))
     }
 
     pub(super) fn sleep(&self, milliseconds: std::ops::Range<u64>) -> tokio::time::Sleep {

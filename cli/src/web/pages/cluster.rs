@@ -5,7 +5,10 @@ use std::cmp::Reverse;
 use axum::extract::Query;
 use maud::{Markup, html};
 use mayflow::JobStatus;
-use mayflow_protocol::cluster::{ClusterStatus, TrackerStatus};
+use mayflow_protocol::{
+    cluster::{ClusterStatus, TrackerStatus},
+    summary::waiting_line,
+};
 
 use super::{
     Page, Shared,
@@ -70,7 +73,7 @@ fn jobs(jobs: &[JobStatus], if_empty: &str) -> Markup {
     let row = |job: &JobStatus| {
         html! {
             td { (job_link(job.id)) }
-            td.wide { (job.name) @if let Some(reason) = job.waiting_for { div.muted { (reason) } } }
+            td.wide { (job.name) @if let Some(reason) = waiting_line(job) { div.muted { (reason) } } }
             td { (badge(job.state)) }
             td { (job.priority) }
             td { (bar("Maps", job.maps)) }

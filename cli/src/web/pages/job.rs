@@ -3,7 +3,7 @@
 use axum::{Form, extract::Path, response::Redirect};
 use maud::{Markup, html};
 use mayflow::{JobId, JobStatus, Priority};
-use mayflow_protocol::{abridge, fs::if_found, settings::is_secret, spec::JobSpec};
+use mayflow_protocol::{abridge, settings::is_secret, spec::JobSpec};
 use serde_json::Value;
 
 use super::{
@@ -34,7 +34,7 @@ pub(super) async fn set_priority(
 }
 
 pub(super) async fn page(source: Shared, Path(id): Path<JobId>) -> Page {
-    let spec = if_found(source.store().spec(id).await)?;
+    let spec = source.store().readable_spec(id).await?;
     let (status, history) = source.history(id).await?;
     let report = Report::new(&history, &status);
     let body = html! {
@@ -55,7 +55,7 @@ pub(super) async fn page(source: Shared, Path(id): Path<JobId>) -> Page {
         }), "No task has finished.")))
         (section("settings", "Settings", table(&["Name", "Value"], spec.iter().flat_map(settings).take(MAX_SETTINGS).map(|(name, value)| {
             html! { td.id { (abridge(&name, MAX_VALUE_BYTES)) } td.wide.id { @if is_secret(&name, &value) { "(hidden)" } @else { (abridge(&value, MAX_VALUE_BYTES)) } } }
-        }), "The job has retired, and only its summary is kept.")))
+        }), "Its spec has retired, or cannot be read.")))
     };
     Ok(layout(&status.name, !status.state.is_finished(), body))
 }

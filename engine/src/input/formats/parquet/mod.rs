@@ -94,8 +94,16 @@ fn read_footer(file: &InputFile) -> Result<ParquetMetaData> {
         return Err("it does not end as Parquet does".into());
     };
     let length = u64::from(u32::from_le_bytes([a, b, c, d])) + 8;
-    if length > size.min(MAX_FOOTER_BYTES) {
+    if length > size {
         return Err("the length of its footer is wrong".into());
+    }
+    if length > MAX_FOOTER_BYTES {
+        return Err(Error::invalid(format!(
+            "its footer has {} MiB, which passes the limit of {} MiB. Rewrite it as several files, or with larger row groups",
+            length.div_ceil(1 << 20),
+            MAX_FOOTER_BYTES >> 20
+        ))
+        .into());
     }
     if length > tail.len() as u64 {
         tail = read_range(file.reopen(size - length..size))?;

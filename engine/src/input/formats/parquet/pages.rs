@@ -44,7 +44,11 @@ impl ChunkReader for Chunk {
         };
         let digits = size.iter().take(5).position(|byte| byte & 0x80 == 0).ok_or_else(wrong_size)?;
         let doubled = size[..=digits].iter().rfold(0, |number, byte| number << 7 | u64::from(byte & 0x7F));
-        if doubled / 2 > MAX_PAGE_BYTES { Err(wrong_size()) } else { Ok(header.reader()) }
+        if doubled / 2 > MAX_PAGE_BYTES {
+            let limit = MAX_PAGE_BYTES >> 20;
+            return Err(ParquetError::General(format!("a page says that it passes the limit of {limit} MiB")));
+        }
+        Ok(header.reader())
     }
 
     fn get_bytes(&self, start: u64, length: usize) -> Result<Bytes> {

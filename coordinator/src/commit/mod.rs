@@ -2,68 +2,57 @@
 //!
 //! Every step can be repeated, by any number of JobTrackers at once.
 
+mod manifests;
+mod take_back;
+
 use std::collections::BTreeSet;
 
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt};
+pub(crate) use manifests::{read_all_manifests, read_checked_manifests, read_manifests};
 use mayflow_protocol::{
-    AttemptId, Error, ErrorKind, JobId, Result, envelope,
+    Error, ErrorKind, JobId, Result,
     fs::{Location, PendingUpload, if_found},
     settings,
-    spec::{BAD_RECORDS_FOLDER, JobSpec, SUCCESS_FILE, SuccessMarker},
-    store::{Created, PARALLEL_REQUESTS, Store},
-    task::Manifest,
+    spec::{BAD_RECORDS_FOLDER, JobSpec, LOCK_FILE, SUCCESS_FILE, SuccessMarker},
+    store::{Created, Mark, PARALLEL_REQUESTS, Store},
 };
+pub(crate) use take_back::{Remains, take_back};
 
 use crate::retry;
 
-/// Claims keep apart the jobs of one store. This file in the output keeps apart those of different stores.
-const LOCK: &str = "_COMMITTING";
-
-/// Completes the winners' uploads, then writes `_SUCCESS`. Returns the uploads.
-pub(crate) async fn commit(store: &Store, job: JobId, spec: &JobSpec, winners: &[AttemptId]) -> Result<Manifest> {
-    let read = async |winner| store.read::<Manifest>(&store.layout.manifest(winner)).await;
-    let manifests = futures::stream::iter(winners.to_vec()).map(read).buffered(PARALLEL_REQUESTS);
-    let uploads: Manifest = manifests.try_concat().await?;
-    let mut names = BTreeSet::new();
-    if let Some(twice) = uploads.iter().find(|upload| !names.insert(&upload.location)) {
-        return Err(Error::invalid(format!(
-            "two tasks wrote {}. Put the task's number in such a file's name",
-            twice.location
-        )));
+/// Completes the winners' uploads, then writes `_SUCCESS`.
+pub(crate) async fn commit(store: &Store, job: JobId, spec: &JobSpec, uploads: &[PendingUpload]) -> Result<()> {
+    let is_locked = store.create(&spec.output.join(LOCK_FILE), lock_content(job, spec)).await? == Created::Ours;
+    match store.mark_on_output(spec).await? {
+        Mark::Ours => return Ok(()),
+        Mark::Absent if is_locked => {}
+        Mark::Absent | Mark::Theirs => return Err(taken(&spec.output)),
     }
-
-    let locked = store.create(&spec.output.join(LOCK), lock_content(job, spec)).await? == Created::Ours;
-    match is_marked_by(store, spec).await? {
-        Some(true) => return Ok(uploads),
-        None if locked => {}
-        _ => return Err(taken(&spec.output)),
-    }
-    let completions = futures::stream::iter(uploads.clone()).map(|upload| complete(store, upload));
+    let completions = futures::stream::iter(uploads.to_vec()).map(|upload| complete(store, upload));
     completions.buffer_unordered(PARALLEL_REQUESTS).try_collect::<()>().await?;
-    mark_success(store, job, spec, &uploads).await?;
-    Ok(uploads)
+    mark_success(store, job, spec, uploads).await
+}
+
+/// Whose lock is in the job's output.
+async fn lock_on_output(store: &Store, job: JobId, spec: &JobSpec) -> Result<Mark> {
+    Ok(match if_found(store.fs.get(&spec.output.join(LOCK_FILE)).await)? {
+        None => Mark::Absent,
+        Some(content) if content == lock_content(job, spec) => Mark::Ours,
+        Some(_) => Mark::Theirs,
+    })
 }
 
 /// Deletes the lock, if this job holds it.
 pub(crate) async fn unlock(store: &Store, job: JobId, spec: &JobSpec) -> Result<()> {
-    let lock = spec.output.join(LOCK);
-    if if_found(store.fs.get(&lock).await)? == Some(lock_content(job, spec)) {
-        store.fs.delete(&lock).await?;
+    if lock_on_output(store, job, spec).await? == Mark::Ours {
+        store.fs.delete(&spec.output.join(LOCK_FILE)).await?;
     }
     Ok(())
 }
 
 fn lock_content(job: JobId, spec: &JobSpec) -> Bytes {
     format!("{job} {:016x}\n", spec.write_id).into()
-}
-
-/// Whether `_SUCCESS` is this job's, if it exists.
-async fn is_marked_by(store: &Store, spec: &JobSpec) -> Result<Option<bool>> {
-    let is_ours = |content: Bytes| {
-        serde_json::from_slice::<SuccessMarker>(&content).is_ok_and(|marker| marker.write_id == spec.write_id)
-    };
-    Ok(if_found(store.fs.get(&spec.output.join(SUCCESS_FILE)).await)?.map(is_ours))
 }
 
 fn taken(output: &Location) -> Error {
@@ -81,7 +70,7 @@ async fn complete(store: &Store, upload: PendingUpload) -> Result<()> {
 async fn mark_success(store: &Store, job: JobId, spec: &JobSpec, uploads: &[PendingUpload]) -> Result<()> {
     let names = || uploads.iter().filter_map(|upload| upload.location.below(&spec.output));
     let (bad_records, parts) = names().map(str::to_owned).partition(|name| name.starts_with(BAD_RECORDS_FOLDER));
-    let marker = SuccessMarker { version: envelope::VERSION, write_id: spec.write_id, job, parts, bad_records };
+    let marker = SuccessMarker { version: SuccessMarker::VERSION, write_id: spec.write_id, job, parts, bad_records };
     let content = serde_json::to_string(&marker).map_err(|error| Error::other(error.to_string()))? + "\n";
     let (file, sync) = (spec.output.join(SUCCESS_FILE), spec.settings.flag(&settings::FSYNC));
     if sync {

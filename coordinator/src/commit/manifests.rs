@@ -1,0 +1,64 @@
+//! The files that a job's attempts have left for the commit, and whether they can all stand in one folder.
+
+use std::collections::BTreeSet;
+
+use futures::{StreamExt, TryStreamExt};
+use mayflow_protocol::{
+    AttemptId, Error, JobId, Result,
+    fs::{Location, PendingUpload},
+    spec::{JobSpec, check_file_name},
+    store::{PARALLEL_REQUESTS, Store, stem},
+    task::Manifest,
+};
+
+/// The uploads of `winners`. Fails as `Invalid` if completing them could not give the right output.
+pub(crate) async fn read_checked_manifests(store: &Store, spec: &JobSpec, winners: &[AttemptId]) -> Result<Manifest> {
+    let read = async |winner| store.read::<Manifest>(&store.layout.manifest(winner)).await;
+    let manifests = futures::stream::iter(winners.to_vec()).map(read).buffered(PARALLEL_REQUESTS);
+    let uploads: Manifest = manifests.try_concat().await?;
+    check_names(&spec.output, &uploads)?;
+    Ok(uploads)
+}
+
+/// The uploads of those of `attempts` whose manifests are whole.
+pub(crate) async fn read_manifests(store: &Store, attempts: &[AttemptId]) -> Result<Manifest> {
+    let read = async |attempt| {
+        let manifest: Option<Manifest> = store.read_if_sound(&store.layout.manifest(attempt)).await?;
+        Ok(manifest.unwrap_or_default())
+    };
+    futures::stream::iter(attempts.to_vec()).map(read).buffered(PARALLEL_REQUESTS).try_concat().await
+}
+
+/// The same for every attempt that left a manifest. It serves a job whose log cannot tell which won.
+pub(crate) async fn read_all_manifests(store: &Store, job: JobId) -> Result<Manifest> {
+    let files = store.fs.list(&store.layout.manifests(job), None).await?;
+    let attempts: Vec<AttemptId> = files.iter().filter_map(|file| stem(&file.location)).collect();
+    read_manifests(store, &attempts).await
+}
+
+fn check_names(output: &Location, uploads: &[PendingUpload]) -> Result<()> {
+    let mut names = BTreeSet::new();
+    for PendingUpload { location, .. } in uploads {
+        let outside = || Error::invalid(format!("a task wrote {location}, which is not in the job's output"));
+        let name = location.below(output).ok_or_else(outside)?;
+        check_file_name(output, name)?;
+        if !names.insert(name) {
+            return Err(Error::invalid(format!(
+                "two tasks wrote {location}. Put the task's number in such a file's name"
+            )));
+        }
+    }
+    // On S3, one name can be both an object and a folder.
+    if output.as_s3().is_some() {
+        return Ok(());
+    }
+    for name in &names {
+        let mut folders = name.match_indices('/').map(|(end, _)| &name[..end]);
+        if let Some(file) = folders.find(|folder| names.contains(folder)) {
+            return Err(Error::invalid(format!(
+                "tasks wrote both {file} and {name}, and in {output} a name cannot be a file and a folder. Rename one"
+            )));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,131 @@
+//! Undoing a commit that has been given up.
+//!
+//! An earlier JobTracker may still be committing. If it wrote `_SUCCESS` while this one deleted parts, readers would
+//! trust an output that is not whole. So parts are deleted only once nobody can write that marker: either one of the
+//! uploads has been aborted, which stops every commit, or no other JobTracker has ever been committing.
+
+use std::collections::BTreeSet;
+
+use futures::StreamExt;
+use mayflow_protocol::{
+    Error, ErrorKind, JobId, Result,
+    fs::{Location, PendingUpload},
+    spec::{JobSpec, LOCK_FILE},
+    store::{Mark, PARALLEL_REQUESTS, Store},
+};
+
+use super::lock_on_output;
+
+const NAMES_SHOWN: usize = 20;
+
+/// What is left in the output.
+pub(crate) enum Remains {
+    Nothing,
+    /// A commit got there first, so the job has succeeded after all.
+    MarkedOutput,
+    /// Some of the job's files, as a sentence that names them and says what to do.
+    Files(String),
+}
+
+/// Aborts `uploads`, and deletes those that are complete. Only an outage is an error.
+pub(crate) async fn take_back(
+    store: &Store,
+    job: JobId,
+    spec: &JobSpec,
+    uploads: &[PendingUpload],
+    is_sole_committer: bool,
+) -> Result<Remains> {
+    match try_take_back(store, job, spec, uploads, is_sole_committer).await {
+        Err(error) if error.kind() != ErrorKind::Unavailable => {
+            let names = uploads.iter().map(|upload| upload.location.clone()).collect();
+            Ok(Remains::Files(describe("may be left", &names, &spec.output, &error)))
+        }
+        result => result,
+    }
+}
+
+async fn try_take_back(
+    store: &Store,
+    job: JobId,
+    spec: &JobSpec,
+    uploads: &[PendingUpload],
+    is_sole_committer: bool,
+) -> Result<Remains> {
+    let unaborted = abort_all(store, uploads).await?;
+    // The lock is read first, because a commit deletes it only after writing the marker.
+    let lock = lock_on_output(store, job, spec).await?;
+    match (store.mark_on_output(spec).await?, lock) {
+        (Mark::Ours, _) => return Ok(Remains::MarkedOutput),
+        (Mark::Theirs, _) | (_, Mark::Theirs) => return Ok(Remains::Nothing),
+        (Mark::Absent, _) => {}
+    }
+    let mut ours: BTreeSet<_> = uploads.iter().map(|upload| upload.location.clone()).collect();
+    let complete = present(store, spec, &ours).await?;
+    let is_stopped = ours.iter().any(|file| !complete.contains(file) && !unaborted.contains(file));
+    let mut obstacle = if lock == Mark::Absent {
+        Some(Error::other("the job does not hold the output's lock"))
+    } else if is_stopped || is_sole_committer {
+        delete_all(store, complete).await?
+    } else {
+        Some(Error::other("they are whole, and an earlier JobTracker may yet mark them"))
+    };
+
+    if lock == Mark::Ours {
+        let lock_file = spec.output.join(LOCK_FILE);
+        obstacle = obstacle.or(delete_all(store, [lock_file.clone()].into()).await?);
+        ours.insert(lock_file);
+        // This deletes no file, only the folders that are now empty.
+        store.fs.delete_files(&spec.output, Vec::new()).await?;
+    }
+    let left = present(store, spec, &ours).await?;
+    Ok(match obstacle {
+        Some(obstacle) if !left.is_empty() => Remains::Files(describe("are left", &left, &spec.output, &obstacle)),
+        _ => Remains::Nothing,
+    })
+}
+
+/// Returns the files that have an upload which could not be aborted.
+async fn abort_all(store: &Store, uploads: &[PendingUpload]) -> Result<BTreeSet<Location>> {
+    let abort = async |upload: PendingUpload| (store.fs.abort(&upload).await, upload.location);
+    let mut aborts = futures::stream::iter(uploads.to_vec()).map(abort).buffer_unordered(PARALLEL_REQUESTS);
+    let mut unaborted = BTreeSet::new();
+    while let Some((result, file)) = aborts.next().await {
+        if refusal_in(result)?.is_some() {
+            unaborted.insert(file);
+        }
+    }
+    Ok(unaborted)
+}
+
+/// Deletes all that it may, and returns the first refusal.
+async fn delete_all(store: &Store, files: BTreeSet<Location>) -> Result<Option<Error>> {
+    let delete = async |file| store.fs.delete(&file).await;
+    let mut deletions = futures::stream::iter(files).map(delete).buffered(PARALLEL_REQUESTS);
+    let mut first = None;
+    while let Some(result) = deletions.next().await {
+        first = first.or(refusal_in(result)?);
+    }
+    Ok(first)
+}
+
+fn refusal_in(result: Result<()>) -> Result<Option<Error>> {
+    match result {
+        Err(error) if error.kind() == ErrorKind::Unavailable => Err(error),
+        result => Ok(result.err()),
+    }
+}
+
+/// Those of `files` that are in the output.
+async fn present(store: &Store, spec: &JobSpec, files: &BTreeSet<Location>) -> Result<BTreeSet<Location>> {
+    let listed = store.fs.list(&spec.output, None).await?;
+    Ok(listed.into_iter().map(|file| file.location).filter(|file| files.contains(file)).collect())
+}
+
+fn describe(fate: &str, files: &BTreeSet<Location>, output: &Location, cause: &Error) -> String {
+    let names: Vec<_> = files.iter().filter_map(|file| file.below(output)).take(NAMES_SHOWN).collect();
+    let mut names = names.join(", ");
+    if files.len() > NAMES_SHOWN {
+        names += &format!(" and {} more", files.len() - NAMES_SHOWN);
+    }
+    format!("These files {fate} in {output}: {names}. Delete them before the job runs again. The cause: {cause}")
+}

@@ -1,0 +1,25 @@
+//! Pauses that double, for what fails until someone puts it right.
+
+const FIRST_PAUSE_MS: u64 = 500;
+const LONGEST_PAUSE_MS: u64 = 15_000;
+
+#[derive(Default)]
+pub(super) struct Backoff {
+    failures: u32,
+    due_ms: u64,
+}
+
+impl Backoff {
+    pub(super) fn on_failure(&mut self, now_ms: u64) {
+        self.due_ms = now_ms + LONGEST_PAUSE_MS.min(FIRST_PAUSE_MS << self.failures.min(16));
+        self.failures = self.failures.saturating_add(1);
+    }
+
+    pub(super) fn failures(&self) -> u32 {
+        self.failures
+    }
+
+    pub(super) fn is_due(&self, now_ms: u64) -> bool {
+        now_ms >= self.due_ms
+    }
+}
