@@ -1,5 +1,7 @@
 //! Each mistake gets a message with its cause and the next step, and leaves no output.
 
+use std::os::unix::fs::FileExt;
+
 use mayflow_tests::{sandbox::Sandbox, text::random_text};
 
 fn sandbox() -> Sandbox {
@@ -67,4 +69,16 @@ fn a_full_disk_fails_the_job_wherever_it_fills() {
         );
         sandbox.shell(&format!("mkdir -p small; unshare -rm bash -c '{script}' $0")).fails_with(&["The disk is full"]);
     }
+}
+
+#[test]
+fn a_parquet_footer_past_the_limit_is_not_called_damaged() {
+    let sandbox = sandbox();
+    let footer_bytes: u32 = 300 << 20;
+    let file = std::fs::File::create(sandbox.path("big.parquet")).unwrap();
+    file.write_all_at(b"PAR1", 0).unwrap();
+    file.write_all_at(&[&footer_bytes.to_le_bytes()[..], b"PAR1"].concat(), u64::from(footer_bytes) + 4).unwrap();
+    let said = sandbox.run("run grep -e a -D mayflow.input.format=parquet big.parquet out");
+    assert!(!said.stderr.contains("damaged"), "{}", said.stderr);
+    said.fails_with(&["footer", "limit of 256 MiB"]);
 }

@@ -2,10 +2,10 @@
 
 use mayflow::{ErrorKind, Job, JobState, Priority, Program, WaitingFor};
 use mayflow_tests::{
-    cluster::{Cluster, attempt_id, start_nats},
+    cluster::{Cluster, attempt_id},
     probe::Probe,
     process::{Signal, is_alive, until},
-    text::{assert_says, counted, random_text, sorted_lines},
+    text::{counted, random_text, sorted_lines},
 };
 
 #[test]
@@ -174,23 +174,6 @@ fn an_input_that_changes_after_submission_fails_the_job_by_name() {
     for job in [changed, deleted] {
         let error = job.wait().unwrap_err().to_string();
         assert!(error.contains("-input/0000 changed or vanished"), "{error}");
-    }
-}
-
-#[test]
-fn nats_takes_a_token_or_a_password_and_no_log_shows_it() {
-    for (server, variables) in [
-        (&["--auth", "hunter2"][..], &[("MAYFLOW_NATS_TOKEN", "hunter2")][..]),
-        (&["--user", "me", "--pass", "hunter2"], &[("MAYFLOW_NATS_USER", "me"), ("MAYFLOW_NATS_PASSWORD", "hunter2")]),
-    ] {
-        let mut cluster = Cluster::default();
-        let (_nats, port) = start_nats(&cluster, "-1", server);
-        cluster.sandbox.env.insert("MAYFLOW_NATS", format!("nats://127.0.0.1:{port}"));
-        assert_says(&cluster.run("doctor").stdout.to_lowercase(), &["authorization violation"]);
-        cluster.sandbox.env.extend(variables.iter().map(|(name, value)| (*name, value.to_string())));
-        let servers = cluster.serve(1);
-        cluster.submit(cluster.job("out", Probe::default(), &["a"])).wait().unwrap();
-        assert!(servers.iter().all(|server| !server.log().contains("hunter2")));
     }
 }
 

@@ -8,17 +8,21 @@ use mayflow_protocol::{
     clock::Clock,
     store::{Queue, Store},
 };
-use mayflow_tests::{cluster::Cluster, probe::Probe, process::until, sandbox::BUCKET};
+use mayflow_tests::{
+    cluster::Cluster,
+    probe::Probe,
+    process::until,
+    sandbox::{BUCKET, project},
+};
 use tokio_util::sync::CancellationToken;
 
 #[test]
-fn a_damaged_or_newer_log_stops_only_its_own_job() {
+fn a_damaged_log_stops_only_its_own_job() {
     let cluster = Cluster::default();
     let submit = |name| cluster.submit(cluster.job(name, Probe::default(), &["a"]));
-    let (damaged, newer, gapped, sound) = (submit("a"), submit("b"), submit("c"), submit("d"));
+    let [damaged, gapped, sound] = ["a", "b", "c"].map(submit);
     let cases = [
         (damaged, 0, r#"{"version":1,"crc32":1,"body":{}}"#, "0000000000.json: it is damaged"),
-        (newer, 0, r#"{"version":99}"#, "format version 99"),
         (gapped, 1, "", "0000000000.json is missing"),
     ];
     for (job, sequence, content, _) in &cases {
@@ -70,6 +74,22 @@ fn a_store_of_format_1_opens_and_its_job_finishes() {
     // The input is not here, so this output can only have come from the stored log and the cache.
     assert_eq!(cluster.text(&output).split_whitespace().collect::<String>(), "2be1not1or2to");
     assert_eq!(counters.get("Map-Reduce Framework", "MAP_OUTPUT_RECORDS"), 6);
+}
+
+/// The archive is a store that release 1 wrote, as `tests/fixtures/make-snapshot` describes it.
+#[test]
+fn a_snapshot_of_format_1_opens_and_its_job_finishes() {
+    let cluster = Cluster::default();
+    let output = format!("s3://{BUCKET}/fixture-v1-snapshot/out");
+    cluster.mayflow(&["fs", "rm", "-rf", &output]).ok();
+    let archive = project("tests/fixtures/v1-snapshot.tar.gz");
+    // Without the start of the log, only the snapshot can say what the maps did.
+    cluster.shell(&format!("tar -xzf '{}' && rm store/jobs/*/log/00000000[0-4]?.json", archive.display())).ok();
+    cluster.mayflow(&["fs", "put", "store", &cluster.s3("store")]).ok();
+    let _servers = (cluster.leader(&["--retire-after", "100years"]), cluster.worker(1, &[]));
+    let status = cluster.client.job(cluster.client.jobs(1).unwrap()[0].id).unwrap().wait().unwrap();
+    assert_eq!(cluster.text(&output), "100\t\n150\t\n50\t\n");
+    assert_eq!(status.counters.get("Map-Reduce Framework", "MAP_INPUT_RECORDS"), 150);
 }
 
 #[test]

@@ -14,13 +14,13 @@ use opentelemetry_proto::tonic::{
 };
 use prost::Message;
 
-#[derive(Default)]
-struct Received {
-    spans: Vec<Span>,
-    metrics: BTreeSet<String>,
+#[derive(Clone, Default)]
+pub struct Received {
+    pub spans: Vec<Span>,
+    pub metrics: BTreeSet<String>,
 }
 
-fn start_receiver(sandbox: &mut Sandbox) -> Arc<Mutex<Received>> {
+pub fn start_receiver(sandbox: &mut Sandbox) -> Arc<Mutex<Received>> {
     let received = Arc::new(Mutex::new(Received::default()));
     let (for_spans, for_metrics) = (received.clone(), received.clone());
     let spans = async move |body: Bytes| {

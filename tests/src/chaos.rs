@@ -1,4 +1,4 @@
-//! Jobs on a real cluster whose processes are killed and frozen, and whose NATS and S3 fail.
+//! Jobs on a real cluster whose processes are killed and frozen, and whose NATS and S3 fail and refuse.
 
 use std::{
     collections::BTreeMap,
@@ -18,6 +18,16 @@ const LINES_PER_MAP: usize = 500;
 const COORDINATOR_ARGS: &[&str] = &["--tracker-expiry", "4s"];
 /// Strikes stop after this many in one job, so that each job can end.
 const STRIKES_PER_JOB: u32 = 5;
+/// Requests that only a JobTracker makes. A task that is denied just fails.
+const DENIALS: [&[&str]; 7] = [
+    &["/log/"],
+    &["PUT", "/log/"],
+    &["/history/"],
+    &["_COMMITTING"],
+    &["POST", "uploadId="],
+    &["PUT", "_SUCCESS"],
+    &["?delete"],
+];
 
 struct Chaos {
     random: fastrand::Rng,
@@ -82,7 +92,7 @@ impl Chaos {
     fn strike(&mut self) {
         let place = self.random.usize(..self.processes.len());
         let pause = Duration::from_millis(self.random.u64(500..6000));
-        let kind = match self.random.u32(..10) {
+        let kind = match self.random.u32(..13) {
             0..4 => {
                 self.frozen.remove(&place);
                 self.processes[place] = self.start(place);
@@ -96,6 +106,11 @@ impl Chaos {
             7 => {
                 self.cluster.restart_nats();
                 "restart of NATS"
+            }
+            8..11 => {
+                self.cluster.proxy.deny(&[DENIALS[self.random.usize(..DENIALS.len())]]);
+                self.heal_at = Instant::now() + pause;
+                "spell of denials"
             }
             _ => {
                 let (mut random, percent) = (self.random.fork(), [20, 50, 100][self.random.usize(..3)]);

@@ -1,6 +1,6 @@
 //! A cluster of real processes: its own NATS server, and a store on S3 behind a fault proxy.
 
-use std::{fs, ops::Deref, process::Command};
+use std::{fs, ops::Deref};
 
 use mayflow::{
     ClientOptions, Job, Program,
@@ -33,7 +33,7 @@ impl Deref for Cluster {
 
 /// Starts `nats-server` on `port`, or on any if that is `-1`. Returns it and its port.
 pub fn start_nats(sandbox: &Sandbox, port: &str, args: &[&str]) -> (Process, String) {
-    let server = sandbox.spawn(Command::new("nats-server").args(["-a", "127.0.0.1", "-p", port]).args(args));
+    let server = sandbox.spawn(sandbox.command("nats-server", &["-a", "127.0.0.1", "-p", port]).args(args));
     let port = server.says("client connections on 127.0.0.1:");
     (server, port)
 }

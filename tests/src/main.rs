@@ -6,7 +6,7 @@ use mayflow_tests::{
     probe::Probe,
     proxy::{Fault, Proxy},
     sandbox::s3_endpoint,
-    scale, sim,
+    scale, sim, upgrade,
 };
 
 #[derive(Parser)]
@@ -37,6 +37,8 @@ enum Lab {
         #[arg(long, default_value_t = 100_000)]
         tasks: u32,
     },
+    /// Upgrades a cluster in the middle of jobs, from the release whose programs are in FOLDER. tests/upgrade starts it
+    Upgrade { folder: std::path::PathBuf },
     /// Writes seeded data
     Generate { shape: data::Shape, folder: std::path::PathBuf, bytes: usize, files: usize },
     /// Prints an endpoint at which each S3 request waits first. Start it through tests/with-servers
@@ -58,6 +60,7 @@ fn main() {
                 std::thread::park();
             }
         }
+        Lab::Upgrade { folder } => upgrade::run(&folder),
         Lab::Failover => failover::measure(),
     }
 }

@@ -10,6 +10,8 @@ use std::{
     thread,
 };
 
+const DENIED: &str = "<Code>AccessDenied</Code><Message>Access Denied</Message>";
+
 /// What happens to one request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fault {
@@ -24,9 +26,13 @@ pub enum Fault {
     CutAfter,
     /// A refused create is answered as a success, as by a store that ignores the condition.
     IgnoreCondition,
+    /// 403 AccessDenied, with no effect. As on S3, DeleteObjects answers 200 instead, and names a key in its body.
+    Deny,
+    /// 301, as from a bucket that is in this other region.
+    Moved(&'static str),
 }
 
-/// Chooses the fault from a request's first line.
+/// Chooses the fault from a request's text: its first line, its headers and, for DeleteObjects, its body.
 type Policy = Box<dyn FnMut(&str) -> Fault + Send>;
 
 pub struct Proxy {
@@ -64,6 +70,18 @@ impl Proxy {
         *self.policy.lock().unwrap() = Box::new(policy);
     }
 
+    /// Denies each request whose text has all of any one list of words.
+    pub fn deny(&self, lists: &[&[&str]]) {
+        let lists: Vec<Vec<String>> =
+            lists.iter().map(|words| words.iter().map(ToString::to_string).collect()).collect();
+        self.set(move |request| {
+            // A listing has its folder in the query, escaped.
+            let request = request.replace("%2F", "/");
+            let is_denied = lists.iter().any(|words| words.iter().all(|word| request.contains(word)));
+            if is_denied { Fault::Deny } else { Fault::None }
+        });
+    }
+
     pub fn heal(&self) {
         self.set(|_| Fault::None);
     }
@@ -85,7 +103,8 @@ fn relay(mut client: &TcpStream, upstream: SocketAddr, policy: &Mutex<Policy>) -
     reader.read_exact(&mut body)?;
     let Some(first_line) = head.lines().next() else { return Ok(()) };
 
-    let fault = policy.lock().unwrap()(first_line);
+    let deleted = first_line.contains("?delete").then(|| String::from_utf8_lossy(&body));
+    let fault = policy.lock().unwrap()(&format!("{head}{}", deleted.as_deref().unwrap_or_default()));
     let forward = || {
         let (mut server, mut answer) = (TcpStream::connect(upstream)?, Vec::new());
         server.set_nodelay(true)?;
@@ -104,6 +123,13 @@ fn relay(mut client: &TcpStream, upstream: SocketAddr, policy: &Mutex<Policy>) -
             forward()?
         }
         Fault::Throttle => canned("503 Slow Down", "<Error><Code>SlowDown</Code><Message>Slow down</Message></Error>"),
+        Fault::Deny => match deleted.as_deref().and_then(|body| body.split_once("<Key>")?.1.split_once("</Key>")) {
+            Some((key, _)) => {
+                canned("200 OK", &format!("<DeleteResult><Error><Key>{key}</Key>{DENIED}</Error></DeleteResult>"))
+            }
+            None => canned("403 Forbidden", &format!("<Error>{DENIED}</Error>")),
+        },
+        Fault::Moved(region) => canned(&format!("301 Moved Permanently\r\nx-amz-bucket-region: {region}"), ""),
         Fault::CutBefore => Vec::new(),
         Fault::CutAfter => forward().map(|answer| answer[..answer.len() / 2].to_vec())?,
         Fault::IgnoreCondition => Some(forward()?)

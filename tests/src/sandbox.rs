@@ -131,6 +131,13 @@ impl Sandbox {
         Said::by(&mut self.command(built("mayflow"), args))
     }
 
+    /// `mayflow`, under the filter that refuses `prctl`, `setpgid` and `setsid`.
+    pub fn restricted(&self, args: &[&str]) -> Command {
+        let mut command = self.command("python3", &[]);
+        command.arg(project("localstack/sandbox/seccomp.py")).arg(built("mayflow")).args(args);
+        command
+    }
+
     /// Runs `mayflow` with these arguments, as a shell would cut them.
     pub fn run(&self, arguments: &str) -> Said {
         self.shell(&format!("exec \"$0\" {arguments}"))
@@ -155,22 +162,32 @@ impl Sandbox {
 
     /// Sends a signed request to the S3 server, for what `object_store` cannot ask.
     pub fn curl(&self, method: &str, path: &str) -> String {
-        let (url, payload) = (format!("{}/{BUCKET}{path}", s3_endpoint()), "x-amz-content-sha256: UNSIGNED-PAYLOAD");
-        let args = [
-            "-sSf",
-            "-X",
-            method,
-            "--data-binary",
-            "",
-            "--aws-sigv4",
-            "aws:amz:us-east-1:s3",
-            "--user",
-            "testtest:testtest",
-            "-H",
-            payload,
-            &url,
-        ];
-        Said::by(&mut self.command("curl", &args)).ok().stdout
+        self.send(method, &format!("{BUCKET}{path}"), "")
+    }
+
+    fn send(&self, method: &str, path: &str, body: &str) -> String {
+        let mut curl = self.command("curl", &["-sSf", "-X", method, "--data-binary", body]);
+        curl.args(["--aws-sigv4", "aws:amz:us-east-1:s3", "--user", "testtest:testtest"]);
+        curl.args(["-H", "x-amz-content-sha256: UNSIGNED-PAYLOAD", &format!("{}/{path}", s3_endpoint())]);
+        Said::by(&mut curl).ok().stdout
+    }
+
+    /// Makes a bucket for this test alone, and returns its name.
+    pub fn new_bucket(&self) -> String {
+        let name = format!("bucket-{:016x}", fastrand::u64(..));
+        self.send("PUT", &name, "");
+        name
+    }
+
+    /// Lets anyone list and read a bucket.
+    pub fn make_public(&self, bucket: &str) {
+        let policy = serde_json::json!({"Version": "2012-10-17", "Statement": [{
+            "Effect": "Allow",
+            "Principal": {"AWS": ["*"]},
+            "Action": ["s3:GetObject", "s3:ListBucket"],
+            "Resource": [format!("arn:aws:s3:::{bucket}"), format!("arn:aws:s3:::{bucket}/*")],
+        }]});
+        self.send("PUT", &format!("{bucket}?policy="), &policy.to_string());
     }
 
     /// How many multipart uploads of this `s3://` URL are unfinished.

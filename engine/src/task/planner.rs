@@ -4,9 +4,10 @@ use std::{path::PathBuf, sync::Arc};
 
 use futures::{StreamExt, TryStreamExt};
 use mayflow_protocol::{
-    Result,
+    Error, ErrorKind, Result,
     fs::{FileStatus, Storage},
     plan::{FileRange, Planned, total_bytes},
+    settings::REQUESTER_PAYS,
     spec::{Input, JobSpec},
     store::{PARALLEL_REQUESTS, Store},
 };
@@ -21,16 +22,27 @@ use crate::{
 
 /// Every file of `inputs`, whole and in order.
 pub async fn find_inputs(storage: &Storage, inputs: &[Input]) -> Result<Vec<FileRange>> {
-    let whole =
-        |FileStatus { location, size, etag }, format| FileRange { location, etag, size, start: 0, end: size, format };
-    let finds = inputs.iter().map(|input| async move {
-        Ok(find_files(storage, &input.location)
-            .await?
-            .into_iter()
-            .map(|file| whole(file, input.format))
-            .collect::<Vec<_>>())
-    });
-    futures::stream::iter(finds.collect::<Vec<_>>()).buffered(PARALLEL_REQUESTS).try_concat().await
+    let finds: Vec<_> = inputs.iter().map(|input| find_input(storage, input)).collect();
+    futures::stream::iter(finds).buffered(PARALLEL_REQUESTS).try_concat().await
+}
+
+async fn find_input(storage: &Storage, input: &Input) -> Result<Vec<FileRange>> {
+    let files = find_files(storage, &input.location).await.map_err(|error| match error.kind() {
+        // Nothing in S3's answer shows that a bucket bills its readers.
+        ErrorKind::Denied if input.location.as_s3().is_some() => {
+            Error::new(error.kind(), format!("{error}. A requester-pays bucket needs {}=true", REQUESTER_PAYS.name))
+        }
+        _ => error,
+    })?;
+    let whole = |FileStatus { location, size, etag }| FileRange {
+        location,
+        etag,
+        size,
+        start: 0,
+        end: size,
+        format: input.format,
+    };
+    Ok(files.into_iter().map(whole).collect())
 }
 
 /// Why a job is planned.

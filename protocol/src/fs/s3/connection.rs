@@ -79,12 +79,8 @@ impl Connection {
             self.is_public.store(!was_public, Ordering::Relaxed);
             return second;
         }
-        match if was_public { second } else { first } {
-            Err(Failure::Refused(denial)) if !self.service.requester_pays => {
-                Err(Failure::NotSent(denial.with_requester_pays_advice()))
-            }
-            signed => signed,
-        }
+        // The signed request's refusal says more.
+        if was_public { second } else { first }
     }
 
     /// Sends a request, and again if the answer says that the bucket is in another region.

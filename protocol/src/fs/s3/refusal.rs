@@ -5,7 +5,7 @@ use std::fmt;
 use http::StatusCode;
 use object_store::client::{HttpError, HttpErrorKind};
 
-use crate::{BoxError, Error, ErrorKind, abridge, settings::REQUESTER_PAYS};
+use crate::{BoxError, Error, ErrorKind, abridge};
 
 const MAX_MESSAGE_BYTES: usize = 400;
 /// Codes that ask for the request again, whatever status they come with.
@@ -83,13 +83,6 @@ impl Refusal {
             _ if self.status.is_redirection() => format!("{self}. Set AWS_REGION to the bucket's region"),
             _ => self.to_string(),
         }
-    }
-
-    /// The error for a denied read, which a bucket that bills its readers answers with no sign of that.
-    pub(super) fn with_requester_pays_advice(&self) -> Error {
-        let advice =
-            format!("A requester-pays bucket also needs {}=true, or `fs --requester-pays`", REQUESTER_PAYS.name);
-        Error::new(self.kind(), format!("{}. {advice}", self.explain()))
     }
 }
 
