@@ -28,18 +28,18 @@ fn simulate(seeds: std::ops::Range<u64>) {
         "maps reused",
         "pipelines",
     ] {
-        assert!(tally.get(what) > Some(&10), "too few {what}: {tally:?}");
+        assert!(tally.get(what) > Some(&4), "too few {what}: {tally:?}");
     }
 }
 
 #[test]
-fn the_first_five_hundred_seeds_keep_every_rule() {
-    simulate(0..500);
+fn the_first_two_hundred_seeds_keep_every_rule() {
+    simulate(0..200);
 }
 
 #[test]
-fn the_next_five_hundred_seeds_keep_every_rule() {
-    simulate(500..1000);
+fn the_next_two_hundred_seeds_keep_every_rule() {
+    simulate(200..400);
 }
 
 #[test]

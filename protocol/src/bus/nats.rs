@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use async_nats::{Client, Event, ServerAddr, connection::State};
+use async_nats::{Client, ClientError, ConnectErrorKind, Event, ServerAddr, connection::State};
 use async_trait::async_trait;
 use bytes::Bytes;
 use futures::{FutureExt, StreamExt, stream::BoxStream};
@@ -60,11 +60,24 @@ fn note(event: &Event, fault: &mut Option<String>) {
         }
         Event::Closed => {}
         other => {
-            let text = other.to_string();
-            if fault.replace(text.clone()) != Some(text) {
-                tracing::warn!("NATS: {other}");
+            let text = describe(other);
+            if fault.as_ref() != Some(&text) {
+                tracing::warn!("NATS: {text}");
             }
+            *fault = Some(text);
         }
+    }
+}
+
+/// The client gives only the kind of a failed connection, and a refused certificate is of the kind "IO error".
+fn describe(event: &Event) -> String {
+    match event {
+        Event::ClientError(ClientError::Other(kind)) if *kind == ConnectErrorKind::Io.to_string() => {
+            "the connection failed. Check that the server is up and, with TLS, that each side trusts the other's \
+             certificate (MAYFLOW_NATS_CA, MAYFLOW_NATS_CERT)"
+                .into()
+        }
+        other => other.to_string(),
     }
 }
 
