@@ -7,13 +7,15 @@ use mayflow::{
     ClientOptions, JobClient, JobState, JobStatus,
     internal::{bus_of, store_of},
 };
-use mayflow_protocol::{
-    Result,
+use mayflow_io::{
+    Clock,
     bus::{Bus, Topic},
-    clock::Clock,
+    store::Store,
+};
+use mayflow_protocol::{
+    Queue, Result,
     cluster::{ClusterStatus, VERSION},
     message::{Health, Message},
-    store::{Queue, Store},
 };
 use serde::Serialize;
 

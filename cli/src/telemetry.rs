@@ -31,7 +31,7 @@ impl Telemetry {
         if !(is_server || has_traces || has_metrics) {
             return Ok(telemetry);
         }
-        mayflow_protocol::process::install_tls();
+        mayflow_io::process::install_tls();
         let resource =
             Resource::builder().with_service_name(variable("OTEL_SERVICE_NAME").unwrap_or("mayflow".into())).build();
         if has_traces {

@@ -1,14 +1,15 @@
 //! Ending a job whose fate is settled: tidy the output, then summary, live marker and scratch data.
 
+use mayflow_io::{Meter, telemetry::Span};
 use mayflow_protocol::{
     Error, ErrorKind, JobId, Result,
+    live::Request,
     message::Message,
     spec::JobSpec,
     status::{JobState, JobStatus},
-    store::Request,
     summary,
     task::Manifest,
-    usage::{Meter, RequestKind, Usage},
+    usage::{RequestKind, Usage},
 };
 
 use crate::{
@@ -40,7 +41,8 @@ impl JobTracker {
         retry::while_unavailable(|| tidy::release_output(store, job, &spec, committed)).await?;
         let to_come = if store.is_billed() { Usage::of(REQUESTS_TO_FINISH) } else { Usage::default() };
         status.receipt = (usage + Meter::current().usage() + to_come).receipt(&spec.settings);
-        let span = spec.trace.start("job", spec.submitted_ms).with("mayflow.job", job).with("mayflow.name", &spec.name);
+        let span =
+            Span::start(spec.trace, "job", spec.submitted_ms).with("mayflow.job", job).with("mayflow.name", &spec.name);
         span.with("mayflow.state", status.state).end(self.clock.now_ms(), status.diagnostic.as_deref());
         self.finish(status).await
     }

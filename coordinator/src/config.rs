@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use mayflow_protocol::{FeatureLevel, store::Queue};
+use mayflow_protocol::{FeatureLevel, Queue};
 
 /// How a JobTracker behaves.
 #[derive(Clone, Debug)]
@@ -46,7 +46,7 @@ impl Config {
             retire_after: Duration::from_secs(7 * 24 * 3600),
             sweep_interval: Duration::from_secs(600),
             snapshot_interval: 2000,
-            host: mayflow_protocol::process::host_name(),
+            host: mayflow_io::process::host_name(),
             autoscaling: None,
             level: FeatureLevel::CURRENT,
         }

@@ -6,14 +6,12 @@ use std::{
 };
 
 use futures::{FutureExt, StreamExt, TryFutureExt, future::BoxFuture, stream::FuturesUnordered};
+use mayflow_io::{Meter, bus::Topic, telemetry::metrics};
 use mayflow_protocol::{
-    JobId, Result,
-    bus::Topic,
+    JobId, Queue, Result,
     cluster::{self, ClusterStatus},
     message::Message,
-    store::Queue,
-    telemetry::metrics,
-    usage::{Meter, Usage},
+    usage::Usage,
 };
 use tokio::time::{Instant, MissedTickBehavior};
 use tokio_util::sync::CancellationToken;

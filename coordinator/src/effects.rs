@@ -2,18 +2,20 @@
 
 use std::sync::Arc;
 
+use mayflow_io::{
+    Meter,
+    fs::locate,
+    telemetry::{Span, metrics},
+};
 use mayflow_protocol::{
     AttemptId, Error, ErrorKind, JobId, Result,
     counters::{FILE_INPUT, FILE_OUTPUT},
-    fs::Location,
+    live::Ticket,
     log::{Event, Record},
     message::InvokeToken,
     spec::{JobSpec, SUCCESS_FILE},
     status::JobState,
-    store::Ticket,
     task::Outcome,
-    telemetry::metrics,
-    usage::Meter,
 };
 
 use crate::{
@@ -38,7 +40,8 @@ impl JobTracker {
                 replayed.submission += Meter::current().take().usage;
                 let trace = replayed.spec.trace;
                 tracing::info!(%job, trace_id = trace.trace_id(), "adopted");
-                let span = trace.start("schedule", started_ms).with("mayflow.job", job).with("mayflow.epoch", epoch);
+                let span =
+                    Span::start(trace, "schedule", started_ms).with("mayflow.job", job).with("mayflow.epoch", epoch);
                 span.end(self.clock.now_ms(), None);
                 return Ok(Input::Loaded(job, Box::new(replayed)));
             }
@@ -89,7 +92,7 @@ impl JobTracker {
         if status.state != JobState::Succeeded {
             return Ok(Earlier::Ended(status.state));
         }
-        let output = Location::parse(&status.output)?;
+        let output = locate(&status.output)?;
         let can_retire = output.below(&store.layout.intermediates()).is_some();
         if can_retire && store.fs.head(&output.join(SUCCESS_FILE)).await?.is_none() {
             return Ok(Earlier::Retired);
@@ -110,7 +113,7 @@ impl JobTracker {
     pub(crate) async fn commit(&self, order: Commit) -> Input {
         let Commit { job, spec, winners, uploads } = order;
         let store = &self.store;
-        let span = spec.trace.start("commit", self.clock.now_ms()).with("mayflow.job", job);
+        let span = Span::start(spec.trace, "commit", self.clock.now_ms()).with("mayflow.job", job);
         let commit = async || {
             let uploads = match &uploads {
                 Some(uploads) => uploads.clone(),

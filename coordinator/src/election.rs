@@ -5,14 +5,11 @@
 use std::time::Duration;
 
 use futures::{StreamExt, stream::BoxStream};
-use mayflow_protocol::{
-    Result,
+use mayflow_io::{
     bus::Topic,
-    envelope,
-    fs::FileStatus,
-    message::Message,
-    store::{Created, Queue, stem},
+    store::{Created, stem},
 };
+use mayflow_protocol::{Queue, Result, envelope, file::FileStatus, message::Message};
 use tokio::time::{Instant, timeout_at};
 
 use crate::{JobTracker, retry};

@@ -3,10 +3,8 @@
 use std::collections::BTreeSet;
 
 use mayflow_protocol::{
-    ErrorKind, JobId, Result,
-    clock::{DAY_MS, day_stamp},
-    fs::Location,
-    summary,
+    ErrorKind, JobId, Location, Result, summary,
+    time::{DAY_MS, day_stamp},
 };
 
 use crate::{JobTracker, retire::log_failure};

@@ -1,12 +1,8 @@
 //! Reading and appending to a job's log.
 
 use futures::TryStreamExt;
-use mayflow_protocol::{
-    Error, ErrorKind, FeatureLevel, JobId, Result,
-    envelope::LOG,
-    log::Record,
-    store::{Created, Store, Ticket, decode, stem},
-};
+use mayflow_io::store::{Created, Store, decode, stem};
+use mayflow_protocol::{Error, ErrorKind, FeatureLevel, JobId, Result, envelope::LOG, live::Ticket, log::Record};
 use serde::{Deserialize, Serialize};
 
 use crate::scheduler::{Ledger, RECORD_WEIGHT, Replayed};

@@ -3,11 +3,10 @@
 use std::fmt::Display;
 
 use mayflow_protocol::{
-    JobId, Result,
-    clock::{millis, minute_stamp},
-    fs::Location,
+    JobId, Location, Result,
     spec::{JobSpec, SUCCESS_FILE},
     summary,
+    time::{millis, minute_stamp},
 };
 
 use crate::{JobTracker, close::is_damage, tidy};

@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 
 use futures::{FutureExt, StreamExt, TryStreamExt};
+use mayflow_io::store::{PARALLEL_REQUESTS, Store};
 use mayflow_protocol::{
-    ErrorKind, JobId, Result,
-    fs::{Location, PendingUpload, STAGING_FOLDER},
-    spec::JobSpec,
-    store::{PARALLEL_REQUESTS, Store},
+    ErrorKind, JobId, Location, Result,
+    file::PendingUpload,
+    spec::{JobSpec, STAGING_FOLDER},
 };
 
 use crate::commit;

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use mayflow_protocol::{Result, bus::Bus, clock::Clock, message::InvokeToken, store::Store};
+use mayflow_io::{Clock, bus::Bus, store::Store};
+use mayflow_protocol::{Result, message::InvokeToken};
 
 use crate::Config;
 

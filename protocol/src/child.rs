@@ -8,8 +8,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    FeatureLevel, JobId,
-    fs::Location,
+    FeatureLevel, JobId, Location,
     task::{Launch, Outcome, Progress},
     usage::Reading,
 };
@@ -73,12 +72,4 @@ pub enum ChildReport {
     Progress(Progress, Reading),
     /// How it ended.
     Done(Outcome),
-}
-
-/// The variables that tasks must not inherit: the bus's credentials, the API's token, and the way to Lambda's events.
-pub fn private_variables() -> impl Iterator<Item = std::ffi::OsString> {
-    let prefixes = ["MAYFLOW_NATS", "MAYFLOW_API_TOKEN", "AWS_LAMBDA_RUNTIME_API", "OTEL_EXPORTER_OTLP"];
-    let is_private =
-        move |name: &std::ffi::OsString| prefixes.iter().any(|prefix| name.to_string_lossy().starts_with(prefix));
-    std::env::vars_os().map(|(name, _)| name).filter(is_private)
 }

@@ -4,7 +4,7 @@ use std::{fmt, str::FromStr, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, clock};
+use crate::{Error, time};
 
 /// Names a job: `job_202601021530_0007` was submitted in that minute (UTC). The numbers rise, with gaps after a race.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -13,20 +13,22 @@ pub struct JobId {
     number: u32,
 }
 
-/// The ID of a job. This is not a method, because the type is the SDK's public API.
+/// The ID of a job. This and the next two are not methods, because the type is the SDK's public API.
 pub fn job_id(submitted_ms: u64, number: u32) -> JobId {
-    JobId { minute: clock::minute_stamp(submitted_ms), number }
+    JobId { minute: time::minute_stamp(submitted_ms), number }
+}
+
+/// The minute in which `job` was submitted, as `yyyyMMddHHmm`.
+pub fn minute_of(job: JobId) -> u64 {
+    job.minute
+}
+
+/// The number of `job` within its minute.
+pub fn number_of(job: JobId) -> u32 {
+    job.number
 }
 
 impl JobId {
-    pub(crate) fn minute(self) -> u64 {
-        self.minute
-    }
-
-    pub(crate) fn number(self) -> u32 {
-        self.number
-    }
-
     fn from_fields(minute: &str, number: &str) -> Option<Self> {
         Some(Self { minute: minute.parse().ok()?, number: number.parse().ok()? })
     }
@@ -177,13 +179,6 @@ crate::serde_as_text!(JobId, TaskId, AttemptId);
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(from = "String")]
 pub struct TrackerId(Arc<str>);
-
-impl TrackerId {
-    /// A new ID that names this host.
-    pub fn generate() -> Self {
-        format!("tracker_{}_{:012x}", crate::process::host_name(), fastrand::u64(..1 << 48)).into()
-    }
-}
 
 /// The ID becomes part of a subject, where dots, spaces and wildcards have meaning.
 impl From<String> for TrackerId {

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{fs::Location, is_default};
+use crate::{Location, is_default};
 
 /// The most maps that a job may be planned with.
 pub const MAX_MAPS: usize = 1_000_000;

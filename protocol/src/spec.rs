@@ -5,13 +5,8 @@ use std::{fmt, str::FromStr};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Error, ErrorKind, FeatureLevel, JobId, Result,
-    fs::{FileStatus, Location, STAGING_FOLDER},
-    is_default,
-    plan::Plan,
-    queue::Queue,
-    settings::Settings,
-    telemetry::TraceParent,
+    Error, ErrorKind, FeatureLevel, JobId, Location, Queue, Result, file::FileStatus, is_default, plan::Plan,
+    settings::Settings, trace::TraceParent,
 };
 
 /// Everything about a job except its splits.
@@ -189,6 +184,8 @@ pub const BAD_RECORDS_FOLDER: &str = "_bad_records";
 pub const SUCCESS_FILE: &str = "_SUCCESS";
 /// Claims keep apart the jobs of one store. This file in the output keeps apart those of different stores.
 pub const LOCK_FILE: &str = "_COMMITTING";
+/// The folder below a local output in which attempts stage their files.
+pub const STAGING_FOLDER: &str = "_temporary";
 
 /// Refuses the name, below `output`, of a file that would stand where the commit has its own.
 pub fn check_file_name(output: &Location, name: &str) -> Result<()> {

@@ -2,12 +2,13 @@
 
 use crate::{
     AttemptId, Error, ErrorKind, JobId, Priority, Result,
-    clock::start_of_minute,
     cost::Receipt,
     counters::Counters,
+    minute_of,
     spec::JobSpec,
     status::{AttemptFailure, JobState, JobStatus, RunningAttempt, TaskCounts},
     task::Progress,
+    time::start_of_minute,
 };
 
 /// That of a job which nothing has touched.
@@ -28,7 +29,7 @@ pub fn submitted(id: JobId, spec: &JobSpec) -> JobStatus {
 
 /// That of a job whose spec cannot be read.
 pub fn without_spec(id: JobId) -> JobStatus {
-    let submitted_ms = start_of_minute(id.minute()).unwrap_or_default();
+    let submitted_ms = start_of_minute(minute_of(id)).unwrap_or_default();
     JobStatus {
         id,
         name: String::new(),

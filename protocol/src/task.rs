@@ -5,10 +5,10 @@ use serde::{Deserialize, Serialize};
 use crate::{
     AttemptId, Error, ErrorKind, abridge,
     counters::Counters,
-    fs::PendingUpload,
+    file::PendingUpload,
     is_default,
     plan::{Plan, Portion},
-    telemetry::TraceParent,
+    trace::TraceParent,
     usage::Usage,
 };
 

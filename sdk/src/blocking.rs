@@ -3,7 +3,8 @@
 use std::{path::Path, sync::Arc};
 
 use futures::{Stream, StreamExt};
-use mayflow_protocol::{Result, process::runtime};
+use mayflow_io::process::runtime;
+use mayflow_protocol::Result;
 use tokio::runtime::Runtime;
 
 use crate::{

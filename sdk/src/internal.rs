@@ -1,6 +1,7 @@
 //! What the `mayflow` binary needs beyond the public API. It may change in any release.
 
-use mayflow_protocol::{Result, bus::Bus, fs::Location, store::Store};
+use mayflow_io::{bus::Bus, store::Store};
+use mayflow_protocol::{Location, Result};
 
 pub use crate::command::*;
 use crate::{ClientOptions, Job, JobClient, Registry};

@@ -3,12 +3,12 @@
 use std::path::{Path, PathBuf};
 
 use mayflow_engine::{input::settings_of, streaming, task::MakeCode};
+use mayflow_io::fs::{locate, locate_path};
 use mayflow_protocol::{
-    Error, Priority, Result,
-    fs::Location,
+    Error, Location, Priority, Result,
     settings::{self, Settings},
     spec::{Input, ProgramHash},
-    telemetry::TraceParent,
+    trace::TraceParent,
 };
 
 use crate::{MapReduce, ReadAs, Registry, Streaming};
@@ -130,13 +130,13 @@ impl Job {
 
     /// Adds an input: a file, a folder or a glob, as a path or an `s3://` URL.
     pub fn input(self, input: impl AsRef<Path>) -> Self {
-        self.attempt(|job| locate(input.as_ref()).map(|location| job.inputs.push(Input { location, format: 0 })))
+        self.attempt(|job| locate_given(input.as_ref()).map(|location| job.inputs.push(Input { location, format: 0 })))
     }
 
     /// Adds an input that has a format of its own.
     pub fn input_as(self, input: impl AsRef<Path>, format: ReadAs) -> Self {
         self.attempt(|job| {
-            let (location, format) = (locate(input.as_ref())?, settings_of(format)?);
+            let (location, format) = (locate_given(input.as_ref())?, settings_of(format)?);
             let known = job.formats.iter().position(|known| *known == format).unwrap_or_else(|| {
                 job.formats.push(format);
                 job.formats.len() - 1
@@ -161,7 +161,7 @@ impl Job {
     fn ship(self, path: &Path, is_archive: bool) -> Self {
         self.attempt(|job| {
             let renamed = path.to_str().and_then(|path| path.rsplit_once('#'));
-            let source = locate(renamed.map_or(path, |(path, _)| Path::new(path)))?;
+            let source = locate_given(renamed.map_or(path, |(path, _)| Path::new(path)))?;
             let name = renamed.map_or(source.name(), |(_, name)| name).to_owned();
             if name.split('/').any(|part| ["", ".", ".."].contains(&part)) || name.contains('\0') {
                 return Err(Error::invalid(format!(
@@ -185,7 +185,7 @@ impl Job {
 
     /// Sets the folder for the parts, which must not exist.
     pub fn output(self, output: impl AsRef<Path>) -> Self {
-        self.attempt(|job| locate(output.as_ref()).map(|output| job.output = Some(output)))
+        self.attempt(|job| locate_given(output.as_ref()).map(|output| job.output = Some(output)))
     }
 
     /// Sets one of the settings in `docs/settings.md`, or any other for [`Context::setting`](crate::Context::setting).
@@ -238,6 +238,6 @@ impl Job {
 }
 
 /// Reads a path or a URL.
-pub(crate) fn locate(path: &Path) -> Result<Location> {
-    path.to_str().map_or_else(|| Location::from_path(path), Location::parse)
+pub(crate) fn locate_given(path: &Path) -> Result<Location> {
+    path.to_str().map_or_else(|| locate_path(path), locate)
 }

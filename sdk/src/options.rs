@@ -5,14 +5,14 @@ use std::{
     sync::Arc,
 };
 
-use mayflow_protocol::{
-    Error, Result,
+use mayflow_io::{
     bus::{Bus, Nats, NatsAccess},
-    fs::Location,
+    fs::locate_path,
     process,
 };
+use mayflow_protocol::{Error, Location, Result};
 
-use crate::job::locate;
+use crate::job::locate_given;
 
 /// Where a [`JobClient`](crate::JobClient) keeps state, and where its jobs run.
 ///
@@ -87,13 +87,13 @@ impl ClientOptions {
 
     /// The store's root.
     pub(crate) fn root(&self) -> Result<Location> {
-        match self.store.as_deref().map(locate).transpose()? {
+        match self.store.as_deref().map(locate_given).transpose()? {
             Some(store) if !(self.local && store.as_s3().is_some()) => Ok(store),
             _ => {
                 let state = dirs::state_dir().or_else(dirs::data_local_dir);
                 let state = state
                     .ok_or_else(|| Error::invalid("there is no home directory to keep state in. Set MAYFLOW_STORE"))?;
-                Location::from_path(&state.join("mayflow"))
+                locate_path(&state.join("mayflow"))
             }
         }
     }

@@ -24,7 +24,8 @@
 use std::collections::BTreeMap;
 
 use mayflow_engine::task::run_in_memory;
-use mayflow_protocol::{Result, fs::Location};
+use mayflow_io::fs::locate;
+use mayflow_protocol::Result;
 
 use crate::{Counters, Job, MapReduce};
 
@@ -81,8 +82,7 @@ impl TestJob {
         if let Some(fault) = job.fault {
             return Err(fault);
         }
-        let inputs =
-            inputs.into_iter().map(|(name, content)| Ok((Location::parse(&name)?, content))).collect::<Result<_>>()?;
+        let inputs = inputs.into_iter().map(|(name, content)| Ok((locate(&name)?, content))).collect::<Result<_>>()?;
         let (parts, counters) =
             run_in_memory(|| job.code.0.find(&job.job_type)?(&job.parameters()), inputs, &side_files, &job.settings)?;
         Ok(TestRun { parts: parts.into_iter().collect(), counters })

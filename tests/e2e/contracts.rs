@@ -4,14 +4,12 @@ use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use futures::{StreamExt, future::join_all};
-use mayflow_protocol::{
-    ErrorKind,
+use mayflow_io::{
     bus::{Bus, InProcess, Nats, Topic, Transport},
-    fs::{FileSystem, Location, PendingUpload},
-    job_id,
-    message::Message,
+    fs::{FileSystem, locate},
     store::{Created, Store},
 };
+use mayflow_protocol::{ErrorKind, Location, file::PendingUpload, job_id, message::Message};
 use mayflow_tests::{cluster::start_nats, process::until, sandbox::Sandbox};
 
 #[test]
@@ -124,8 +122,7 @@ fn nats_keeps_the_contract() {
 }
 
 async fn bus_contract(transport: Arc<dyn Transport>) {
-    let [ours, theirs] =
-        ["s3://a", "s3://b"].map(|store| Bus::new(transport.clone(), &Location::parse(store).unwrap()));
+    let [ours, theirs] = ["s3://a", "s3://b"].map(|store| Bus::new(transport.clone(), &locate(store).unwrap()));
     let [job, other_job] = [1, 2].map(|number| job_id(0, number));
     ours.send(&Message::Probe { replica: 0 });
     let mut listeners =

@@ -1,7 +1,7 @@
 //! Which files a job reads, and how they are cut, locally and on S3.
 
 use futures::{StreamExt, TryStreamExt};
-use mayflow_protocol::fs::FileSystem;
+use mayflow_io::fs::FileSystem;
 use mayflow_tests::{sandbox::Sandbox, text::sorted_lines};
 
 /// Sorts `inputs`, and returns the lines.

@@ -3,11 +3,12 @@
 use std::{path::Path, sync::Arc, time::Duration};
 
 use mayflow_coordinator::{Config, JobTracker};
-use mayflow_protocol::{
+use mayflow_io::{
+    Clock,
     bus::{Bus, InProcess},
-    clock::Clock,
-    store::{Queue, Store},
+    store::Store,
 };
+use mayflow_protocol::Queue;
 use mayflow_tests::{
     cluster::Cluster,
     probe::Probe,

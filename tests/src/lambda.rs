@@ -11,7 +11,8 @@ use axum::{
     http::StatusCode,
     routing::{get, post},
 };
-use mayflow_protocol::clock::{Clock, millis};
+use mayflow_io::Clock;
+use mayflow_protocol::time::millis;
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
 

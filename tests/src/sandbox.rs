@@ -12,7 +12,8 @@ use std::{
     },
 };
 
-use mayflow_protocol::fs::{FileSystem, Location, Storage, StorageOptions};
+use mayflow_io::fs::{FileSystem, Storage, StorageOptions, locate, locate_path};
+use mayflow_protocol::Location;
 use tempfile::TempDir;
 use tokio::runtime::Runtime;
 
@@ -73,7 +74,7 @@ impl Sandbox {
 
     /// The location of an `s3://` URL, or of a name in the folder.
     pub fn locate(&self, name: &str) -> Location {
-        if name.starts_with("s3://") { Location::parse(name) } else { Location::from_path(&self.path(name)) }.unwrap()
+        if name.starts_with("s3://") { locate(name) } else { locate_path(&self.path(name)) }.unwrap()
     }
 
     pub fn write(&self, name: &str, content: impl Into<Vec<u8>>) {

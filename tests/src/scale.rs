@@ -9,14 +9,16 @@ use std::{
 };
 
 use async_trait::async_trait;
-use mayflow_protocol::{
-    JobId,
+use mayflow_io::{
+    Clock,
     bus::{Bus, Nats},
-    clock::Clock,
+    store::Store,
+};
+use mayflow_protocol::{
+    JobId, Queue,
     counters::{Count, FRAMEWORK},
     plan::Planned,
     spec::JobSpec,
-    store::{Queue, Store},
     task::{Outcome, Success},
 };
 use mayflow_worker::{Attempt, Config, TaskRunner, TaskTracker};

@@ -10,11 +10,11 @@ use std::{
 
 use bytes::Bytes;
 use futures::StreamExt;
+use mayflow_io::{process::private_variables, process_tree::ProcessTree};
 use mayflow_protocol::{
     Error, ErrorKind, FeatureLevel, Result,
-    child::{ARGUMENT, ChildReport, Greeting, MAX_LINE_BYTES, private_variables},
+    child::{ARGUMENT, ChildReport, Greeting, MAX_LINE_BYTES},
     envelope::CHANNEL,
-    process_tree::ProcessTree,
     settings,
     tail::Tail,
     task::Outcome,

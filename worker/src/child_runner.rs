@@ -8,7 +8,8 @@ use std::{
 };
 
 use async_trait::async_trait;
-use mayflow_protocol::{Error, FeatureLevel, JobId, Result, child::Greeting, lock, store::Store, task::Outcome};
+use mayflow_io::store::Store;
+use mayflow_protocol::{Error, FeatureLevel, JobId, Result, child::Greeting, lock, task::Outcome};
 use tokio::sync::OnceCell;
 
 use crate::{

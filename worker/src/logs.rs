@@ -2,11 +2,8 @@
 
 use std::time::Duration;
 
-use mayflow_protocol::{
-    AttemptId,
-    store::{LOG_STREAMS, Store},
-    tail::Tail,
-};
+use mayflow_io::store::{LOG_STREAMS, Store};
+use mayflow_protocol::{AttemptId, tail::Tail};
 use tokio::time::Instant;
 
 /// Each write is billed, so those of a long attempt grow rarer.

@@ -11,10 +11,9 @@ use std::{
     time::{Duration, Instant},
 };
 
+use mayflow_io::fs::FileSystem;
 use mayflow_protocol::{
-    Error, ErrorKind, Result,
-    fs::{FileSystem, Location},
-    lock,
+    Error, ErrorKind, Location, Result, lock,
     platform::Platform,
     spec::{ProgramHash, hash_of},
 };

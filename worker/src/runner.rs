@@ -3,13 +3,13 @@
 use std::sync::Mutex;
 
 use async_trait::async_trait;
+use mayflow_io::{Clock, Meter, telemetry::Span};
 use mayflow_protocol::{
     JobId, TrackerId,
     child::Order,
-    clock::{Clock, millis},
     lock,
     task::{Launch, Outcome, Progress, Stage},
-    usage::Meter,
+    time::millis,
 };
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
@@ -79,10 +79,10 @@ impl Attempt {
         let (job, diagnostic) = (attempt.job(), outcome.diagnostic());
         tracing::info!(%job, %attempt, trace_id = trace.trace_id(), outcome = outcome.label(), diagnostic, "attempt ended");
         let start_ms = Clock::system().now_ms().saturating_sub(last.elapsed_ms);
-        let span = trace.start("attempt", start_ms).with("mayflow.job", job).with("mayflow.attempt", attempt);
+        let span = Span::start(trace, "attempt", start_ms).with("mayflow.job", job).with("mayflow.attempt", attempt);
         let span = span.with("mayflow.tracker", tracker).with("mayflow.outcome", outcome.label());
         for (stage, from_ms, to_ms) in Stage::spans(&last.stages, last.elapsed_ms) {
-            span.id().start(stage, start_ms + from_ms).end(start_ms + to_ms, None);
+            Span::start(span.id(), stage, start_ms + from_ms).end(start_ms + to_ms, None);
         }
         span.end(start_ms + last.elapsed_ms, diagnostic);
     }

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use mayflow_protocol::{Result, aws::Aws};
+use mayflow_io::aws::Aws;
+use mayflow_protocol::Result;
 use tokio::{sync::Mutex, time::Instant};
 
 /// Keys last an hour, and an attempt must start with most of that left. So neither keys nor a child are reused for longer.

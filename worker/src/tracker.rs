@@ -7,9 +7,9 @@ use std::{
 };
 
 use futures::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
+use mayflow_io::bus::{Bus, Topic};
 use mayflow_protocol::{
     AttemptId, FeatureLevel, JobId, Result, TrackerId,
-    bus::{Bus, Topic},
     cluster::VERSION,
     cost::MB_PER_CORE,
     message::{Function, HEARTBEAT_INTERVAL_MS, Health, Heartbeat, Message, TaskTrackerAction},

@@ -2,9 +2,9 @@
 
 use async_trait::async_trait;
 use mayflow_coordinator::{Autoscaling, Functions};
+use mayflow_io::aws::Aws;
 use mayflow_protocol::{
     Error, Result,
-    aws::Aws,
     message::{Invocation, InvokeToken},
 };
 

@@ -4,7 +4,8 @@ use std::{sync::Arc, time::Duration};
 
 use mayflow::{ClientOptions, JobClient, internal::stop_signal};
 use mayflow_coordinator::{Config, JobTracker};
-use mayflow_protocol::{Result, clock::Clock, store::Queue};
+use mayflow_io::Clock;
+use mayflow_protocol::{Queue, Result};
 use tokio_util::sync::CancellationToken;
 
 use super::{autoscaling::AutoscalingArgs, connect_bus, open_store, seconds_from};

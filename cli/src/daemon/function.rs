@@ -5,9 +5,8 @@ use std::{sync::Arc, time::Duration};
 use lambda_runtime::{Context, LambdaEvent, service_fn};
 use mayflow::ClientOptions;
 use mayflow_coordinator::{Config, JobTracker};
-use mayflow_protocol::{
-    Error, ErrorKind, Result, TrackerId, bus::Bus, clock::Clock, message::Invocation, store::Queue,
-};
+use mayflow_io::{Clock, bus::Bus, process::new_tracker_id};
+use mayflow_protocol::{Error, ErrorKind, Queue, Result, message::Invocation};
 use mayflow_worker::{ChildOptions, ChildRunner, Lifetime, Scratch, TaskTracker, slots_for};
 use tokio_util::sync::CancellationToken;
 
@@ -78,7 +77,7 @@ impl FunctionArgs {
         let lifetime = Some(Lifetime::new(invocation.token, time_left(context)));
         let runner = ChildRunner::new(open_store(options)?, Scratch::create(&std::env::temp_dir())?, children);
         let config =
-            mayflow_worker::Config { slot_mb, lifetime, ..mayflow_worker::Config::new(TrackerId::generate(), slots) };
+            mayflow_worker::Config { slot_mb, lifetime, ..mayflow_worker::Config::new(new_tracker_id(), slots) };
         tracing::info!(tracker = %config.id, slots, "taking tasks");
         let result = TaskTracker::new(bus.clone(), Arc::new(runner), config).run(&CancellationToken::new()).await;
         bus.flush().await;

@@ -13,12 +13,12 @@ use mayflow::{
     ClientOptions, JobClient,
     internal::{Access, stop_signal},
 };
-use mayflow_protocol::{
-    Error, Result,
+use mayflow_io::{
     bus::Bus,
     fs::{Storage, StorageOptions},
     store::Store,
 };
+use mayflow_protocol::{Error, Result};
 pub(crate) use worker::WorkerArgs;
 
 use crate::{

@@ -6,7 +6,8 @@ use mayflow::{
     ClientOptions,
     internal::{Access, stop_signal},
 };
-use mayflow_protocol::{Result, TrackerId, process, store::Queue};
+use mayflow_io::process::{self, new_tracker_id};
+use mayflow_protocol::{Queue, Result};
 use mayflow_worker::{ChildOptions, ChildRunner, Config, Scratch, TaskRole, TaskTracker};
 use tokio_util::sync::CancellationToken;
 
@@ -76,7 +77,7 @@ impl WorkerArgs {
         };
         let runner =
             ChildRunner::new(store, Scratch::create(&self.scratch.unwrap_or_else(std::env::temp_dir))?, children);
-        let config = Config { drain_timeout: self.drain_timeout, ..Config::new(TrackerId::generate(), slots) };
+        let config = Config { drain_timeout: self.drain_timeout, ..Config::new(new_tracker_id(), slots) };
         tracing::info!(tracker = %config.id, slots, "taking tasks");
         let (tracker, drain) = (TaskTracker::new(bus.clone(), Arc::new(runner), config), CancellationToken::new());
         let signals = async {

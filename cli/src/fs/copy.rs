@@ -5,9 +5,10 @@ use std::{collections::BTreeMap, io::Write};
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt};
 use mayflow_engine::input::find_files;
+use mayflow_io::fs::{FileSystem, Storage, create_local, locate, without_markers};
 use mayflow_protocol::{
-    Error, ErrorKind, Result,
-    fs::{FileStatus, FileSystem, Location, PendingUpload, Storage, create_local, without_markers},
+    Error, ErrorKind, Location, Result,
+    file::{FileStatus, PendingUpload},
 };
 
 use super::{CHUNK_BYTES, CHUNKS_IN_FLIGHT, FILES_IN_FLIGHT, chunks};
@@ -28,14 +29,14 @@ pub(crate) struct Copy {
 
 impl Copy {
     pub(super) async fn run(self, storage: &Storage) -> Result<()> {
-        let target = Location::parse(&self.target)?;
+        let target = locate(&self.target)?;
         let into = self.sources.len() > 1
             || self.target.ends_with('/')
             || target == target.root()
             || storage.children(&target).await?.is_some();
         let mut copies = BTreeMap::new();
         for source in &self.sources {
-            for (file, copy) in plan(storage, &Location::parse(source)?, &target, into).await? {
+            for (file, copy) in plan(storage, &locate(source)?, &target, into).await? {
                 if copy == file.location || copies.contains_key(&copy) {
                     return Err(Error::invalid(format!("two files would be {copy}. Copy them to different folders")));
                 }
@@ -95,7 +96,7 @@ async fn copy_file(storage: &Storage, file: &FileStatus, copy: &Location) -> Res
 async fn transfer(storage: &Storage, file: &FileStatus, upload: &mut PendingUpload) -> Result<()> {
     let chunks = chunks(storage, file, CHUNK_BYTES.max(file.size.div_ceil(MAX_PARTS)));
     if upload.location.as_s3().is_none() {
-        let mut staged = create_local(&Location::parse(&upload.id)?)?;
+        let mut staged = create_local(&locate(&upload.id)?)?;
         let write = |chunk: Bytes| {
             std::future::ready(
                 staged.write_all(&chunk).map_err(|error| Error::io(format_args!("write {}", upload.id), &error)),

@@ -11,10 +11,8 @@ use mayflow::{
     internal::{Access, print, print_bytes, print_json},
 };
 use mayflow_engine::input::find_files;
-use mayflow_protocol::{
-    Error, ErrorKind, Result,
-    fs::{FileStatus, FileSystem, Location, Storage, StorageOptions},
-};
+use mayflow_io::fs::{FileSystem, Storage, StorageOptions, locate};
+use mayflow_protocol::{Error, ErrorKind, Location, Result, file::FileStatus};
 
 use crate::format::Format;
 
@@ -85,10 +83,10 @@ impl FsArgs {
 impl FsCommand {
     async fn run(self, storage: &Storage) -> Result<()> {
         match self {
-            Self::Ls { recursive, path, format } => list(storage, &Location::parse(&path)?, recursive, format).await,
+            Self::Ls { recursive, path, format } => list(storage, &locate(&path)?, recursive, format).await,
             Self::Cat { paths } => {
                 for path in paths {
-                    for file in find_files(storage, &Location::parse(&path)?).await? {
+                    for file in find_files(storage, &locate(&path)?).await? {
                         chunks(storage, &file, CHUNK_BYTES).try_for_each(async |chunk| print_bytes(&chunk)).await?;
                     }
                 }
@@ -97,7 +95,7 @@ impl FsCommand {
             Self::Put(copy) | Self::Get(copy) => copy.run(storage).await,
             Self::Rm { recursive, force, paths } => {
                 for path in paths {
-                    match remove(storage, &Location::parse(&path)?, recursive).await {
+                    match remove(storage, &locate(&path)?, recursive).await {
                         Err(error) if force && error.kind() == ErrorKind::NotFound => {}
                         result => result?,
                     }

@@ -1,6 +1,7 @@
 //! Following an attempt's log as it grows.
 
-use mayflow_protocol::{AttemptId, Result, fs::if_found, store::Store, tail::split_log};
+use mayflow_io::{fs::if_found, store::Store};
+use mayflow_protocol::{AttemptId, Result, tail::split_log};
 
 /// The end of one of an attempt's standard streams.
 pub(crate) struct LogText {

@@ -10,7 +10,8 @@ use mayflow::{
     AttemptId, JobClient, JobId, JobStatus,
     internal::{print, print_bytes, print_json, say, store_of},
 };
-use mayflow_protocol::{Result, store::Store};
+use mayflow_io::store::Store;
+use mayflow_protocol::Result;
 
 use crate::{
     format::Format,

@@ -6,12 +6,12 @@ use mayflow::{
     AttemptId, ClientOptions, JobClient, JobStatus,
     internal::{Access, say, store_of},
 };
+use mayflow_io::{fs::locate_path, store::Store};
 use mayflow_protocol::{
     Error, ErrorKind, FeatureLevel, Result, TaskKind,
     child::{Greeting, REPLAY_ARGUMENT, Replay},
     envelope,
-    fs::{FileStatus, Location},
-    store::Store,
+    file::FileStatus,
     summary,
     task::Launch,
 };
@@ -41,7 +41,7 @@ impl ReplayArgs {
         let launch = find_launch(store, &client.job(job).await?.status().await?, self.attempt).await?;
         let failed = |error| Error::io("prepare the replay", &error);
         let (spec, scratch) = (store.spec(job).await?, tempfile::tempdir().map_err(failed)?);
-        let output = Location::from_path(&self.output.unwrap_or_else(|| scratch.path().join("output")))?;
+        let output = locate_path(&self.output.unwrap_or_else(|| scratch.path().join("output")))?;
         store.check_output(&output).await?;
         if output.below(&spec.output).is_some() || output == spec.output {
             return Err(Error::invalid(format!("{output} is the job's own output. Choose another folder")));

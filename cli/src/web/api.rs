@@ -9,11 +9,11 @@ use axum::{
     routing::get,
 };
 use mayflow::{AttemptId, Counters, JobId, JobStatus, Priority};
+use mayflow_io::store::LOG_STREAMS;
 use mayflow_protocol::{
     Error, TaskId,
     cluster::{ClusterStatus, TrackerStatus},
-    store::LOG_STREAMS,
-    telemetry::TraceParent,
+    trace::TraceParent,
 };
 use serde::{Deserialize, Serialize};
 use utoipa::{

@@ -15,7 +15,8 @@ use axum::{Router, extract::DefaultBodyLimit, http::StatusCode, middleware, rout
 use failure::Failure;
 use guard::Guard;
 use mayflow::JobClient;
-use mayflow_protocol::{Error, Result, bus::Bus};
+use mayflow_io::bus::Bus;
+use mayflow_protocol::{Error, Result};
 pub(crate) use pages::worker_routes;
 use source::Source;
 use tokio::net::TcpListener;

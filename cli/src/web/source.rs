@@ -7,14 +7,11 @@ use std::{
 
 use futures::future::try_join_all;
 use mayflow::{JobClient, JobId, JobState, JobStatus, internal::store_of};
-use mayflow_protocol::{
-    Error, ErrorKind, Result, TaskId, TaskKind,
-    clock::Clock,
-    cluster::ClusterStatus,
-    lock,
-    store::{PARALLEL_REQUESTS, Queue, Store},
-    summary,
+use mayflow_io::{
+    Clock,
+    store::{PARALLEL_REQUESTS, Store},
 };
+use mayflow_protocol::{Error, ErrorKind, Queue, Result, TaskId, TaskKind, cluster::ClusterStatus, lock, summary};
 use serde::{Deserialize, Serialize};
 use tokio::sync::OwnedMutexGuard;
 use utoipa::{IntoParams, ToSchema};

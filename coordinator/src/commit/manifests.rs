@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 
 use futures::{StreamExt, TryStreamExt};
+use mayflow_io::store::{PARALLEL_REQUESTS, Store, stem};
 use mayflow_protocol::{
-    AttemptId, Error, JobId, Result,
-    fs::{Location, PendingUpload},
+    AttemptId, Error, JobId, Location, Result,
+    file::PendingUpload,
     spec::{JobSpec, check_file_name},
-    store::{PARALLEL_REQUESTS, Store, stem},
     task::Manifest,
 };
 

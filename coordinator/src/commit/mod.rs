@@ -10,12 +10,15 @@ use std::collections::BTreeSet;
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt};
 pub(crate) use manifests::{read_all_manifests, read_checked_manifests, read_manifests};
+use mayflow_io::{
+    fs::if_found,
+    store::{Created, Mark, PARALLEL_REQUESTS, Store},
+};
 use mayflow_protocol::{
-    Error, ErrorKind, JobId, Result,
-    fs::{Location, PendingUpload, if_found},
+    Error, ErrorKind, JobId, Location, Result,
+    file::PendingUpload,
     settings,
     spec::{BAD_RECORDS_FOLDER, JobSpec, LOCK_FILE, SUCCESS_FILE, SuccessMarker},
-    store::{Created, Mark, PARALLEL_REQUESTS, Store},
 };
 pub(crate) use take_back::{Remains, take_back};
 

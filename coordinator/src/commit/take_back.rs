@@ -7,11 +7,11 @@
 use std::collections::BTreeSet;
 
 use futures::StreamExt;
+use mayflow_io::store::{Mark, PARALLEL_REQUESTS, Store};
 use mayflow_protocol::{
-    Error, ErrorKind, JobId, Result,
-    fs::{Location, PendingUpload},
+    Error, ErrorKind, JobId, Location, Result,
+    file::PendingUpload,
     spec::{JobSpec, LOCK_FILE},
-    store::{Mark, PARALLEL_REQUESTS, Store},
 };
 
 use super::lock_on_output;

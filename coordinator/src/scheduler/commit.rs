@@ -2,9 +2,9 @@
 
 use mayflow_protocol::{
     AttemptId, Error, ErrorKind, Result, TaskKind,
+    live::Request,
     log::{Decision, Event},
     settings::COMMIT_TIMEOUT,
-    store::Request,
 };
 
 use super::{

@@ -3,8 +3,8 @@
 use mayflow_protocol::{
     Error, ErrorKind, JobId, abridge,
     cluster::HeldJob,
+    live::{Listed, Request},
     status::WaitingFor,
-    store::{Listed, Request},
 };
 
 use super::{Effect, Scheduler, Transit, backoff::Backoff};

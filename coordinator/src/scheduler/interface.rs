@@ -3,15 +3,15 @@
 use std::sync::Arc;
 
 use mayflow_protocol::{
-    AttemptId, Error, JobId, Result, TaskKind, TrackerId,
-    fs::{Location, PendingUpload},
+    AttemptId, Error, JobId, Location, Result, TaskKind, TrackerId,
+    file::PendingUpload,
+    live::{Listing, Ticket},
     log::Record,
     message::{Heartbeat, InvokeToken, TaskTrackerAction},
     plan::Plan,
     shuffle::ShuffleInputs,
     spec::JobSpec,
     status::{JobState, JobStatus},
-    store::{Listing, Ticket},
     usage::Usage,
 };
 

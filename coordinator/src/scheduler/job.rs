@@ -7,13 +7,12 @@ use std::{
 };
 
 use mayflow_protocol::{
-    AttemptId, JobId, Priority, TaskId, TaskKind, TrackerId,
-    fs::Location,
+    AttemptId, JobId, Location, Priority, TaskId, TaskKind, TrackerId,
+    live::Request,
     log::{Decision, Event},
     settings,
     shuffle::middle_phase,
     spec::JobSpec,
-    store::Request,
     task::{Launch, Outcome, Progress},
     usage::Usage,
 };

@@ -34,9 +34,9 @@ pub(crate) use journal::RECORD_WEIGHT;
 pub(crate) use ledger::Ledger;
 use mayflow_protocol::{
     JobId, Priority,
-    clock::millis,
     cluster::{ClusterStatus, VERSION},
-    store::{Listing, Ticket},
+    live::{Listing, Ticket},
+    time::millis,
     usage::Usage,
 };
 use trackers::Trackers;

@@ -3,15 +3,12 @@
 use std::sync::Arc;
 
 use mayflow_protocol::{
-    AttemptId, Error, ErrorKind, FeatureLevel, Result, TaskId, TaskKind,
-    fs::Location,
-    job_id,
+    AttemptId, Error, ErrorKind, FeatureLevel, Location, Queue, Result, TaskId, TaskKind, job_id,
     log::{Ended, Event},
     message::{Function, Health, Heartbeat, InvokeToken, TaskTrackerAction},
     plan::{Plan, Portion},
     spec::JobSpec,
     status::JobStatus,
-    store::Queue,
     task::{Launch, Outcome, Progress, Success},
     usage::Usage,
 };
@@ -43,11 +40,11 @@ fn job() -> JobId {
 
 fn spec(maps: u32, reduces: u32) -> JobSpec {
     let plan = Some(Plan { id: 0, maps, reduces, bytes: 0, pages: vec![0] });
-    JobSpec { plan, ..JobSpec::new("job", Location::parse("/out").unwrap()) }
+    JobSpec { plan, ..JobSpec::new("job", Location::on_s3("out").unwrap()) }
 }
 
 fn loaded(spec: JobSpec) -> Replayed {
-    Replayed::new(Location::parse("/store").unwrap(), spec)
+    Replayed::new(Location::on_s3("store").unwrap(), spec)
 }
 
 fn launch(name: &str) -> Launch {

@@ -8,7 +8,7 @@ use std::{path::PathBuf, sync::Arc};
 
 pub use context::Context;
 pub(crate) use failure::{catch_panic, quote, record_panic_locations};
-use mayflow_protocol::{fs::Location, plan::Cuts, task::Success};
+use mayflow_protocol::{Location, plan::Cuts, task::Success};
 pub use monitor::Monitor;
 
 use crate::{

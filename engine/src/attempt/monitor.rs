@@ -9,14 +9,14 @@ use std::{
     time::Instant,
 };
 
+use mayflow_io::Meter;
 use mayflow_protocol::{
     AttemptId, Error, Result, abridge,
     child::Order,
-    clock::millis,
     lock,
     tail::Tail,
     task::{Progress, Stage},
-    usage::Meter,
+    time::millis,
 };
 
 const MAX_STATUS_BYTES: usize = 256;

@@ -2,11 +2,11 @@
 
 use futures::{StreamExt, TryStreamExt};
 use globset::{GlobBuilder, GlobMatcher};
-use mayflow_protocol::{
-    Error, ErrorKind, Result,
-    fs::{FileStatus, FileSystem, Location, MAX_KEY_BYTES, is_hidden, list_local, without_markers},
+use mayflow_io::{
+    fs::{FileSystem, MAX_KEY_BYTES, is_hidden, list_local, without_markers},
     store::PARALLEL_REQUESTS,
 };
+use mayflow_protocol::{Error, ErrorKind, Location, Result, file::FileStatus};
 
 const GLOB_CHARACTERS: [char; 5] = ['*', '?', '[', '{', '\\'];
 /// The most patterns that one glob's `{a,b}` groups may stand for.

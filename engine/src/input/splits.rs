@@ -138,13 +138,11 @@ fn range(file: &FileRange, start: u64, end: u64) -> FileRange {
 
 #[cfg(test)]
 mod tests {
-    use mayflow_protocol::fs::Location;
-
     use super::*;
     use crate::input::ReadAs;
 
     fn files(sizes: &[u64]) -> Vec<FileRange> {
-        let location = Location::parse("/f").unwrap();
+        let location = mayflow_io::fs::locate("/f").unwrap();
         let file =
             |&size| FileRange { location: location.clone(), size, etag: String::new(), start: 0, end: size, format: 0 };
         sizes.iter().map(file).collect()

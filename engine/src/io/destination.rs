@@ -2,7 +2,8 @@
 
 use std::cell::Cell;
 
-use mayflow_protocol::{AttemptId, Result, fs::Location, spec::check_file_name, store::Store};
+use mayflow_io::store::Store;
+use mayflow_protocol::{AttemptId, Location, Result, spec::check_file_name};
 
 use super::{Io, Upload, local_file::LocalFile, multipart::Multipart};
 

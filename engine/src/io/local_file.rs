@@ -2,10 +2,8 @@
 
 use std::{fs::File, io::Write, sync::Arc};
 
-use mayflow_protocol::{
-    Error, Result,
-    fs::{Location, PendingUpload, create_local},
-};
+use mayflow_io::fs::create_local;
+use mayflow_protocol::{Error, Location, Result, file::PendingUpload};
 
 use super::{InFlight, Io, page_cache};
 

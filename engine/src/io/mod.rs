@@ -10,7 +10,8 @@ mod upload;
 use std::sync::Arc;
 
 pub(crate) use destination::{Destination, StoredJob};
-use mayflow_protocol::{Error, Result, fs::Storage, usage::Meter};
+use mayflow_io::{Meter, fs::Storage};
+use mayflow_protocol::{Error, Result};
 pub(crate) use reader::{RangeReader, ReadAhead};
 use tokio::runtime::Handle;
 use tokio_util::task::AbortOnDropHandle;

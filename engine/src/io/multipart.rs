@@ -2,11 +2,8 @@
 
 use std::collections::VecDeque;
 
-use mayflow_protocol::{
-    JobId, Result,
-    fs::{FileSystem, Location, PendingUpload},
-    store::Store,
-};
+use mayflow_io::{fs::FileSystem, store::Store};
+use mayflow_protocol::{JobId, Location, Result, file::PendingUpload};
 
 use super::{InFlight, Io};
 use crate::sizes::PART_BYTES;

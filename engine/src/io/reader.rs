@@ -3,10 +3,8 @@
 use std::{collections::VecDeque, ops::Range, sync::Arc};
 
 use bytes::{Buf, Bytes};
-use mayflow_protocol::{
-    Result,
-    fs::{FileSystem, Location, read_local},
-};
+use mayflow_io::fs::{FileSystem, read_local};
+use mayflow_protocol::{Location, Result};
 
 use super::{InFlight, Io};
 

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use mayflow_protocol::{Result, fs::PendingUpload};
+use mayflow_protocol::{Result, file::PendingUpload};
 
 use super::{local_file::LocalFile, multipart::Multipart};
 

@@ -4,11 +4,8 @@ use std::{ops::Range, sync::Arc};
 
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt};
-use mayflow_protocol::{
-    AttemptId, Error, ErrorKind, Result,
-    fs::{FileSystem, Location},
-    store::PARALLEL_REQUESTS,
-};
+use mayflow_io::{fs::FileSystem, store::PARALLEL_REQUESTS};
+use mayflow_protocol::{AttemptId, Error, ErrorKind, Location, Result};
 
 use super::{
     index::{self, ENTRY_BYTES},

@@ -2,10 +2,9 @@
 
 use std::{collections::BTreeMap, path::Path};
 
+use mayflow_io::process::private_variables;
 use mayflow_protocol::{
-    TaskKind,
-    child::private_variables,
-    fs::Location,
+    Location, TaskKind,
     plan::FileRange,
     settings::{self, Settings},
 };

@@ -6,7 +6,7 @@ use std::{
     process::{Child, Command, Stdio},
 };
 
-use mayflow_protocol::process_tree::ProcessTree;
+use mayflow_io::process_tree::ProcessTree;
 use rustix::process::Pid;
 
 /// Killed when it is dropped.

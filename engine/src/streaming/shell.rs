@@ -10,10 +10,12 @@ use std::{
     time::Duration,
 };
 
+use mayflow_io::{
+    fs::{list_local, locate_path},
+    process::private_variables,
+};
 use mayflow_protocol::{
     BoxError, Error, Result,
-    child::private_variables,
-    fs::{Location, list_local},
     plan::FileRange,
     settings::{EXIT_IS_FAILURE, FSYNC, RECORD_MAX},
 };
@@ -128,7 +130,7 @@ impl Shell {
         for (group, name, amount) in self.reporter.borrow().counters.iter() {
             context.count(group, name, amount);
         }
-        let folder = Location::from_path(&self.root.path().join("output"))?;
+        let folder = locate_path(&self.root.path().join("output"))?;
         let files = list_local(&folder, |_| false)?;
         if files.len() > MAX_SIDE_OUTPUTS {
             return Err(Error::invalid(format!(

@@ -3,15 +3,17 @@
 //! A cache is named after all that the client knows to decide a map's output, and an entry in it after the rest.
 
 use bytes::Bytes;
+use mayflow_io::{
+    Clock,
+    fs::FileSystem,
+    store::{CacheEntry, Store},
+};
 use mayflow_protocol::{
-    AttemptId, Result,
-    clock::{Clock, DAY_MS, day_stamp},
-    digest,
-    fs::{FileSystem, Location},
+    AttemptId, Location, Result, digest,
     plan::Split,
     settings,
     spec::{JobSpec, ProgramRef},
-    store::{CacheEntry, Store},
+    time::{DAY_MS, day_stamp},
 };
 use serde::Serialize;
 
@@ -123,7 +125,8 @@ impl<'a> Slot<'a> {
 mod tests {
     use std::path::Path;
 
-    use mayflow_protocol::{counters::FRAMEWORK, envelope::STORE, fs::list_local};
+    use mayflow_io::fs::list_local;
+    use mayflow_protocol::{counters::FRAMEWORK, envelope::STORE};
 
     use super::*;
     use crate::task::catalog::Catalog;
@@ -131,7 +134,8 @@ mod tests {
     #[test]
     fn the_cache_of_format_1_opens() {
         let folder =
-            Location::from_path(&Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/fixtures/v1/cache")).unwrap();
+            mayflow_io::fs::locate_path(&Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/fixtures/v1/cache"))
+                .unwrap();
         let (mut catalogs, mut records) = (Vec::<Catalog>::new(), 0);
         for file in list_local(&folder, |_| false).unwrap() {
             let content = std::fs::read(file.location.as_str()).unwrap();

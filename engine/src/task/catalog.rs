@@ -5,13 +5,13 @@
 use std::collections::HashMap;
 
 use bytes::Bytes;
+use mayflow_io::store::Store;
 use mayflow_protocol::{
     Result,
-    clock::DAY_MS,
     plan::{Cuts, FileRange, MAX_MAPS, Planned, Split, total_bytes},
     settings::INCREMENTAL_DAYS,
     spec::JobSpec,
-    store::Store,
+    time::DAY_MS,
 };
 use serde::{Deserialize, Serialize};
 

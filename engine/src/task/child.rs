@@ -10,15 +10,17 @@ use std::{
     time::Duration,
 };
 
+use mayflow_io::{
+    Meter,
+    fs::{Patience, Storage, StorageOptions},
+    process::runtime,
+    process_tree::ProcessTree,
+};
 use mayflow_protocol::{
     BoxError, FeatureLevel,
     child::{ARGUMENT, ChildReport, Greeting, Order, REPLAY_ARGUMENT, Replay},
     envelope::CHANNEL,
-    fs::{Patience, Storage, StorageOptions},
-    process::runtime,
-    process_tree::ProcessTree,
     task::Outcome,
-    usage::Meter,
 };
 
 use super::{JobContext, Registry};

@@ -5,16 +5,15 @@ use std::{
     sync::{Arc, Mutex},
 };
 
+use mayflow_io::{fs::Storage, store::Store};
 use mayflow_protocol::{
-    Error, FeatureLevel, JobId, Result,
+    Error, FeatureLevel, JobId, Location, Result,
     counters::{Count, FRAMEWORK},
-    fs::{Location, Storage},
     lock,
     plan::{Cuts, Plan, Split},
     settings::SORT_MB,
     shuffle::ShuffleInputs,
     spec::JobSpec,
-    store::Store,
     task::{Launch, Outcome, Success},
 };
 use rustix::time::{ClockId, clock_gettime};

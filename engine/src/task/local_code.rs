@@ -7,10 +7,13 @@ use std::{
     sync::OnceLock,
 };
 
+use mayflow_io::{
+    fs::{FileSystem, locate_path},
+    process::current_exe,
+};
 use mayflow_protocol::{
     Error, Result,
-    fs::{FileStatus, FileSystem, Location},
-    process::current_exe,
+    file::FileStatus,
     spec::{JobSpec, ProgramRef},
 };
 use serde::Serialize;
@@ -26,7 +29,7 @@ impl LocalCode {
     pub(super) fn look(io: &Io, code: &TaskCode, spec: &JobSpec) -> Result<Self> {
         let mut files = Vec::new();
         for path in code.0.programs(&spec.settings)? {
-            files.extend(io.block_on(io.storage.head(&Location::from_path(&path)?))?);
+            files.extend(io.block_on(io.storage.head(&locate_path(&path)?))?);
         }
         Ok(Self(files))
     }

@@ -7,9 +7,8 @@ use std::{
 
 use bytes::Bytes;
 use mayflow_protocol::{
-    Error, Result, TaskKind,
+    Error, Location, Result, TaskKind,
     counters::{Count, Counters},
-    fs::Location,
     plan::{Cuts, FileRange},
     settings::{self, Settings},
 };

@@ -3,13 +3,16 @@
 use std::{path::PathBuf, sync::Arc};
 
 use futures::{StreamExt, TryStreamExt};
+use mayflow_io::{
+    fs::Storage,
+    store::{PARALLEL_REQUESTS, Store},
+};
 use mayflow_protocol::{
     Error, ErrorKind, Result,
-    fs::{FileStatus, Storage},
+    file::FileStatus,
     plan::{FileRange, Planned, total_bytes},
     settings::REQUESTER_PAYS,
     spec::{Input, JobSpec},
-    store::{PARALLEL_REQUESTS, Store},
 };
 
 use super::{MakeCode, catalog::Catalog, sample::sample_cuts};

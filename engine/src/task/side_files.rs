@@ -7,12 +7,11 @@ use std::{
     path::Path,
 };
 
+use mayflow_io::{fs::FileSystem, store::Store};
 use mayflow_protocol::{
-    Error, Result,
-    fs::{FileSystem, Location},
+    Error, Location, Result,
     settings::ARCHIVE_MAX,
     spec::{JobSpec, SideFile},
-    store::Store,
 };
 use tempfile::TempDir;
 

@@ -2,13 +2,12 @@
 
 use std::{cell::Cell, path::PathBuf, sync::Arc};
 
+use mayflow_io::store::CacheEntry;
 use mayflow_protocol::{
-    Error, ErrorKind, Result, TaskKind,
+    Error, ErrorKind, Location, Result, TaskKind,
     counters::{Count, JOB},
-    fs::Location,
     plan::{Cuts, Plan, Split},
     shuffle::{MapOutput, share},
-    store::CacheEntry,
     task::{Launch, Manifest, Stage, Success},
 };
 use serde::de::DeserializeOwned;

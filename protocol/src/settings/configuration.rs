@@ -8,6 +8,9 @@ use crate::{Error, Result};
 /// As in Hadoop.
 const MAX_SUBSTITUTIONS: usize = 20;
 
+/// Looks up an environment variable.
+type Environment = fn(&str) -> Option<String>;
+
 /// Settings on their way from files and flags to a job.
 #[derive(Clone, Debug, Default)]
 pub struct Configuration {
@@ -49,16 +52,16 @@ impl Configuration {
     }
 
     /// Every name and value, with `${other.setting}`, `${env.NAME}` and `${user.name}` filled in.
-    pub fn resolve(&self) -> Result<Vec<(String, String)>> {
-        self.values.iter().map(|(name, value)| Ok((name.clone(), self.expand(name, value)?))).collect()
+    pub fn resolve(&self, environment: Environment) -> Result<Vec<(String, String)>> {
+        self.values.iter().map(|(name, value)| Ok((name.clone(), self.expand(name, value, environment)?))).collect()
     }
 
-    fn expand(&self, name: &str, value: &str) -> Result<String> {
+    fn expand(&self, name: &str, value: &str, environment: Environment) -> Result<String> {
         let mut text = value.to_owned();
         for _ in 0..=MAX_SUBSTITUTIONS {
             let known = text.match_indices("${").find_map(|(start, _)| {
                 let end = start + text[start..].find('}')?;
-                Some((start..=end, self.variable(&text[start + 2..end])?))
+                Some((start..=end, self.variable(&text[start + 2..end], environment)?))
             });
             match known {
                 None => return Ok(text),
@@ -69,13 +72,13 @@ impl Configuration {
         Err(Error::invalid(format!("the variables in {name} refer to each other without end. Break the loop")))
     }
 
-    fn variable(&self, name: &str) -> Option<String> {
+    fn variable(&self, name: &str, environment: Environment) -> Option<String> {
         match name
             .strip_prefix("env.")
             .map(|rest| rest.split_once(":-").map_or((rest, None), |(name, or)| (name, Some(or))))
         {
-            Some((name, default)) => std::env::var(name).ok().or(default.map(str::to_owned)),
-            None if name == "user.name" => self.values.get(name).cloned().or_else(|| std::env::var("USER").ok()),
+            Some((name, default)) => environment(name).or(default.map(str::to_owned)),
+            None if name == "user.name" => self.values.get(name).cloned().or_else(|| environment("USER")),
             None => self.values.get(&canonical(name)).cloned(),
         }
     }
@@ -109,7 +112,7 @@ mod tests {
             .load(&file(&[("mapreduce.job.reduces", "9", false), ("a", "${unknown}/${env.UNSET_NAME:-${n}}", false)]))
             .unwrap();
         configuration.set("n", "3");
-        let resolved = configuration.resolve().unwrap();
+        let resolved = configuration.resolve(|_| None).unwrap();
         let resolved: Vec<_> = resolved.iter().map(|(name, value)| format!("{name}={value}")).collect();
         assert_eq!(resolved, ["a=${unknown}/3", "mapreduce.job.reduces=3", "n=3"]);
     }
@@ -118,6 +121,6 @@ mod tests {
     fn a_loop_is_refused() {
         let mut configuration = Configuration::default();
         configuration.set("a", "${a}${a}");
-        assert!(configuration.resolve().unwrap_err().to_string().contains("without end"));
+        assert!(configuration.resolve(|_| None).unwrap_err().to_string().contains("without end"));
     }
 }

@@ -3,12 +3,8 @@
 use std::time::Duration;
 
 use futures::{StreamExt, stream::BoxStream};
-use mayflow_protocol::{
-    ErrorKind, Result,
-    bus::{Bus, Topic},
-    message::Message,
-    status::JobStatus,
-};
+use mayflow_io::bus::{Bus, Topic};
+use mayflow_protocol::{ErrorKind, Result, message::Message, status::JobStatus};
 
 use super::RunningJob;
 

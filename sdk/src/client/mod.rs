@@ -12,16 +12,12 @@ use std::{collections::BTreeSet, path::Path, sync::Arc, time::Duration};
 
 use futures::{StreamExt, TryStreamExt};
 pub use job_plan::JobPlan;
-use mayflow_protocol::{
-    JobId, Result,
+use mayflow_io::{
     bus::Bus,
     fs::{Storage, StorageOptions},
-    message::Message,
-    spec::ProgramHash,
-    status::JobStatus,
     store::{PARALLEL_REQUESTS, Store},
-    summary,
 };
+use mayflow_protocol::{JobId, Result, message::Message, spec::ProgramHash, status::JobStatus, summary};
 pub use running::{AttemptLog, RunningJob};
 pub use running_pipeline::RunningPipeline;
 use submission::Submission;

@@ -3,14 +3,12 @@
 use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
+use mayflow_io::{fs::locate_path, process::current_exe, store::Store};
 use mayflow_protocol::{
-    Error, ErrorKind, Result,
-    clock::day_stamp,
-    fs::Location,
+    Error, ErrorKind, Location, Result,
     platform::Platform,
-    process::current_exe,
     spec::{Archive, JobSpec, ProgramHash, ProgramRef, SideFile, hash_of},
-    store::Store,
+    time::day_stamp,
 };
 
 use crate::{Job, Program, job::Shipped};
@@ -43,7 +41,7 @@ impl Payload {
             (None, Some(Program::Published(hash))) => spec.program = find_published(store, *hash).await?,
             (None, Some(Program::CurrentExe)) => {
                 // One that cannot be looked at can still run the job, and a replay of that then takes `--program`.
-                if let Ok(path) = Location::from_path(&current_exe()?) {
+                if let Ok(path) = locate_path(&current_exe()?) {
                     spec.executable = store.fs.head(&path).await?;
                 }
             }

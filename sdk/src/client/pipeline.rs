@@ -3,13 +3,15 @@
 use std::collections::BTreeSet;
 
 use mayflow_engine::task::find_inputs;
+use mayflow_io::{
+    fs::if_found,
+    store::{PipelineRecord, StepRecord},
+};
 use mayflow_protocol::{
     Error, ErrorKind, Result, abridge, digest,
-    fs::if_found,
     settings::JOB_NAME,
     spec::{Input, SUCCESS_FILE, Step, SuccessMarker},
     status::JobState,
-    store::{PipelineRecord, StepRecord},
 };
 use serde_json::json;
 

@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use futures::{Stream, StreamExt, TryStreamExt};
+use mayflow_io::{Clock, store::Store};
 use mayflow_protocol::{
-    AttemptId, Error, ErrorKind, JobId, Priority, Result, TaskKind,
-    clock::Clock,
+    AttemptId, Error, ErrorKind, JobId, Priority, Queue, Result, TaskKind,
     counters::Counters,
+    live::{Request, Ticket},
     spec::JobSpec,
     status::{JobStatus, REFRESH_INTERVAL_MS, WaitingFor},
-    store::{Queue, Request, Store, Ticket},
     summary,
 };
 use tokio::sync::OnceCell;

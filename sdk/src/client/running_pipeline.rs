@@ -1,6 +1,7 @@
 //! Following and steering a pipeline.
 
-use mayflow_protocol::{Result, status::JobStatus, store::PipelineRecord};
+use mayflow_io::store::PipelineRecord;
+use mayflow_protocol::{Result, status::JobStatus};
 
 use super::{JobClient, RunningJob};
 

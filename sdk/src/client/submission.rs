@@ -6,17 +6,17 @@ use mayflow_engine::{
     attempt::Monitor,
     task::{MakeCode, Planner, Purpose, cache_name, find_inputs},
 };
+use mayflow_io::{
+    Clock, Meter,
+    fs::Storage,
+    store::Store,
+    telemetry::{Span, current_span},
+};
 use mayflow_protocol::{
-    Error, FeatureLevel, JobId, Result, abridge,
-    clock::Clock,
-    digest,
-    fs::{Location, Storage},
+    Error, FeatureLevel, JobId, Location, Result, abridge, digest,
     plan::{FileRange, Planned},
     settings,
     spec::JobSpec,
-    store::Store,
-    telemetry::TraceParent,
-    usage::Meter,
 };
 
 use super::{Cluster, JobClient, JobPlan, payload::Payload};
@@ -82,8 +82,8 @@ impl Submission {
 
     /// Its requests and its span become the job's.
     pub(super) async fn submit(mut self, client: &JobClient) -> Result<JobId> {
-        let parent = self.job.trace.or_else(TraceParent::current).unwrap_or_default();
-        let span = parent.start("submit", self.spec.submitted_ms).with("mayflow.name", &self.spec.name);
+        let parent = self.job.trace.or_else(current_span).unwrap_or_default();
+        let span = Span::start(parent, "submit", self.spec.submitted_ms).with("mayflow.name", &self.spec.name);
         self.spec.trace = span.id();
         let result = Meter::default().measure(Box::pin(self.write(client))).await;
         span.end(Clock::system().now_ms(), result.as_ref().err().map(ToString::to_string).as_deref());

@@ -92,7 +92,10 @@ impl JobArgs {
             configuration.load(&xml).map_err(|error| error.context(file.display()))?;
         }
         self.settings.iter().for_each(|(name, value)| configuration.set(name, value));
-        job = configuration.resolve()?.into_iter().fold(job, |job, (name, value)| job.set(&name, value));
+        job = configuration
+            .resolve(|name| std::env::var(name).ok())?
+            .into_iter()
+            .fold(job, |job, (name, value)| job.set(&name, value));
         job = self.archives.iter().fold(self.files.iter().fold(job, Job::file), Job::archive);
         job =
             self.idempotency_key.iter().fold(self.reducers.into_iter().fold(job, Job::reducers), Job::idempotency_key);

@@ -2,7 +2,8 @@
 
 use std::process::{ExitCode, Stdio};
 
-use mayflow_protocol::{Error, Result, process_tree};
+use mayflow_io::process_tree;
+use mayflow_protocol::{Error, Result};
 use tokio::{
     io::{AsyncBufReadExt, BufReader},
     process::Command,

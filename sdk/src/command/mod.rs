@@ -11,7 +11,8 @@ use std::process::ExitCode;
 pub use args::{ClusterArgs, JobArgs, LaunchArgs, RunArgs, pair, under_callers_trace};
 use clap::{CommandFactory, FromArgMatches, Parser};
 pub use launch::{INTERRUPTED, run, run_job, run_pipeline};
-use mayflow_protocol::{Error, Result, process::runtime};
+use mayflow_io::process::runtime;
+use mayflow_protocol::{Error, Result};
 pub use report::{counter_lines, follow, follow_pipeline, progress_line};
 pub use terminal::{init_logging, print, print_bytes, print_json, say, stop_signal};
 

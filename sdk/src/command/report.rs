@@ -3,13 +3,13 @@
 use std::{collections::BTreeSet, process::ExitCode, time::Duration};
 
 use indicatif::{HumanBytes, ProgressBar, ProgressFinish, ProgressStyle};
+use mayflow_io::Meter;
 use mayflow_protocol::{
     Error, ErrorKind, Result,
     cost::list_requests,
     counters::{BAD_RECORDS, FRAMEWORK},
     spec::BAD_RECORDS_FOLDER,
     summary,
-    usage::Meter,
 };
 
 use super::{print_json, say};

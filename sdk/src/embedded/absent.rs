@@ -1,11 +1,7 @@
 //! Stands in for the embedded cluster when its feature is off.
 
-use mayflow_protocol::{
-    Error, JobId, Result,
-    bus::Bus,
-    fs::Location,
-    store::{Queue, Store},
-};
+use mayflow_io::{bus::Bus, store::Store};
+use mayflow_protocol::{Error, JobId, Location, Queue, Result};
 
 use crate::{ClientOptions, Registry};
 

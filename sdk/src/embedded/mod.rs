@@ -10,14 +10,14 @@ use std::{
 };
 
 use mayflow_coordinator::{JobTracker, TermEnd};
-use mayflow_protocol::{
-    Error, JobId, Result, TrackerId,
+use mayflow_io::{
+    Clock,
     bus::{Bus, InProcess},
-    clock::Clock,
-    fs::{Location, Patience, Storage, StorageOptions},
-    process::runtime,
-    store::{Queue, Request, Store},
+    fs::{Patience, Storage, StorageOptions},
+    process::{new_tracker_id, runtime},
+    store::Store,
 };
+use mayflow_protocol::{Error, JobId, Location, Queue, Result, live::Request};
 use mayflow_worker::TaskTracker;
 use queues::QueueLock;
 pub(crate) use queues::end_if_orphaned;
@@ -55,7 +55,7 @@ impl Embedded {
         let (queue, slots) = (lock.queue, options.slot_count());
         let bus = Bus::new(Arc::new(InProcess::default()), store.layout.root());
         let runner = Arc::new(ThreadRunner::new(storage, store.clone(), options)?);
-        let config = mayflow_worker::Config::new(TrackerId::generate(), slots);
+        let config = mayflow_worker::Config::new(new_tracker_id(), slots);
         let (shutdown, failure) = (CancellationToken::new(), Arc::new(OnceLock::new()));
 
         let cluster = (bus.clone(), runner.clone(), shutdown.clone(), failure.clone());

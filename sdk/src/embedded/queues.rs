@@ -6,11 +6,11 @@ use std::{
     sync::Arc,
 };
 
-use mayflow_protocol::{
-    Error, Result,
+use mayflow_io::{
     bus::{Bus, InProcess},
-    store::{Queue, Store},
+    store::Store,
 };
+use mayflow_protocol::{Error, Queue, Result};
 use tokio_util::sync::CancellationToken;
 
 /// The most embedded clusters that can use one store at once.

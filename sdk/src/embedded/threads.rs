@@ -9,9 +9,8 @@ use std::{
 
 use async_trait::async_trait;
 use mayflow_engine::{attempt::Monitor, task::JobContext};
-use mayflow_protocol::{
-    Error, JobId, Result, fs::Storage, lock, spec::ProgramRef, store::Store, tail::Tail, task::Outcome,
-};
+use mayflow_io::{fs::Storage, store::Store};
+use mayflow_protocol::{Error, JobId, Result, lock, spec::ProgramRef, tail::Tail, task::Outcome};
 use mayflow_worker::{Attempt, ChildOptions, ChildRunner, LogSaver, Scratch, TaskRunner};
 use tokio::{
     runtime::Handle,

@@ -5,7 +5,8 @@ use std::time::Duration;
 use async_trait::async_trait;
 use bytes::Bytes;
 use futures::{StreamExt, stream::BoxStream};
-use mayflow_protocol::{Result, bus::Transport, envelope};
+use mayflow_io::bus::Transport;
+use mayflow_protocol::{Result, envelope};
 use tokio::sync::mpsc;
 
 use super::process::Process;

@@ -2,16 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use mayflow_io::store::stem;
 use mayflow_protocol::{
-    AttemptId, FeatureLevel, JobId, TaskId, TaskKind,
+    AttemptId, FeatureLevel, JobId, Location, TaskId, TaskKind,
     envelope::{LOG, STORE},
-    fs::Location,
     log::{Decision, Event, Record},
     message::{Message, TaskTrackerAction},
     shuffle::ShuffleInputs,
     spec::{JobSpec, SuccessMarker},
     status::{JobState, JobStatus},
-    store::stem,
     task::Outcome,
 };
 

@@ -2,11 +2,12 @@
 
 use std::collections::BTreeSet;
 
+use mayflow_io::store::{PipelineRecord, StepRecord};
 use mayflow_protocol::{
     ErrorKind, FeatureLevel, JobId, Priority, Result,
+    live::{Request, Ticket},
     message::Message,
     spec::{Input, JobSpec, Step},
-    store::{PipelineRecord, Request, StepRecord, Ticket},
 };
 
 use super::{

@@ -4,9 +4,10 @@ use std::ops::Range;
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use mayflow_io::fs::{Children, FileSystem, locate};
 use mayflow_protocol::{
-    Error, ErrorKind, Result,
-    fs::{Children, FileStatus, FileSystem, Location, PendingUpload},
+    Error, ErrorKind, Location, Result,
+    file::{FileStatus, PendingUpload},
     spec::{SUCCESS_FILE, SuccessMarker},
 };
 
@@ -81,7 +82,7 @@ impl State {
         let Some((folder, _)) = changed.as_str().rsplit_once('/').filter(|_| changed.as_str().contains("/out-")) else {
             return;
         };
-        let output = Location::parse(folder).unwrap();
+        let output = locate(folder).unwrap();
         let Some(marker) = self.files.get(&output.join(SUCCESS_FILE)) else { return };
         let marker: SuccessMarker = serde_json::from_slice(marker).unwrap();
         if let Some(part) = marker.parts.iter().find(|part| !self.files.contains_key(&output.join(part))) {

@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use mayflow_protocol::{bus::Bus, store::Store};
+use mayflow_io::{bus::Bus, store::Store};
 use tokio::time::{Instant, sleep_until};
 
 use super::{

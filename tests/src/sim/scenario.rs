@@ -8,7 +8,8 @@ use std::{
 
 use futures::{StreamExt, future::join_all, stream::FuturesUnordered};
 use mayflow_coordinator::{Autoscaling, Functions, JobTracker};
-use mayflow_protocol::{FeatureLevel, clock::Clock, store::Queue};
+use mayflow_io::Clock;
+use mayflow_protocol::{FeatureLevel, Queue};
 use mayflow_worker::{Lifetime, TaskTracker};
 use tokio::{
     sync::mpsc,

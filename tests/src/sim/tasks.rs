@@ -3,16 +3,16 @@
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use mayflow_io::{fs::if_found, store::CacheEntry};
 use mayflow_protocol::{
     AttemptId, Error, ErrorKind, FeatureLevel, JobId, Result, TaskKind,
-    clock::{DAY_MS, day_stamp},
     counters::{BAD_RECORDS, Count, FRAMEWORK},
-    fs::{PendingUpload, if_found},
+    file::PendingUpload,
     plan::{Planned, Portion},
     shuffle::{MapOutput, ShuffleInputs, share},
     spec::{JobSpec, SUCCESS_FILE},
-    store::CacheEntry,
     task::{Launch, Outcome, Progress, Success},
+    time::{DAY_MS, day_stamp},
 };
 use mayflow_worker::{Attempt, TaskRunner};
 

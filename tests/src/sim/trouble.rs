@@ -1,7 +1,8 @@
 //! Faults that are one job's own: its files are denied to the JobTracker, damaged, or of a newer release.
 
 use bytes::Bytes;
-use mayflow_protocol::{JobId, fs::Location, store::Layout};
+use mayflow_io::store::Layout;
+use mayflow_protocol::{JobId, Location};
 
 use super::{
     scenario::Simulation,
@@ -162,7 +163,7 @@ impl Simulation {
             Damaged::Log => layout.log(job),
             Damaged::Manifest => layout.manifests(job),
             Damaged::Snapshot => layout.snapshots(job),
-            Damaged::LiveMarker => layout.live(mayflow_protocol::store::Queue::Cluster).join(job),
+            Damaged::LiveMarker => layout.live(mayflow_protocol::Queue::Cluster).join(job),
             Damaged::Summary => layout.history(job),
         };
         self.replace_latest(job, &target, b"{", "records damaged").await;

@@ -1,9 +1,8 @@
 //! The rules that must hold at the end of a run.
 
 use mayflow_protocol::{
-    JobId,
+    JobId, Location,
     counters::{BAD_RECORDS, FRAMEWORK},
-    fs::Location,
     status::{JobState, JobStatus},
 };
 

@@ -9,7 +9,8 @@ use std::{
 };
 
 use bytes::Bytes;
-use mayflow_protocol::{clock::Clock, fs::Location};
+use mayflow_io::{Clock, fs::locate};
+use mayflow_protocol::Location;
 
 use super::{Tally, bus::Subscriber, checker::Checker, trouble::Denial};
 
@@ -161,5 +162,5 @@ impl State {
 }
 
 pub(super) fn location(key: &str) -> Location {
-    Location::parse(&format!("s3://sim/{key}")).unwrap()
+    locate(&format!("s3://sim/{key}")).unwrap()
 }

@@ -3,11 +3,10 @@
 use axum::extract::{Path, Query};
 use maud::{Markup, html};
 use mayflow::{AttemptId, JobId};
+use mayflow_io::{fs::if_found, store::Store};
 use mayflow_protocol::{
     Error, ErrorKind, Result, TaskId, TaskKind,
-    fs::if_found,
     plan::{Portion, Split},
-    store::Store,
 };
 
 use super::{

@@ -1,0 +1,149 @@
+//! The bus: best-effort messages between processes (NATS) or within one.
+
+mod access;
+mod memory;
+mod nats;
+
+use std::{future::ready, sync::Arc, time::Duration};
+
+pub use access::NatsAccess;
+use async_trait::async_trait;
+use bytes::Bytes;
+use futures::{StreamExt, stream::BoxStream};
+use mayflow_protocol::{JobId, Location, Result, TrackerId, digest, envelope, message::Message};
+pub use memory::InProcess;
+pub use nats::Nats;
+use tokio::time::Instant;
+
+/// Carries bytes to whoever subscribes to their subject, the sender included.
+#[async_trait]
+pub trait Transport: Send + Sync {
+    /// Sends without waiting. What cannot be sent now is dropped: every message is repeated or polled for.
+    fn publish(&self, subject: String, payload: Bytes);
+
+    /// Receives what is published to `subject` from now on.
+    async fn subscribe(&self, subject: String) -> Result<BoxStream<'static, Bytes>>;
+
+    /// Waits, briefly, for what was published to leave this process.
+    async fn flush(&self) {}
+
+    /// Whether the transport believes that it is connected.
+    fn is_connected(&self) -> bool {
+        true
+    }
+
+    /// The last thing that went wrong, since it last connected.
+    fn fault(&self) -> Option<String> {
+        None
+    }
+}
+
+/// What a process can listen to.
+#[derive(Clone, Copy, Debug)]
+pub enum Topic<'a> {
+    /// Heartbeats.
+    Heartbeats,
+    /// The actions for one tracker.
+    Tracker(&'a TrackerId),
+    /// The leader's announcements.
+    Leader,
+    /// The probes of replicas.
+    Probes,
+    /// The nudges of clients.
+    Nudges,
+    /// The end of one job.
+    Job(JobId),
+}
+
+impl<'a> Topic<'a> {
+    fn of(message: &'a Message) -> Self {
+        match message {
+            Message::Heartbeat(_) => Self::Heartbeats,
+            Message::Actions { to, .. } => Self::Tracker(to),
+            Message::Leading { .. } => Self::Leader,
+            Message::Probe { .. } => Self::Probes,
+            Message::Nudge => Self::Nudges,
+            Message::Finished(job) => Self::Job(*job),
+        }
+    }
+}
+
+/// One cluster's messages on a transport.
+#[derive(Clone)]
+pub struct Bus {
+    transport: Arc<dyn Transport>,
+    prefix: Arc<str>,
+}
+
+impl Bus {
+    /// The bus of the cluster whose store is at `store`. Clusters with different stores do not hear each other.
+    pub fn new(transport: Arc<dyn Transport>, store: &Location) -> Self {
+        Self { transport, prefix: format!("mayflow.{}", &digest(store.as_str())[..12]).into() }
+    }
+
+    /// What every subject of this cluster starts with.
+    pub fn prefix(&self) -> &str {
+        &self.prefix
+    }
+
+    /// Waits up to `patience` for a connection that is still being made. Returns whether there is one.
+    pub async fn await_connection(&self, patience: Duration) -> bool {
+        let deadline = Instant::now() + patience;
+        while !self.is_connected() && Instant::now() < deadline {
+            tokio::time::sleep(Duration::from_millis(2)).await;
+        }
+        self.is_connected()
+    }
+
+    /// Sends a message, which may be lost.
+    pub fn send(&self, message: &Message) {
+        match envelope::MESSAGE.encode(message) {
+            Ok(payload) => self.transport.publish(self.subject(Topic::of(message)), payload),
+            Err(error) => tracing::error!(%error, "dropped a message"),
+        }
+    }
+
+    /// Receives the messages of `topics`.
+    pub async fn listen(&self, topics: &[Topic<'_>]) -> Result<BoxStream<'static, Message>> {
+        let mut subscriptions = Vec::new();
+        for topic in topics {
+            subscriptions.push(self.transport.subscribe(self.subject(*topic)).await?);
+        }
+        let decode = |payload: Bytes| {
+            ready(
+                envelope::MESSAGE
+                    .decode(&payload)
+                    .inspect_err(|error| tracing::warn!("ignored a message: {error}"))
+                    .ok(),
+            )
+        };
+        Ok(futures::stream::select_all(subscriptions).filter_map(decode).boxed())
+    }
+
+    /// See [`Transport::flush`].
+    pub async fn flush(&self) {
+        self.transport.flush().await;
+    }
+
+    /// See [`Transport::is_connected`].
+    pub fn is_connected(&self) -> bool {
+        self.transport.is_connected()
+    }
+
+    /// See [`Transport::fault`].
+    pub fn fault(&self) -> Option<String> {
+        self.transport.fault()
+    }
+
+    fn subject(&self, topic: Topic<'_>) -> String {
+        let prefix = &self.prefix;
+        match topic {
+            Topic::Heartbeats => format!("{prefix}.heartbeat"),
+            Topic::Tracker(tracker) => format!("{prefix}.tracker.{tracker}"),
+            Topic::Leader => format!("{prefix}.leader"),
+            Topic::Probes => format!("{prefix}.probe"),
+            Topic::Nudges => format!("{prefix}.nudge"),
+            Topic::Job(job) => format!("{prefix}.job.{job}"),
+        }
+    }
+}

@@ -1,0 +1,16 @@
+//! All that Mayflow's processes touch: files, the store, the bus, AWS, clocks, child processes and telemetry.
+//!
+//! This crate is internal and its API changes freely. Applications use the `mayflow` crate.
+
+pub mod aws;
+pub mod bus;
+mod clock;
+pub mod fs;
+mod meter;
+pub mod process;
+pub mod process_tree;
+pub mod store;
+pub mod telemetry;
+
+pub use clock::Clock;
+pub use meter::Meter;

@@ -1,0 +1,106 @@
+//! Claims: at most one unfinished job writes to an output.
+//!
+//! A job writes its own claim and then lists the others, so of two rivals at least one sees the
+//! other. It goes on only once each rival has finished or has been stopped for good by
+//! [`Store::abandon`]. Timing decides who wins, never whether both do.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use mayflow_protocol::{
+    Error, ErrorKind, JobId, Location, Result,
+    envelope::LOG,
+    log::{Decision, Event, Record},
+    spec::JobSpec,
+    status::JobState,
+    summary,
+};
+
+use super::{Created, Store, stem};
+
+/// An earlier rival gets this many polls to finish submitting before it is taken for dead.
+const RIVAL_POLLS: u32 = 25;
+const RIVAL_POLL_INTERVAL: Duration = Duration::from_millis(200);
+
+impl Store {
+    pub(super) async fn claim(&self, job: JobId, spec: &JobSpec) -> Result<()> {
+        let claims = self.layout.claims(&spec.output);
+        self.fs.put(&claims.join(job), Bytes::new()).await?;
+        for rival in self.jobs_in(&claims).await? {
+            if rival != job && !self.outlast(rival, job, spec).await? {
+                return Err(Error::new(
+                    ErrorKind::AlreadyExists,
+                    format!(
+                        "{rival} is already writing to {}. Wait for it, kill it, or choose another output",
+                        spec.output
+                    ),
+                ));
+            }
+        }
+        // A rival may have finished, and released its claim, since the first check.
+        self.check_output(&spec.output).await
+    }
+
+    /// Whether `rival` is out of the way.
+    async fn outlast(&self, rival: JobId, job: JobId, spec: &JobSpec) -> Result<bool> {
+        let rival_spec = self.readable_spec(rival).await?;
+        // The earlier job does not wait, so two rivals never wait for each other.
+        let polls = if rival < job { RIVAL_POLLS } else { 0 };
+        for poll in 0..=polls {
+            let is_live = self.find_ticket(rival, rival_spec.as_ref()).await?.is_some();
+            if self.is_finished(rival).await? {
+                return Ok(true);
+            }
+            if is_live {
+                return Ok(false);
+            }
+            if poll < polls {
+                tokio::time::sleep(RIVAL_POLL_INTERVAL).await;
+            }
+        }
+        let reason = format!("{job} took the output {} before this job was fully submitted", spec.output);
+        let is_abandoned = self.abandon(rival, rival_spec.as_ref(), &reason, spec.submitted_ms).await?;
+        Ok(is_abandoned || self.is_finished(rival).await?)
+    }
+
+    /// Kills a job that no JobTracker has adopted. Returns false if one has. It has no `spec` if that is unreadable.
+    ///
+    /// Both race to create the log's first record, so exactly one of the two happens.
+    pub async fn abandon(&self, job: JobId, spec: Option<&JobSpec>, reason: &str, now_ms: u64) -> Result<bool> {
+        let events = vec![Event::Decided(Decision::Killed(reason.to_owned()))];
+        let record = Record { epoch: 0, write_id: 0, time_ms: now_ms, events };
+        if let Created::Theirs(theirs) = self.create(&self.layout.log_record(job, 0), record.encode()?).await? {
+            // A record that cannot be read may be a JobTracker's.
+            let is_clients = LOG.decode::<Record>(&theirs).is_ok_and(|first| first.epoch == 0);
+            if !is_clients {
+                return Ok(false);
+            }
+        }
+        let mut status = spec.map_or_else(|| summary::without_spec(job), |spec| summary::submitted(job, spec));
+        status.state = JobState::Killed;
+        status.diagnostic = Some(reason.to_owned());
+        status.updated_ms = now_ms;
+        self.finish(&status).await?;
+        match spec {
+            Some(spec) => self.release_claim(job, &spec.output).await?,
+            None => self.release_any_claim(job).await?,
+        }
+        Ok(true)
+    }
+
+    /// Deletes the claim of a job whose output is not known.
+    pub async fn release_any_claim(&self, job: JobId) -> Result<()> {
+        let claims = self.fs.list(&self.layout.all_claims(), None).await?;
+        for claim in claims.iter().filter(|claim| stem(&claim.location) == Some(job)) {
+            self.fs.delete(&claim.location).await?;
+        }
+        Ok(())
+    }
+
+    /// Deletes the claim of a job that will write no more.
+    pub async fn release_claim(&self, job: JobId, output: &Location) -> Result<()> {
+        let claims = self.layout.claims(output);
+        self.fs.delete(&claims.join(job)).await?;
+        self.fs.prune(&claims).await
+    }
+}

@@ -1,0 +1,151 @@
+//! The files that a job's program reads and writes.
+//!
+//! Each program has these names built in, and is never upgraded. So none may change, except for jobs that need a later
+//! [`FeatureLevel`](crate::FeatureLevel), which no older program is given.
+
+use mayflow_protocol::{
+    AttemptId, JobId, Location, TaskKind, digest, minute_of,
+    plan::Plan,
+    shuffle::MapOutput,
+    spec::{JobSpec, ProgramHash},
+    time::day_stamp,
+};
+
+use super::Layout;
+
+#[allow(missing_docs)]
+impl Layout {
+    pub fn specs(&self) -> Location {
+        self.root.join("specs")
+    }
+
+    /// Grouped by minute, so that choosing an ID lists only that minute's jobs.
+    pub(in crate::store) fn specs_beside(&self, job: JobId) -> Location {
+        self.specs().join(minute_of(job))
+    }
+
+    pub fn spec(&self, job: JobId) -> Location {
+        self.specs_beside(job).join(format_args!("{job}.json"))
+    }
+
+    /// What is kept until the job retires.
+    pub fn job(&self, job: JobId) -> Location {
+        self.root.join(format_args!("jobs/{job}"))
+    }
+
+    /// The plan of a job whose spec has none.
+    pub fn plan(&self, job: JobId) -> Location {
+        self.job(job).join("plan.json")
+    }
+
+    pub fn splits(&self, job: JobId, plan: &Plan, page: usize) -> Location {
+        self.job(job).join(format_args!("plans/{}/splits-{page}.json", plan.id))
+    }
+
+    pub fn cuts(&self, job: JobId, plan: &Plan) -> Location {
+        self.job(job).join(format_args!("plans/{}/cuts.json", plan.id))
+    }
+
+    pub fn scratches(&self) -> Location {
+        self.root.join("scratch")
+    }
+
+    /// What is deleted as soon as the job ends.
+    pub fn scratch(&self, job: JobId) -> Location {
+        self.scratches().join(job)
+    }
+
+    pub fn shuffle_object(&self, attempt: AttemptId) -> Location {
+        self.scratch(attempt.job()).join(format_args!("shuffle/{attempt}"))
+    }
+
+    /// The object of `output`, which an attempt of `kind` wrote.
+    pub fn map_output(&self, job: JobId, spec: &JobSpec, kind: TaskKind, output: &MapOutput) -> Location {
+        match (&spec.cache, &output.cached) {
+            (Some(cache), Some(name)) => self.cache(cache).join(name),
+            _ => self.shuffle_object(output.attempt(job, kind)),
+        }
+    }
+
+    pub fn shuffle_inputs(&self, job: JobId, reader: TaskKind, round: u32) -> Location {
+        self.scratch(job).join(format_args!("{}-inputs-{round}.json", reader.name()))
+    }
+
+    pub fn manifest(&self, attempt: AttemptId) -> Location {
+        self.manifests(attempt.job()).join(format_args!("{attempt}.json"))
+    }
+
+    /// A note of each multipart upload, written before its first part, so that it can be aborted whoever dies.
+    pub fn upload_notes(&self, job: JobId) -> Location {
+        self.scratch(job).join("uploads")
+    }
+
+    pub fn upload_note(&self, job: JobId, upload_id: &str) -> Location {
+        self.upload_notes(job).join(format_args!("{}.json", digest(upload_id)))
+    }
+
+    pub fn caches(&self) -> Location {
+        self.root.join("cache")
+    }
+
+    /// The kept map outputs of one version of one job. Each is in a folder named after the day on which it expires.
+    pub fn cache(&self, name: &str) -> Location {
+        self.caches().join(name)
+    }
+
+    pub fn cache_catalog(&self, name: &str) -> Location {
+        self.cache(name).join("catalog.json")
+    }
+
+    pub fn cache_marker(&self, name: &str, expiry_day: u64) -> Location {
+        self.cache(name).join(format_args!("{expiry_day}/planned"))
+    }
+
+    pub fn cache_entry(&self, name: &str, key: &str) -> Location {
+        self.cache(name).join(format_args!("entries/{key}.json"))
+    }
+
+    pub fn side_file(&self, hash: ProgramHash, submitted_ms: u64) -> Location {
+        self.cached_programs().join(format_args!("{}/{hash}", day_stamp(submitted_ms)))
+    }
+
+    pub fn cached_programs(&self) -> Location {
+        self.root.join("programs/cache")
+    }
+
+    pub fn manifests(&self, job: JobId) -> Location {
+        self.scratch(job).join("manifests")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use mayflow_protocol::{plan::Planned, spec::hash_of};
+
+    use super::*;
+
+    #[test]
+    fn the_names_are_those_in_programs_of_release_1() {
+        let layout = Layout::new(crate::fs::locate("/store").unwrap());
+        let attempt: AttemptId = "attempt_202601021530_0007_m_000005_0".parse().unwrap();
+        let job = attempt.job();
+        let plan = Planned::default().plan(3);
+        let hash = hash_of(b"");
+        for (file, name) in [
+            (layout.spec(job), format!("specs/202601021530/{job}.json")),
+            (layout.plan(job), format!("jobs/{job}/plan.json")),
+            (layout.splits(job, &plan, 2), format!("jobs/{job}/plans/3/splits-2.json")),
+            (layout.cuts(job, &plan), format!("jobs/{job}/plans/3/cuts.json")),
+            (layout.shuffle_object(attempt), format!("scratch/{job}/shuffle/{attempt}")),
+            (layout.shuffle_inputs(job, TaskKind::Merge, 4), format!("scratch/{job}/merge-inputs-4.json")),
+            (layout.manifest(attempt), format!("scratch/{job}/manifests/{attempt}.json")),
+            (layout.upload_note(job, ""), format!("scratch/{job}/uploads/af1349b9f5f9a1a6a0404dea36dcc949.json")),
+            (layout.cache_catalog("c"), "cache/c/catalog.json".to_owned()),
+            (layout.cache_marker("c", 20260102), "cache/c/20260102/planned".to_owned()),
+            (layout.cache_entry("c", "k"), "cache/c/entries/k.json".to_owned()),
+            (layout.side_file(hash, 0), format!("programs/cache/19700101/{hash}")),
+        ] {
+            assert_eq!(file.below(layout.root()), Some(name.as_str()));
+        }
+    }
+}

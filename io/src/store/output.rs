@@ -1,0 +1,47 @@
+//! What a job's output folder says of who wrote it.
+
+use mayflow_protocol::{
+    Error, ErrorKind, Location, Result,
+    spec::{JobSpec, STAGING_FOLDER, SUCCESS_FILE, SuccessMarker},
+};
+
+use super::Store;
+use crate::fs::{Children, if_found};
+
+/// Whose a file in an output is, as one job sees it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mark {
+    /// There is no such file.
+    Absent,
+    /// This job's.
+    Ours,
+    /// Another job's, or another tool's.
+    Theirs,
+}
+
+impl Store {
+    /// Fails if `output` exists. The staging folder of a job that died does not count.
+    pub async fn check_output(&self, output: &Location) -> Result<()> {
+        let (file, children) = tokio::try_join!(self.fs.head(output), self.fs.children(output))?;
+        let only_staging =
+            |children: Children| children.files.is_empty() && children.folders == [output.join(STAGING_FOLDER)];
+        if file.is_none() && children.is_none_or(only_staging) {
+            return Ok(());
+        }
+        Err(Error::new(
+            ErrorKind::AlreadyExists,
+            format!("the output {output} already exists. Choose another, or delete it with `mayflow fs rm -r`"),
+        ))
+    }
+
+    /// Whose `_SUCCESS` is in the job's output.
+    pub async fn mark_on_output(&self, spec: &JobSpec) -> Result<Mark> {
+        let Some(content) = if_found(self.fs.get(&spec.output.join(SUCCESS_FILE)).await)? else {
+            return Ok(Mark::Absent);
+        };
+        match serde_json::from_slice::<SuccessMarker>(&content) {
+            Ok(marker) if marker.write_id == spec.write_id => Ok(Mark::Ours),
+            _ => Ok(Mark::Theirs),
+        }
+    }
+}

@@ -1,0 +1,115 @@
+//! Submission, which needs only the store: spec, splits, idempotency key, claim, and last the live marker.
+
+use futures::TryStreamExt;
+use mayflow_protocol::{
+    Error, ErrorKind, JobId, Result,
+    envelope::STORE,
+    job_id,
+    live::Ticket,
+    number_of,
+    plan::{Plan, Planned},
+    spec::JobSpec,
+    usage::{RequestKind, Usage},
+};
+
+use super::{Created, PARALLEL_REQUESTS, Store, decode};
+use crate::{Meter, fs::if_found};
+
+/// Submits that race all want the next ID. Each loser then draws one from this many, and from more if it loses again.
+const ID_SPREADS: [u32; 8] = [1, 1 << 10, 1 << 12, 1 << 14, 1 << 16, 1 << 16, 1 << 16, 1 << 16];
+
+impl Store {
+    /// Submits a job, or finds the one that was submitted with its idempotency key. Unless it is `planned`, a setup task plans it.
+    pub async fn submit(&self, mut spec: JobSpec, planned: Option<&Planned>) -> Result<JobId> {
+        spec.plan = planned.map(|planned| planned.plan(0));
+        let job = self.allocate(&spec).await?;
+        if let Some((planned, plan)) = planned.zip(spec.plan.as_ref()) {
+            self.write_plan(job, plan, planned).await?;
+        }
+        if let Some(key) = &spec.key {
+            let file = self.layout.key(key);
+            if let Created::Theirs(theirs) = self.create(&file, STORE.encode(&job)?).await? {
+                let first: JobId = decode(STORE, &file, &theirs)?;
+                self.abandon(job, Some(&spec), &format!("{first} has the same idempotency key"), spec.submitted_ms)
+                    .await?;
+                return self.resume(first, &spec).await;
+            }
+        }
+        self.go_live(job, &spec).await
+    }
+
+    /// Stores the splits and the cuts of `plan`.
+    pub async fn write_plan(&self, job: JobId, plan: &Plan, planned: &Planned) -> Result<()> {
+        let ends = plan.pages.iter().skip(1).chain([&plan.maps]);
+        let pages = plan.pages.iter().zip(ends).map(|(first, end)| &planned.splits[*first as usize..*end as usize]);
+        let pages =
+            pages.enumerate().map(|(page, splits)| Ok((self.layout.splits(job, plan, page), STORE.encode(&splits)?)));
+        let cuts = planned.cuts.iter().map(|cuts| Ok((self.layout.cuts(job, plan), STORE.encode(cuts)?)));
+        let files: Vec<Result<_>> = pages.chain(cuts).collect();
+        let write = async |(file, content)| self.fs.put(&file, content).await;
+        futures::stream::iter(files).map_ok(write).try_buffer_unordered(PARALLEL_REQUESTS).try_collect().await
+    }
+
+    /// Finishes the submission that has the idempotency key of `spec`, if there is one.
+    pub async fn resume_by_key(&self, spec: &JobSpec) -> Result<Option<JobId>> {
+        let Some(key) = &spec.key else { return Ok(None) };
+        match if_found(self.read(&self.layout.key(key)).await)? {
+            Some(job) => self.resume(job, spec).await.map(Some),
+            None => Ok(None),
+        }
+    }
+
+    async fn resume(&self, job: JobId, wanted: &JobSpec) -> Result<JobId> {
+        let spec = match self.spec(job).await {
+            Ok(spec) => spec,
+            // The key gives the same job, whose status says what has become of it.
+            Err(error) if error.kind() == ErrorKind::Corrupt => return Ok(job),
+            Err(error) => return Err(error),
+        };
+        if (&spec.job_type, &spec.parameters, &spec.output) != (&wanted.job_type, &wanted.parameters, &wanted.output) {
+            return Err(Error::invalid(format!(
+                "the idempotency key belongs to {job}, a different job that writes to {}. Use a new key",
+                spec.output
+            )));
+        }
+        if self.is_submitted(job, &spec).await? { Ok(job) } else { self.go_live(job, &spec).await }
+    }
+
+    /// The order matters: a job finishes before it loses its marker.
+    async fn is_submitted(&self, job: JobId, spec: &JobSpec) -> Result<bool> {
+        Ok(self.is_live(Ticket::of(job, spec)).await? || self.is_finished(job).await?)
+    }
+
+    async fn allocate(&self, spec: &JobSpec) -> Result<JobId> {
+        let taken = self.jobs_in(&self.layout.specs_beside(job_id(spec.submitted_ms, 0))).await?;
+        let next = taken.last().copied().map_or(0, number_of).saturating_add(1);
+        let content = STORE.encode(spec)?;
+        let mut random = fastrand::Rng::with_seed(spec.write_id);
+        for spread in ID_SPREADS {
+            let job = job_id(spec.submitted_ms, next.saturating_add(random.u32(..spread)));
+            if self.create(&self.layout.spec(job), content.clone()).await? == Created::Ours {
+                return Ok(job);
+            }
+        }
+        Err(Error::new(ErrorKind::Unavailable, "too many jobs are being submitted at once. Try again"))
+    }
+
+    async fn go_live(&self, job: JobId, spec: &JobSpec) -> Result<JobId> {
+        match self.claim(job, spec).await {
+            Ok(()) => {}
+            Err(refusal) if refusal.kind() == ErrorKind::AlreadyExists => {
+                // The output may be this very job's, if a retry with the same key got ahead.
+                let ahead = spec.key.is_some() && self.is_submitted(job, spec).await?;
+                if ahead || !self.abandon(job, Some(spec), &refusal.to_string(), spec.submitted_ms).await? {
+                    return Ok(job);
+                }
+                return Err(refusal);
+            }
+            Err(error) => return Err(error),
+        }
+        // The marker carries the cost of submitting to the job's receipt.
+        let usage = Meter::current().usage() + Usage::of(&[(RequestKind::Put, self.is_billed().into())]);
+        let marked = self.write(&self.live_marker(Ticket::of(job, spec)), &usage).await;
+        marked.map(|()| job).map_err(|error| error.context(format_args!("{job} may or may not have been submitted")))
+    }
+}

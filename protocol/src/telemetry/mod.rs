@@ -1,9 +1,0 @@
-//! Spans and metrics, through OpenTelemetry's API. They do nothing unless the process has installed providers.
-
-mod metrics;
-mod spans;
-
-pub use metrics::{Metrics, metrics};
-pub use spans::{Span, TraceParent};
-
-const SCOPE: &str = "mayflow";
