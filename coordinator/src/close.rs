@@ -8,13 +8,12 @@ use mayflow_protocol::{
     spec::JobSpec,
     status::{JobState, JobStatus},
     summary,
-    task::Manifest,
     usage::{RequestKind, Usage},
 };
 
 use crate::{
     JobTracker,
-    commit::{self, Remains},
+    commit::{self, KnownUploads, Remains},
     retry,
     scheduler::{Closing, Output},
     tidy::{self, unless_refused},
@@ -34,8 +33,8 @@ impl JobTracker {
             Output::Untouched => {}
             Output::Committed(uploads) => committed = uploads,
             Output::GivenUp { winners, is_sole_committer } => {
-                let uploads = retry::while_unavailable(|| commit::read_manifests(store, winners)).await?;
-                self.take_back(&mut status, &spec, &uploads, *is_sole_committer).await?;
+                let known = retry::while_unavailable(|| commit::read_manifests(store, winners)).await?;
+                self.take_back(&mut status, &spec, &known, *is_sole_committer).await?;
             }
         }
         retry::while_unavailable(|| tidy::release_output(store, job, &spec, committed)).await?;
@@ -59,21 +58,18 @@ impl JobTracker {
             status.state = JobState::Killed;
             status.diagnostic = Some(format!("{}, while it waited: {cause}", Request::KILL_REASON));
         }
-        let uploads = match retry::while_unavailable(|| commit::read_all_manifests(store, job)).await {
-            Err(error) if error.kind() == ErrorKind::Denied => Manifest::new(),
-            read => read?,
-        };
+        let known = retry::while_unavailable(|| commit::read_all_manifests(store, job)).await?;
         match &spec {
             Some(spec) => {
-                self.take_back(&mut status, spec, &uploads, false).await?;
+                self.take_back(&mut status, spec, &known, false).await?;
                 if status.state == JobState::Succeeded {
                     add_line(&mut status, &format!("its output is whole, but its counters are lost: {cause}"));
                 }
                 retry::while_unavailable(|| tidy::release_output(store, job, spec, &[])).await?;
             }
             None => {
-                if let Some(upload) = uploads.first() {
-                    add_line(&mut status, &format!("Its output was not checked, and may hold {}", upload.location));
+                if !known.uploads.is_empty() {
+                    add_line(&mut status, &commit::describe_unchecked(&known.uploads));
                 }
                 unless_refused(retry::while_unavailable(|| store.release_any_claim(job)).await)?;
             }
@@ -82,9 +78,15 @@ impl JobTracker {
     }
 
     /// Undoes what a commit did, and puts in `status` what could not be undone.
-    async fn take_back(&self, status: &mut JobStatus, spec: &JobSpec, uploads: &Manifest, is_sole: bool) -> Result<()> {
+    async fn take_back(
+        &self,
+        status: &mut JobStatus,
+        spec: &JobSpec,
+        known: &KnownUploads,
+        is_sole: bool,
+    ) -> Result<()> {
         let job = status.id;
-        match retry::while_unavailable(|| commit::take_back(&self.store, job, spec, uploads, is_sole)).await? {
+        match retry::while_unavailable(|| commit::take_back(&self.store, job, spec, known, is_sole)).await? {
             Remains::Nothing => {}
             Remains::MarkedOutput => {
                 status.state = JobState::Succeeded;

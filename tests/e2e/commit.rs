@@ -104,3 +104,24 @@ fn a_job_whose_log_is_damaged_in_its_commit_takes_it_back() {
     assert_eq!(job.wait().unwrap_err().kind(), ErrorKind::JobFailed);
     assert_eq!(cluster.list(&cluster.s3("out")), [""; 0]);
 }
+
+#[test]
+fn a_commit_whose_lists_of_files_cannot_be_read_can_be_killed_and_names_its_parts() {
+    for denied in [&[&["/scratch/"][..]][..], &[&["/scratch/"], &["/log/"]]] {
+        let cluster = Cluster::default();
+        let leader = cluster.leader(&[]);
+        let _worker = cluster.worker(2, &[]);
+        cluster.proxy.deny(&[MARKER]);
+        let job = cluster.submit(three_parts(&cluster));
+        await_refusal(&job);
+        drop(leader);
+        cluster.proxy.deny(denied);
+        let _leader = cluster.leader(&[]);
+        job.kill().unwrap();
+        let error = job.wait().unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::JobKilled);
+        let left = cluster.list(&cluster.s3("out"));
+        assert_eq!(left, ["part-m-00000", "part-m-00001", "part-m-00002"]);
+        assert_says(&error.to_string(), &[&left.join(", "), "AccessDenied"]);
+    }
+}

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use futures::{StreamExt, TryStreamExt};
 use mayflow_io::store::{PARALLEL_REQUESTS, Store, stem};
 use mayflow_protocol::{
-    AttemptId, Error, JobId, Location, Result,
+    AttemptId, Error, ErrorKind, JobId, Location, Result,
     file::PendingUpload,
     spec::{JobSpec, check_file_name},
     task::Manifest,
@@ -20,18 +20,42 @@ pub(crate) async fn read_checked_manifests(store: &Store, spec: &JobSpec, winner
     Ok(uploads)
 }
 
-/// The uploads of those of `attempts` whose manifests are whole.
-pub(crate) async fn read_manifests(store: &Store, attempts: &[AttemptId]) -> Result<Manifest> {
-    let read = async |attempt| {
-        let manifest: Option<Manifest> = store.read_if_sound(&store.layout.manifest(attempt)).await?;
-        Ok(manifest.unwrap_or_default())
-    };
-    futures::stream::iter(attempts.to_vec()).map(read).buffered(PARALLEL_REQUESTS).try_concat().await
+/// The uploads of some attempts, as far as their manifests can be read.
+#[derive(Default)]
+pub(crate) struct KnownUploads {
+    pub(crate) uploads: Manifest,
+    /// Why there may be more.
+    pub(crate) gap: Option<Error>,
+}
+
+impl KnownUploads {
+    fn add(mut self, manifest: Result<Manifest>) -> Result<Self> {
+        match manifest {
+            Ok(uploads) => self.uploads.extend(uploads),
+            Err(error) if error.kind() == ErrorKind::Unavailable => return Err(error),
+            Err(error) => self.gap = Some(error),
+        }
+        Ok(self)
+    }
+}
+
+/// The uploads of `attempts`. Only an outage is an error.
+pub(crate) async fn read_manifests(store: &Store, attempts: &[AttemptId]) -> Result<KnownUploads> {
+    let read = async |attempt| store.read::<Manifest>(&store.layout.manifest(attempt)).await;
+    let mut manifests = futures::stream::iter(attempts.to_vec()).map(read).buffered(PARALLEL_REQUESTS);
+    let mut known = KnownUploads::default();
+    while let Some(manifest) = manifests.next().await {
+        known = known.add(manifest)?;
+    }
+    Ok(known)
 }
 
 /// The same for every attempt that left a manifest. It serves a job whose log cannot tell which won.
-pub(crate) async fn read_all_manifests(store: &Store, job: JobId) -> Result<Manifest> {
-    let files = store.fs.list(&store.layout.manifests(job), None).await?;
+pub(crate) async fn read_all_manifests(store: &Store, job: JobId) -> Result<KnownUploads> {
+    let files = match store.fs.list(&store.layout.manifests(job), None).await {
+        Ok(files) => files,
+        Err(error) => return KnownUploads::default().add(Err(error)),
+    };
     let attempts: Vec<AttemptId> = files.iter().filter_map(|file| stem(&file.location)).collect();
     read_manifests(store, &attempts).await
 }

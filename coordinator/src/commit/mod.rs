@@ -9,7 +9,7 @@ use std::collections::BTreeSet;
 
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt};
-pub(crate) use manifests::{read_all_manifests, read_checked_manifests, read_manifests};
+pub(crate) use manifests::{KnownUploads, read_all_manifests, read_checked_manifests, read_manifests};
 use mayflow_io::{
     fs::if_found,
     store::{Created, Mark, PARALLEL_REQUESTS, Store},
@@ -20,7 +20,7 @@ use mayflow_protocol::{
     settings,
     spec::{BAD_RECORDS_FOLDER, JobSpec, LOCK_FILE, SUCCESS_FILE, SuccessMarker},
 };
-pub(crate) use take_back::{Remains, take_back};
+pub(crate) use take_back::{Remains, describe_unchecked, take_back};
 
 use crate::retry;
 

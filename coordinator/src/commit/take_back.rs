@@ -11,10 +11,10 @@ use mayflow_io::store::{Mark, PARALLEL_REQUESTS, Store};
 use mayflow_protocol::{
     Error, ErrorKind, JobId, Location, Result,
     file::PendingUpload,
-    spec::{JobSpec, LOCK_FILE},
+    spec::{JobSpec, LOCK_FILE, STAGING_FOLDER},
 };
 
-use super::lock_on_output;
+use super::{KnownUploads, lock_on_output};
 
 const NAMES_SHOWN: usize = 20;
 
@@ -27,17 +27,17 @@ pub(crate) enum Remains {
     Files(String),
 }
 
-/// Aborts `uploads`, and deletes those that are complete. Only an outage is an error.
+/// Aborts the `known` uploads, and deletes those that are complete. Only an outage is an error.
 pub(crate) async fn take_back(
     store: &Store,
     job: JobId,
     spec: &JobSpec,
-    uploads: &[PendingUpload],
+    known: &KnownUploads,
     is_sole_committer: bool,
 ) -> Result<Remains> {
-    match try_take_back(store, job, spec, uploads, is_sole_committer).await {
+    match try_take_back(store, job, spec, known, is_sole_committer).await {
         Err(error) if error.kind() != ErrorKind::Unavailable => {
-            let names = uploads.iter().map(|upload| upload.location.clone()).collect();
+            let names = known.uploads.iter().map(|upload| upload.location.clone()).collect();
             Ok(Remains::Files(describe("may be left", &names, &spec.output, &error)))
         }
         result => result,
@@ -48,9 +48,10 @@ async fn try_take_back(
     store: &Store,
     job: JobId,
     spec: &JobSpec,
-    uploads: &[PendingUpload],
+    known: &KnownUploads,
     is_sole_committer: bool,
 ) -> Result<Remains> {
+    let KnownUploads { uploads, gap } = known;
     let unaborted = abort_all(store, uploads).await?;
     // The lock is read first, because a commit deletes it only after writing the marker.
     let lock = lock_on_output(store, job, spec).await?;
@@ -60,8 +61,9 @@ async fn try_take_back(
         (Mark::Absent, _) => {}
     }
     let mut ours: BTreeSet<_> = uploads.iter().map(|upload| upload.location.clone()).collect();
-    let complete = present(store, spec, &ours).await?;
-    let is_stopped = ours.iter().any(|file| !complete.contains(file) && !unaborted.contains(file));
+    let complete = &list_output(store, spec).await? & &ours;
+    // With a gap, what was aborted may be a loser's upload, whose winner is unknown.
+    let is_stopped = gap.is_none() && ours.iter().any(|file| !complete.contains(file) && !unaborted.contains(file));
     let mut obstacle = if lock == Mark::Absent {
         Some(Error::other("the job does not hold the output's lock"))
     } else if is_stopped || is_sole_committer {
@@ -77,8 +79,11 @@ async fn try_take_back(
         // This deletes no file, only the folders that are now empty.
         store.fs.delete_files(&spec.output, Vec::new()).await?;
     }
-    let left = present(store, spec, &ours).await?;
-    Ok(match obstacle {
+    let mut left = list_output(store, spec).await?;
+    if gap.is_none() {
+        left.retain(|file| ours.contains(file));
+    }
+    Ok(match gap.clone().or(obstacle) {
         Some(obstacle) if !left.is_empty() => Remains::Files(describe("are left", &left, &spec.output, &obstacle)),
         _ => Remains::Nothing,
     })
@@ -115,17 +120,28 @@ fn refusal_in(result: Result<()>) -> Result<Option<Error>> {
     }
 }
 
-/// Those of `files` that are in the output.
-async fn present(store: &Store, spec: &JobSpec, files: &BTreeSet<Location>) -> Result<BTreeSet<Location>> {
+/// The files in the output, but for those that are only staged.
+async fn list_output(store: &Store, spec: &JobSpec) -> Result<BTreeSet<Location>> {
+    let staging = spec.output.join(STAGING_FOLDER);
     let listed = store.fs.list(&spec.output, None).await?;
-    Ok(listed.into_iter().map(|file| file.location).filter(|file| files.contains(file)).collect())
+    Ok(listed.into_iter().map(|file| file.location).filter(|file| file.below(&staging).is_none()).collect())
 }
 
 fn describe(fate: &str, files: &BTreeSet<Location>, output: &Location, cause: &Error) -> String {
-    let names: Vec<_> = files.iter().filter_map(|file| file.below(output)).take(NAMES_SHOWN).collect();
-    let mut names = names.join(", ");
-    if files.len() > NAMES_SHOWN {
-        names += &format!(" and {} more", files.len() - NAMES_SHOWN);
-    }
+    let names = name_some(files.iter().filter_map(|file| file.below(output)).collect());
     format!("These files {fate} in {output}: {names}. Delete them before the job runs again. The cause: {cause}")
+}
+
+/// What to say of a job whose spec is unusable. Without that, no lock or marker can be told to be the job's.
+pub(crate) fn describe_unchecked(uploads: &[PendingUpload]) -> String {
+    let names = name_some(uploads.iter().map(|upload| upload.location.as_str()).collect());
+    format!("Its output was not checked, and may hold {LOCK_FILE} and {names}. Delete it before the job runs again")
+}
+
+fn name_some(names: BTreeSet<&str>) -> String {
+    let shown = Vec::from_iter(names.iter().copied().take(NAMES_SHOWN)).join(", ");
+    match names.len().saturating_sub(NAMES_SHOWN) {
+        0 => shown,
+        others => format!("{shown} and {others} more"),
+    }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use mayflow_protocol::message::InvokeToken;
+use mayflow_protocol::{FeatureLevel, message::InvokeToken};
 
 use super::{Effect, Scheduler};
 use crate::Autoscaling;
@@ -87,12 +87,25 @@ impl Autoscaler {
 
 impl Scheduler {
     pub(super) fn autoscale(&mut self) {
+        let unserved = self.unserved();
         let Some(autoscaler) = &mut self.autoscaler else { return };
         autoscaler.give_up_overdue(self.now_ms);
-        let waiting: usize =
-            self.jobs.values().map(|job| job.waiting(self.now_ms).saturating_sub(job.too_long.len())).sum();
-        let unserved = waiting.saturating_sub(self.trackers.free_slots());
         let tokens = autoscaler.invoke_for(unserved, self.trackers.functions(), self.now_ms);
         self.effects.extend(tokens.into_iter().map(Effect::Invoke));
+    }
+
+    /// How many waiting tasks no free slot can take. A task can use only a slot of its job's level or above.
+    fn unserved(&self) -> usize {
+        let mut by_level: BTreeMap<FeatureLevel, usize> = BTreeMap::new();
+        for job in self.jobs.values() {
+            *by_level.entry(job.spec.needs).or_default() += job.waiting(self.now_ms).saturating_sub(job.too_long.len());
+        }
+        let mut waiting: usize = 0;
+        let mut unserved = 0;
+        for (level, tasks) in by_level.into_iter().rev() {
+            waiting += tasks;
+            unserved = unserved.max(waiting.saturating_sub(self.trackers.free_slots(level)));
+        }
+        unserved
     }
 }

@@ -49,8 +49,7 @@ impl Scheduler {
 
     /// A tracker can only know a job that was already live, so a later scan without it proves that it ended.
     fn is_over(&mut self, job: JobId) -> bool {
-        let is_held = self.holds.get(&job).is_some_and(|hold| !hold.was_closing);
-        if self.jobs.contains_key(&job) || self.in_transit.contains_key(&job) || is_held {
+        if self.jobs.contains_key(&job) || self.in_transit.contains_key(&job) || self.is_held(job) {
             return false;
         }
         let first_named_ms = *self.strangers.entry(job).or_insert(self.now_ms);

@@ -22,7 +22,7 @@ pub(super) struct Hold {
     /// Whether the job has since written to its log.
     is_lifted: bool,
     /// Whether only tidying up was left.
-    pub(super) was_closing: bool,
+    was_closing: bool,
 }
 
 impl Scheduler {
@@ -49,6 +49,11 @@ impl Scheduler {
         if let Some(hold) = self.holds.get_mut(&job) {
             hold.is_lifted = true;
         }
+    }
+
+    /// Whether the job is set aside, with more to do than tidying up.
+    pub(super) fn is_held(&self, job: JobId) -> bool {
+        self.holds.get(&job).is_some_and(|hold| !hold.was_closing)
     }
 
     /// Whether a job that is not here should be loaded now.

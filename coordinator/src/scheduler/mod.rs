@@ -161,7 +161,13 @@ impl Scheduler {
 
     /// Whether a scan that began at or after `since_ms` left nothing to do.
     pub(crate) fn is_idle_since(&self, since_ms: u64) -> bool {
-        let has_work = !self.jobs.is_empty() || !self.in_transit.is_empty() || self.is_waiting_out_outage();
+        // Steps that all wait for each other or for a held job can do nothing until someone helps.
+        let is_unfinished = |job: &JobId| self.jobs.contains_key(job) || self.is_held(*job);
+        let is_blocked = |job: &JobInProgress| {
+            job.journal.is_clean() && job.ledger.decision.is_none() && job.after.keys().any(is_unfinished)
+        };
+        let has_work =
+            !self.jobs.values().all(is_blocked) || !self.in_transit.is_empty() || self.is_waiting_out_outage();
         !has_work && self.scan_started_ms >= Some(since_ms)
     }
 

@@ -32,6 +32,8 @@ struct Script {
     /// How the output answers a commit.
     commit: Result<()>,
     closed: Option<JobStatus>,
+    /// What the next heartbeats say that their trackers can do.
+    level: FeatureLevel,
 }
 
 fn job() -> JobId {
@@ -63,6 +65,10 @@ impl Script {
     fn autoscaled(maps: u32, given: &[(&str, &str)], max_workers: Option<u32>) -> Self {
         let mut spec = spec(maps, 0);
         given.iter().for_each(|(name, value)| spec.settings.set(name, value).unwrap());
+        Self::with_spec(spec, max_workers)
+    }
+
+    fn with_spec(spec: JobSpec, max_workers: Option<u32>) -> Self {
         let autoscaling = max_workers.map(|max_workers| Autoscaling { max_workers, slots_per_worker: 1 });
         let scheduler = Scheduler::new(1, &Config { autoscaling, ..Config::new(Queue::Cluster) }, 0);
         let mut script = Self {
@@ -76,6 +82,7 @@ impl Script {
             usage: Usage::default(),
             commit: Ok(()),
             closed: None,
+            level: FeatureLevel::CURRENT,
         };
         script.feed(Input::Loaded(job(), Box::new(loaded(spec))));
         script
@@ -119,7 +126,7 @@ impl Script {
             epoch: 1,
             slots: 1,
             version: String::new(),
-            level: FeatureLevel::CURRENT,
+            level: self.level,
             function: self.function,
             health: Health::Ready,
             jobs: vec![job()],
@@ -362,4 +369,24 @@ fn a_leader_that_finds_a_higher_epoch_in_a_log_steps_down() {
     let mut scheduler = Scheduler::new(1, &Config::new(Queue::Cluster), 0);
     let effects = scheduler.step(Input::Loaded(job(), Box::new(Replayed { epoch: 2, ..loaded(spec(1, 0)) })), 0);
     assert!(matches!(effects[..], [Effect::StepDown(2)]), "{effects:?}");
+}
+
+#[test]
+fn idle_containers_that_are_too_old_for_a_job_do_not_keep_functions_from_it() {
+    let mut script = Script::with_spec(JobSpec { needs: FeatureLevel::CURRENT, ..spec(1, 0) }, Some(5));
+    script.level = FeatureLevel::FIRST;
+    assert_eq!(script.idle("old"), [""; 0]);
+    script.wait(100);
+    assert_eq!(script.invokes.len(), 1);
+}
+
+#[test]
+fn a_step_that_waits_for_a_held_job_leaves_the_scheduler_idle() {
+    let earlier = job_id(0, 0);
+    let step = mayflow_protocol::spec::Step { pipeline: "both".into(), after: vec![earlier], intermediate: false };
+    let mut script = Script::with_spec(JobSpec { step: Some(step), ..spec(1, 0) }, None);
+    script.feed(Input::Scanned { listing: Listing::new(), started_ms: 0 });
+    assert!(!script.scheduler.is_idle_since(0));
+    script.feed(Input::Failed(earlier, Error::new(ErrorKind::Denied, "access denied")));
+    assert!(script.scheduler.is_idle_since(0));
 }

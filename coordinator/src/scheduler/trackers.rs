@@ -176,8 +176,11 @@ impl Trackers {
         self.present().filter(|(_, tracker)| tracker.time < Time::Unlimited).count()
     }
 
-    pub(super) fn free_slots(&self) -> usize {
-        self.free.iter().filter_map(|(busy, id)| Some(self.all.get(id)?.slots as usize - busy)).sum()
+    /// The free slots that make a new function needless for a job of `level`. One that is too old does: the next would be too.
+    pub(super) fn free_slots(&self, level: FeatureLevel) -> usize {
+        let free = self.free.iter().filter_map(|(_, id)| self.all.get(id));
+        let useful = free.filter(|tracker| tracker.level >= level || tracker.time < Time::Unlimited);
+        useful.map(|tracker| tracker.slots as usize - tracker.busy()).sum()
     }
 
     pub(super) fn statuses(&self) -> Vec<TrackerStatus> {

@@ -67,12 +67,14 @@ impl Connection {
     async fn read(&self, request: &HttpRequest) -> Answer {
         let was_public = self.is_public.load(Ordering::Relaxed);
         let first = self.send(request, !was_public).await;
-        if !is_denied(&first) {
+        if !is_turned_away(&first, !was_public) {
             return first;
         }
         let second = self.send(request, was_public).await;
-        if !is_denied(&second) {
+        if second.is_ok() {
             self.is_public.store(!was_public, Ordering::Relaxed);
+        }
+        if !is_turned_away(&second, was_public) {
             return second;
         }
         // The signed request's refusal says more.
@@ -147,6 +149,12 @@ impl HttpConnector for Connection {
     fn connect(&self, _: &ClientOptions) -> object_store::Result<HttpClient> {
         Ok(HttpClient::new(self.clone()))
     }
+}
+
+/// S3 answers 400, not 403, to an unsigned read of an object that KMS encrypts.
+fn is_turned_away(answer: &Answer, is_signed: bool) -> bool {
+    let is_bad_request = matches!(answer, Err(Failure::Refused(refusal)) if refusal.status == 400);
+    is_denied(answer) || (is_bad_request && !is_signed)
 }
 
 fn is_denied(answer: &Answer) -> bool {
