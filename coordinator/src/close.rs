@@ -10,12 +10,12 @@ use mayflow_protocol::{
     summary,
     usage::{RequestKind, Usage},
 };
+use mayflow_scheduler::{Closing, Output};
 
 use crate::{
     JobTracker,
     commit::{self, KnownUploads, Remains},
     retry,
-    scheduler::{Closing, Output},
     tidy::{self, unless_refused},
 };
 

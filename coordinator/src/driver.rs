@@ -13,6 +13,7 @@ use mayflow_protocol::{
     message::Message,
     usage::Usage,
 };
+use mayflow_scheduler::{Effect, Input, Scheduler};
 use tokio::time::{Instant, MissedTickBehavior};
 use tokio_util::sync::CancellationToken;
 
@@ -20,7 +21,6 @@ use crate::{
     JobTracker,
     election::{ANNOUNCE_INTERVAL, LEADER_SILENCE},
     job_log, retry,
-    scheduler::{Effect, Input, Scheduler},
 };
 
 const TICK: Duration = Duration::from_millis(50);
@@ -91,7 +91,7 @@ pub(crate) async fn lead(tracker: &JobTracker, epoch: u64, drain: &CancellationT
     let mut driver = Driver {
         tracker,
         epoch,
-        scheduler: Scheduler::new(epoch, &tracker.config, tracker.clock.now_ms()),
+        scheduler: Scheduler::new(epoch, &tracker.config.scheduler, tracker.clock.now_ms()),
         in_flight: FuturesUnordered::new(),
         echoed: now,
         next_announcement: now,

@@ -17,11 +17,9 @@ use mayflow_protocol::{
     status::JobState,
     task::Outcome,
 };
+use mayflow_scheduler::{Append, Commit, Earlier, Frozen, Input, PhaseRound};
 
-use crate::{
-    JobTracker, close, commit, job_log, retry,
-    scheduler::{Append, Commit, Earlier, Frozen, Input, PhaseRound},
-};
+use crate::{JobTracker, close, commit, job_log, retry};
 
 impl JobTracker {
     pub(crate) async fn load(&self, ticket: Ticket, epoch: u64) -> Result<Input> {

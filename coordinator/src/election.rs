@@ -71,7 +71,7 @@ impl JobTracker {
         if self.config.queue != Queue::Cluster {
             return Heard::OnlyItself;
         }
-        self.bus.send(&Message::Probe { replica: self.config.replica });
+        self.bus.send(&Message::Probe { replica: self.config.scheduler.replica });
         let (deadline, mut heard) = (Instant::now() + PROBE_WAIT, Heard::Nothing);
         while let Ok(Some(message)) = timeout_at(deadline, messages.next()).await {
             match message {
@@ -82,7 +82,7 @@ impl JobTracker {
                         return Heard::Leader;
                     }
                 }
-                Message::Probe { replica } if replica == self.config.replica => heard = Heard::OnlyItself,
+                Message::Probe { replica } if replica == self.config.scheduler.replica => heard = Heard::OnlyItself,
                 _ => {}
             }
         }
@@ -108,7 +108,7 @@ impl JobTracker {
 
     async fn create_epoch(&mut self, epoch: u64, existing: &[FileStatus]) -> Result<Option<u64>> {
         let file = self.store.layout.epochs(self.config.queue).join(format_args!("{epoch:010}.json"));
-        let content = envelope::STORE.encode(&self.config.replica)?;
+        let content = envelope::STORE.encode(&self.config.scheduler.replica)?;
         let created = retry::while_unavailable(|| self.store.create(&file, content.clone())).await?;
         self.highest_epoch = epoch;
         if created != Created::Ours {

@@ -3,9 +3,8 @@
 use futures::TryStreamExt;
 use mayflow_io::store::{Created, Store, decode, stem};
 use mayflow_protocol::{Error, ErrorKind, FeatureLevel, JobId, Result, envelope::LOG, live::Ticket, log::Record};
+use mayflow_scheduler::{Ledger, RECORD_WEIGHT, Replayed};
 use serde::{Deserialize, Serialize};
-
-use crate::scheduler::{Ledger, RECORD_WEIGHT, Replayed};
 
 #[derive(Serialize, Deserialize)]
 struct Snapshot<L> {

@@ -1,4 +1,4 @@
-//! Mayflow's JobTracker: a pure state machine, and the driver that feeds it.
+//! Mayflow's JobTracker: it wins the election, feeds the scheduler, and does the I/O that the scheduler asks for.
 //!
 //! This crate is internal and its API changes freely. Applications use the `mayflow` crate.
 
@@ -14,10 +14,9 @@ mod function;
 mod job_log;
 mod retire;
 mod retry;
-mod scheduler;
 mod tidy;
 mod tracker;
 
-pub use config::{Autoscaling, Config};
+pub use config::Config;
 pub use driver::TermEnd;
 pub use tracker::{Functions, JobTracker};

@@ -1,12 +1,13 @@
 //! Lets a JobTracker start Lambda functions.
 
 use async_trait::async_trait;
-use mayflow_coordinator::{Autoscaling, Functions};
+use mayflow_coordinator::Functions;
 use mayflow_io::aws::Aws;
 use mayflow_protocol::{
     Error, Result,
     message::{Invocation, InvokeToken},
 };
+use mayflow_scheduler::Autoscaling;
 
 /// Of the functions that an account may run at once: the leader, its successor, and one that a submit has woken.
 const KEPT_FOR_JOB_TRACKERS: u32 = 3;

@@ -37,12 +37,11 @@ pub(super) struct SchedulingArgs {
 
 impl SchedulingArgs {
     pub(super) async fn config(&self) -> Result<Config> {
-        Ok(Config {
-            tracker_expiry: self.tracker_expiry,
-            retire_after: self.retire_after,
-            autoscaling: self.autoscaling.bounds().await?,
-            ..Config::new(Queue::Cluster)
-        })
+        let mut config = Config::new(Queue::Cluster);
+        config.retire_after = self.retire_after;
+        config.scheduler.tracker_expiry = self.tracker_expiry;
+        config.scheduler.autoscaling = self.autoscaling.bounds().await?;
+        Ok(config)
     }
 }
 
@@ -55,7 +54,7 @@ impl CoordinatorArgs {
         tracing::info!(store = %store.layout.root(), "starting");
         store.verify_create_only().await?;
         let server = self.listen.bind(web::COORDINATOR_PORT).await?;
-        let autoscales = config.autoscaling.is_some();
+        let autoscales = config.scheduler.autoscaling.is_some();
         let (mut tracker, never) =
             (JobTracker::new(store, bus.clone(), Clock::system(), config), CancellationToken::new());
         if autoscales {

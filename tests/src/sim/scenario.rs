@@ -7,9 +7,10 @@ use std::{
 };
 
 use futures::{StreamExt, future::join_all, stream::FuturesUnordered};
-use mayflow_coordinator::{Autoscaling, Functions, JobTracker};
+use mayflow_coordinator::{Functions, JobTracker};
 use mayflow_io::Clock;
 use mayflow_protocol::{FeatureLevel, Queue};
+use mayflow_scheduler::Autoscaling;
 use mayflow_worker::{Lifetime, TaskTracker};
 use tokio::{
     sync::mpsc,
@@ -199,13 +200,16 @@ impl Simulation {
     fn job_tracker(&self, process: &Process, clock: Clock, level: FeatureLevel) -> JobTracker {
         let defaults = mayflow_coordinator::Config::new(Queue::Cluster);
         let functions = self.functions.borrow().clone();
-        let config = mayflow_coordinator::Config {
+        let scheduler = mayflow_scheduler::Config {
             replica: *self.lives.borrow(),
             tracker_expiry: Duration::from_secs(5),
-            sweep_interval: Duration::from_secs(7),
             snapshot_interval: self.world.draw(2..8),
-            host: process.name.to_string(),
             autoscaling: functions.as_ref().map(|_| Autoscaling { max_workers: 3, slots_per_worker: 1 }),
+        };
+        let config = mayflow_coordinator::Config {
+            scheduler,
+            sweep_interval: Duration::from_secs(7),
+            host: process.name.to_string(),
             retire_after: if self.retires_early.get() { Duration::from_secs(1) } else { defaults.retire_after },
             level,
             ..defaults

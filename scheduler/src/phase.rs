@@ -5,48 +5,48 @@ use serde::{Deserialize, Serialize};
 
 /// A job's maps, or its reduces, or its tasks of another kind.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(super) struct Phase {
-    pub(super) tasks: Vec<TaskInProgress>,
-    pub(super) won: u32,
-    pub(super) given_up: u32,
+pub(crate) struct Phase {
+    pub(crate) tasks: Vec<TaskInProgress>,
+    pub(crate) won: u32,
+    pub(crate) given_up: u32,
     /// The running time of the winners.
-    pub(super) won_ms: u64,
-    pub(super) ended: u64,
-    pub(super) failed: u64,
-    pub(super) killed: u64,
-    pub(super) total_ms: u64,
+    pub(crate) won_ms: u64,
+    pub(crate) ended: u64,
+    pub(crate) failed: u64,
+    pub(crate) killed: u64,
+    pub(crate) total_ms: u64,
 }
 
 /// The attempts of one task that have ended.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub(super) struct TaskInProgress {
+pub(crate) struct TaskInProgress {
     #[serde(skip_serializing_if = "is_default")]
-    pub(super) winner: Option<Winner>,
+    pub(crate) winner: Option<Winner>,
     #[serde(skip_serializing_if = "is_default")]
-    pub(super) given_up: bool,
+    pub(crate) given_up: bool,
     /// Their numbers. A result for one of these is a repeat, or comes too late.
     #[serde(skip_serializing_if = "is_default")]
-    pub(super) ended: Vec<u32>,
+    pub(crate) ended: Vec<u32>,
     #[serde(skip_serializing_if = "is_default")]
-    pub(super) failures: u32,
+    pub(crate) failures: u32,
     #[serde(skip_serializing_if = "is_default")]
-    pub(super) kills: u32,
+    pub(crate) kills: u32,
     #[serde(skip_serializing_if = "is_default")]
-    pub(super) throttles: u32,
+    pub(crate) throttles: u32,
     #[serde(skip_serializing_if = "is_default")]
-    pub(super) failed_on: Vec<TrackerId>,
+    pub(crate) failed_on: Vec<TrackerId>,
     /// What a map reads, once its split has been cut.
     #[serde(skip_serializing_if = "is_default")]
-    pub(super) portion: Option<Portion>,
+    pub(crate) portion: Option<Portion>,
     #[serde(skip_serializing_if = "is_default")]
-    pub(super) needs: Time,
+    pub(crate) needs: Time,
 }
 
 /// How long a task needs, or how long a tracker has.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(super) enum Time {
+pub(crate) enum Time {
     #[default]
     Some,
     /// Nearly all of a function's.
@@ -56,44 +56,44 @@ pub(super) enum Time {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(super) struct Winner {
-    pub(super) number: u32,
-    pub(super) shuffle_bytes: u64,
+pub(crate) struct Winner {
+    pub(crate) number: u32,
+    pub(crate) shuffle_bytes: u64,
     #[serde(default, skip_serializing_if = "is_default")]
-    pub(super) cached: Option<String>,
+    pub(crate) cached: Option<String>,
     #[serde(default, skip_serializing_if = "is_default")]
-    pub(super) is_reused: bool,
+    pub(crate) is_reused: bool,
     #[serde(default, skip_serializing_if = "is_default")]
-    pub(super) has_files: bool,
-    pub(super) duration_ms: u64,
+    pub(crate) has_files: bool,
+    pub(crate) duration_ms: u64,
     /// In the order of the ledger's names.
-    pub(super) counters: Vec<i64>,
+    pub(crate) counters: Vec<i64>,
 }
 
 impl Phase {
-    pub(super) fn new(tasks: u32) -> Self {
+    pub(crate) fn new(tasks: u32) -> Self {
         Self { tasks: vec![TaskInProgress::default(); tasks as usize], ..Self::default() }
     }
 
-    pub(super) fn len(&self) -> u32 {
+    pub(crate) fn len(&self) -> u32 {
         self.tasks.len() as u32
     }
 
-    pub(super) fn is_complete(&self) -> bool {
+    pub(crate) fn is_complete(&self) -> bool {
         self.won + self.given_up == self.len()
     }
 
     /// Each task's index and winner.
-    pub(super) fn winners(&self) -> impl Iterator<Item = (u32, &Winner)> {
+    pub(crate) fn winners(&self) -> impl Iterator<Item = (u32, &Winner)> {
         (0..).zip(&self.tasks).filter_map(|(index, task)| Some((index, task.winner.as_ref()?)))
     }
 
-    pub(super) fn portion(&self, map: u32) -> Portion {
+    pub(crate) fn portion(&self, map: u32) -> Portion {
         self.tasks[map as usize].portion.unwrap_or(Portion::whole(map))
     }
 
     /// Ends a map before the first of `records`, and adds a map for each later piece. Returns whether there is any.
-    pub(super) fn cut(&mut self, map: u32, records: impl IntoIterator<Item = u64>) -> bool {
+    pub(crate) fn cut(&mut self, map: u32, records: impl IntoIterator<Item = u64>) -> bool {
         let [first, rest @ ..] = &self.portion(map).cut(records)[..] else { return false };
         if !rest.is_empty() {
             self.tasks[map as usize].portion = Some(*first);
@@ -102,14 +102,14 @@ impl Phase {
         !rest.is_empty()
     }
 
-    pub(super) fn crown(&mut self, task: u32, winner: Winner) {
+    pub(crate) fn crown(&mut self, task: u32, winner: Winner) {
         self.won += 1;
         self.won_ms += winner.duration_ms;
         self.tasks[task as usize].winner = Some(winner);
     }
 
     /// Takes back a task's win, if it has one.
-    pub(super) fn depose(&mut self, task: u32) -> Option<Winner> {
+    pub(crate) fn depose(&mut self, task: u32) -> Option<Winner> {
         let winner = self.tasks[task as usize].winner.take()?;
         self.won -= 1;
         self.won_ms -= winner.duration_ms;
@@ -118,7 +118,7 @@ impl Phase {
 }
 
 impl TaskInProgress {
-    pub(super) fn is_settled(&self) -> bool {
+    pub(crate) fn is_settled(&self) -> bool {
         self.winner.is_some() || self.given_up
     }
 }

@@ -17,11 +17,10 @@ use mayflow_protocol::{
     usage::Usage,
 };
 
-use super::{
-    Closing, Earlier, Effect, Frozen, Ledger, PhaseRound, Rank, Replayed, Step, commit::Committer, journal::Journal,
-    phase::Time, summary::Reporter,
+use crate::{
+    Closing, Config, Earlier, Effect, Frozen, Ledger, PhaseRound, Replayed, commit::Committer, journal::Journal,
+    phase::Time, summary::Reporter, turn::Step,
 };
-use crate::Config;
 
 /// After a takeover, how long trackers get to report their attempts before tasks are launched afresh.
 const ADOPTION_GRACE_MS: u64 = 1_000;
@@ -30,52 +29,55 @@ const QUICK_COMMIT_MS: u64 = 3_000;
 /// How long an ended job waits for its killed attempts to stop writing.
 const STOP_GRACE_MS: u64 = 3_000;
 
+/// A job's place in line.
+pub(crate) type Rank = (Reverse<Priority>, u64, JobId);
+
 /// An attempt that has not ended.
-pub(super) struct Running {
-    pub(super) tracker: TrackerId,
-    pub(super) launch: Launch,
-    pub(super) started_ms: u64,
-    pub(super) sent_ms: u64,
+pub(crate) struct Running {
+    pub(crate) tracker: TrackerId,
+    pub(crate) launch: Launch,
+    pub(crate) started_ms: u64,
+    pub(crate) sent_ms: u64,
     /// When its tracker last mentioned it; never, if the launch has not arrived.
-    pub(super) heard_ms: Option<u64>,
-    pub(super) progress: Progress,
-    pub(super) progressed_ms: u64,
+    pub(crate) heard_ms: Option<u64>,
+    pub(crate) progress: Progress,
+    pub(crate) progressed_ms: u64,
 }
 
 impl Running {
-    pub(super) fn new(tracker: TrackerId, launch: Launch, now_ms: u64) -> Self {
+    pub(crate) fn new(tracker: TrackerId, launch: Launch, now_ms: u64) -> Self {
         let progress = Progress::default();
         Self { tracker, launch, started_ms: now_ms, sent_ms: now_ms, heard_ms: None, progress, progressed_ms: now_ms }
     }
 }
 
 /// The ledger here runs ahead of the log by the journal's events. Nothing that depends on those leaves until they land.
-pub(super) struct JobInProgress {
-    pub(super) id: JobId,
-    pub(super) store: Location,
-    pub(super) spec: Arc<JobSpec>,
-    pub(super) priority: Priority,
-    pub(super) ledger: Ledger,
-    pub(super) journal: Journal,
-    pub(super) reporter: Reporter,
-    pub(super) committer: Committer,
-    pub(super) running: BTreeMap<AttemptId, Running>,
+pub(crate) struct JobInProgress {
+    pub(crate) id: JobId,
+    pub(crate) store: Location,
+    pub(crate) spec: Arc<JobSpec>,
+    pub(crate) priority: Priority,
+    pub(crate) ledger: Ledger,
+    pub(crate) journal: Journal,
+    pub(crate) reporter: Reporter,
+    pub(crate) committer: Committer,
+    pub(crate) running: BTreeMap<AttemptId, Running>,
     /// For each kind, the unsettled tasks with no attempt running, and since when.
     pending: [BTreeMap<TaskId, u64>; TaskKind::ALL.len()],
     /// Those of them that only a container can finish.
-    pub(super) too_long: BTreeSet<TaskId>,
+    pub(crate) too_long: BTreeSet<TaskId>,
     /// Throttled tasks, and when they become pending.
-    pub(super) delayed: BTreeMap<TaskId, u64>,
+    pub(crate) delayed: BTreeMap<TaskId, u64>,
     /// Tasks that deserve a second attempt.
-    pub(super) stragglers: BTreeSet<TaskId>,
+    pub(crate) stragglers: BTreeSet<TaskId>,
     /// The jobs that must succeed first, each with whether the driver is looking up its fate.
-    pub(super) after: BTreeMap<JobId, bool>,
+    pub(crate) after: BTreeMap<JobId, bool>,
     /// Whether our `Adopted` is in the log. Until it is, our attempt numbers could be someone else's.
     adopted: bool,
     /// No task is launched before this time, which is when the current phase opened.
-    pub(super) opens_ms: u64,
+    pub(crate) opens_ms: u64,
     /// When the next attempt may start, while the store seems out of the tasks' reach.
-    pub(super) next_probe_ms: u64,
+    pub(crate) next_probe_ms: u64,
     /// The inputs that have been sent to the store, each with whether it has arrived.
     frozen: BTreeMap<PhaseRound, bool>,
     /// The latest round in which a middle phase was considered.
@@ -84,7 +86,7 @@ pub(super) struct JobInProgress {
 }
 
 impl JobInProgress {
-    pub(super) fn adopt(id: JobId, replayed: Replayed, epoch: u64, config: &Config, now_ms: u64) -> Self {
+    pub(crate) fn adopt(id: JobId, replayed: Replayed, epoch: u64, config: &Config, now_ms: u64) -> Self {
         let Replayed { store, spec, ledger, sequence, since_snapshot, submission, .. } = replayed;
         let mut job = Self {
             id,
@@ -114,16 +116,16 @@ impl JobInProgress {
         job
     }
 
-    pub(super) fn rank(&self) -> Rank {
+    pub(crate) fn rank(&self) -> Rank {
         (Reverse(self.priority), self.spec.submitted_ms, self.id)
     }
 
-    pub(super) fn was_adopted_before(&self) -> bool {
+    pub(crate) fn was_adopted_before(&self) -> bool {
         self.ledger.adoptions > 1
     }
 
     /// The kind of task that may be launched now.
-    pub(super) fn open_phase(&self, now_ms: u64) -> Option<TaskKind> {
+    pub(crate) fn open_phase(&self, now_ms: u64) -> Option<TaskKind> {
         let held = !self.adopted || now_ms < self.opens_ms || self.ledger.decision.is_some() || !self.after.is_empty();
         let is_ready = |kind: &TaskKind| self.inputs_of(*kind).all(|input| self.frozen.get(&input) == Some(&true));
         self.ledger.current_phase().filter(|kind| !held && is_ready(kind))
@@ -135,20 +137,20 @@ impl JobInProgress {
         plan.into_iter().chain(kind.reads_shuffle().then_some((kind, self.ledger.round)))
     }
 
-    pub(super) fn task(&self, kind: TaskKind, index: u32) -> TaskId {
+    pub(crate) fn task(&self, kind: TaskKind, index: u32) -> TaskId {
         TaskId { job: self.id, kind, index }
     }
 
-    pub(super) fn pending(&self, kind: TaskKind) -> &BTreeMap<TaskId, u64> {
+    pub(crate) fn pending(&self, kind: TaskKind) -> &BTreeMap<TaskId, u64> {
         &self.pending[kind as usize]
     }
 
-    pub(super) fn attempts_of(&self, task: TaskId) -> impl Iterator<Item = (&AttemptId, &Running)> {
+    pub(crate) fn attempts_of(&self, task: TaskId) -> impl Iterator<Item = (&AttemptId, &Running)> {
         self.running.range(task.attempt(0)..=task.attempt(u32::MAX))
     }
 
     /// Whether the job could still use the result of `launch`, whoever launched it.
-    pub(super) fn wants(&self, launch: Launch) -> bool {
+    pub(crate) fn wants(&self, launch: Launch) -> bool {
         let id = launch.attempt.task;
         self.ledger.decision.is_none() && self.ledger.has(id) && {
             let task = self.ledger.task(id);
@@ -158,12 +160,12 @@ impl JobInProgress {
         }
     }
 
-    pub(super) fn start(&mut self, running: Running) {
+    pub(crate) fn start(&mut self, running: Running) {
         self.dequeue(running.launch.attempt.task);
         self.running.insert(running.launch.attempt, running);
     }
 
-    pub(super) fn obey(&mut self, requests: &[Request], step: &mut Step<'_>) {
+    pub(crate) fn obey(&mut self, requests: &[Request], step: &mut Step<'_>) {
         if let Some((_, priority)) = Request::latest_priority(requests) {
             self.priority = priority;
         }
@@ -183,7 +185,7 @@ impl JobInProgress {
     }
 
     /// Takes in the state of a job that this one waits for.
-    pub(super) fn on_checked(&mut self, earlier: JobId, fate: Earlier, step: &mut Step<'_>) {
+    pub(crate) fn on_checked(&mut self, earlier: JobId, fate: Earlier, step: &mut Step<'_>) {
         let trouble = match fate {
             Earlier::Unfinished => {
                 self.after.insert(earlier, false);
@@ -200,7 +202,7 @@ impl JobInProgress {
         self.decide(Decision::Failed(format!("it reads the output of {earlier}, {trouble}")), step);
     }
 
-    pub(super) fn decide(&mut self, decision: Decision, step: &mut Step<'_>) {
+    pub(crate) fn decide(&mut self, decision: Decision, step: &mut Step<'_>) {
         if self.ledger.decision.is_none() {
             self.release(self.running.keys().copied().collect(), "the job ended", step);
             self.record(Event::Decided(decision));
@@ -208,7 +210,7 @@ impl JobInProgress {
         }
     }
 
-    pub(super) fn requeue(&mut self, task: TaskId, now_ms: u64) {
+    pub(crate) fn requeue(&mut self, task: TaskId, now_ms: u64) {
         let state = self.ledger.task(task);
         if !state.is_settled() && self.attempts_of(task).next().is_none() && !self.delayed.contains_key(&task) {
             self.pending[task.kind as usize].entry(task).or_insert(now_ms);
@@ -216,7 +218,7 @@ impl JobInProgress {
         }
     }
 
-    pub(super) fn requeue_all(&mut self, now_ms: u64) {
+    pub(crate) fn requeue_all(&mut self, now_ms: u64) {
         for kind in TaskKind::ALL {
             for index in 0..self.ledger.phase(kind).len() {
                 self.requeue(self.task(kind, index), now_ms);
@@ -224,27 +226,27 @@ impl JobInProgress {
         }
     }
 
-    pub(super) fn dequeue(&mut self, task: TaskId) {
+    pub(crate) fn dequeue(&mut self, task: TaskId) {
         self.pending[task.kind as usize].remove(&task);
         self.too_long.remove(&task);
         self.delayed.remove(&task);
         self.stragglers.remove(&task);
     }
 
-    pub(super) fn record(&mut self, event: Event) {
+    pub(crate) fn record(&mut self, event: Event) {
         self.ledger.apply(&event);
         self.journal.push(event);
     }
 
     /// All that the job has used, with what its running attempts have reported.
-    pub(super) fn usage(&self) -> Usage {
+    pub(crate) fn usage(&self) -> Usage {
         self.running
             .values()
             .fold(self.ledger.usage + self.journal.spent(), |total, running| total + running.progress.usage)
     }
 
     /// Kills the job if it has passed its budget.
-    pub(super) fn check_budget(&mut self, step: &mut Step<'_>) {
+    pub(crate) fn check_budget(&mut self, step: &mut Step<'_>) {
         let settings = &self.spec.settings;
         let Some(budget) = settings.decimal(&settings::BUDGET) else { return };
         let spent = self.usage().usd(settings);
@@ -257,19 +259,19 @@ impl JobInProgress {
         }
     }
 
-    pub(super) fn on_appended(&mut self, step: &mut Step<'_>) {
+    pub(crate) fn on_appended(&mut self, step: &mut Step<'_>) {
         self.adopted = true;
         self.journal.on_appended(step);
         self.reporter.on_appended(step);
     }
 
-    pub(super) fn on_frozen(&mut self, input: PhaseRound, step: &mut Step<'_>) {
+    pub(crate) fn on_frozen(&mut self, input: PhaseRound, step: &mut Step<'_>) {
         self.frozen.insert(input, true);
         self.opens_ms = self.opens_ms.max(step.now_ms);
     }
 
     /// Takes whatever step the job's state allows. Returns what it takes to close the job, once it can be.
-    pub(super) fn advance(&mut self, step: &mut Step<'_>) -> Option<Closing> {
+    pub(crate) fn advance(&mut self, step: &mut Step<'_>) -> Option<Closing> {
         match (&self.ledger.decision, self.ledger.current_phase()) {
             (Some(Decision::Committing), _) => self.give_up_commit_if_due(step.now_ms),
             (None, Some(TaskKind::Reduce)) => self.consider_middle_phase(step.now_ms),

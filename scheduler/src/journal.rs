@@ -7,17 +7,16 @@ use mayflow_protocol::{
     usage::Usage,
 };
 
-use super::{Append, Effect, Ledger, Step};
-use crate::Config;
+use crate::{Append, Config, Effect, Ledger, turn::Step};
 
 /// At most four appends a second, unless something waits for one.
 const APPEND_INTERVAL_MS: u64 = 250;
 
 /// Reading a record takes about as long as replaying this many events.
-pub(crate) const RECORD_WEIGHT: u64 = 16;
+pub const RECORD_WEIGHT: u64 = 16;
 
 /// Batches events, with one append in flight.
-pub(super) struct Journal {
+pub(crate) struct Journal {
     job: JobId,
     epoch: u64,
     write_id: u64,
@@ -40,7 +39,7 @@ struct InFlight {
 }
 
 impl Journal {
-    pub(super) fn new(job: JobId, sequence: u64, since_snapshot: u64, epoch: u64, config: &Config) -> Self {
+    pub(crate) fn new(job: JobId, sequence: u64, since_snapshot: u64, epoch: u64, config: &Config) -> Self {
         Self {
             job,
             epoch,
@@ -56,25 +55,25 @@ impl Journal {
         }
     }
 
-    pub(super) fn push(&mut self, event: Event) {
+    pub(crate) fn push(&mut self, event: Event) {
         self.events.push(event);
     }
 
-    pub(super) fn spend(&mut self, usage: Usage) {
+    pub(crate) fn spend(&mut self, usage: Usage) {
         self.spent += usage;
     }
 
-    pub(super) fn spent(&self) -> Usage {
+    pub(crate) fn spent(&self) -> Usage {
         self.spent
     }
 
     /// Whether every event is in the log.
-    pub(super) fn is_clean(&self) -> bool {
+    pub(crate) fn is_clean(&self) -> bool {
         self.events.is_empty() && self.in_flight.is_none()
     }
 
     /// Acknowledges a result once all that is known now is in the log. Until then its tracker is its only copy.
-    pub(super) fn acknowledge(&mut self, tracker: &TrackerId, attempt: AttemptId, step: &mut Step<'_>) {
+    pub(crate) fn acknowledge(&mut self, tracker: &TrackerId, attempt: AttemptId, step: &mut Step<'_>) {
         match &mut self.in_flight {
             _ if !self.events.is_empty() => self.acks.push((tracker.clone(), attempt)),
             Some(in_flight) => in_flight.acks.push((tracker.clone(), attempt)),
@@ -83,7 +82,7 @@ impl Journal {
     }
 
     /// Starts an append, if one is due. Returns whether it did; `ledger` is then exactly what the log will hold.
-    pub(super) fn flush(&mut self, urgent: bool, ledger: &mut Ledger, step: &mut Step<'_>) -> bool {
+    pub(crate) fn flush(&mut self, urgent: bool, ledger: &mut Ledger, step: &mut Step<'_>) -> bool {
         let due = urgent || step.now_ms >= self.last_append_ms + APPEND_INTERVAL_MS;
         if self.events.is_empty() || self.in_flight.is_some() || !due {
             return false;
@@ -107,7 +106,7 @@ impl Journal {
         true
     }
 
-    pub(super) fn on_appended(&mut self, step: &mut Step<'_>) {
+    pub(crate) fn on_appended(&mut self, step: &mut Step<'_>) {
         let Some(InFlight { acks, snapshot }) = self.in_flight.take() else { return };
         for (tracker, attempt) in acks {
             step.trackers.send(&tracker, TaskTrackerAction::Acknowledge(attempt));

@@ -2,11 +2,12 @@
 
 use mayflow_protocol::{TaskId, TrackerId, log::Decision, settings, task::Launch};
 
-use super::{
-    Effect, Scheduler, Step,
+use crate::{
+    Effect, Scheduler,
     job::{JobInProgress, Running},
     phase::TaskInProgress,
     trackers::Trackers,
+    turn::Step,
 };
 
 /// Each JobTracker that adopts a job numbers attempts in its own range of this size, so a launch needs no write.
@@ -21,7 +22,7 @@ const THROTTLES_BEFORE_PROBING: u32 = 10;
 const PROBE_INTERVAL_MS: u64 = 30_000;
 
 impl Scheduler {
-    pub(super) fn assign_tasks(&mut self) {
+    pub(crate) fn assign_tasks(&mut self) {
         let mut step = Step { now_ms: self.now_ms, trackers: &mut self.trackers, effects: &mut self.effects };
         for (.., id) in &self.order {
             if step.trackers.with_free_slot().next().is_none() {
@@ -70,7 +71,7 @@ impl JobInProgress {
     }
 
     /// How many attempts the job would start now if there were slots.
-    pub(super) fn waiting(&self, now_ms: u64) -> usize {
+    pub(crate) fn waiting(&self, now_ms: u64) -> usize {
         let Some(kind) = self.open_phase(now_ms) else { return 0 };
         let mut waiting = self.pending(kind).len() + self.stragglers.len();
         if self.is_probing() {
@@ -86,7 +87,7 @@ impl JobInProgress {
         }
     }
 
-    pub(super) fn is_probing(&self) -> bool {
+    pub(crate) fn is_probing(&self) -> bool {
         self.ledger.throttles_in_a_row >= THROTTLES_BEFORE_PROBING
     }
 

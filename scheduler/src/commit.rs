@@ -7,11 +7,12 @@ use mayflow_protocol::{
     settings::COMMIT_TIMEOUT,
 };
 
-use super::{
-    Effect, Step,
+use crate::{
+    Effect,
     backoff::Backoff,
     interface::{Commit, Output, Uploads},
     job::JobInProgress,
+    turn::Step,
 };
 
 /// A JobTracker that finds a commit overdue still tries it this many times.
@@ -19,7 +20,7 @@ const LEAST_TRIES: u32 = 3;
 
 /// How far this JobTracker has got with a job's output.
 #[derive(Default)]
-pub(super) struct Committer {
+pub(crate) struct Committer {
     /// Whether the driver is checking the files or committing them.
     is_busy: bool,
     uploads: Option<Uploads>,
@@ -32,34 +33,34 @@ pub(super) struct Committer {
 }
 
 impl Committer {
-    pub(super) fn is_busy(&self) -> bool {
+    pub(crate) fn is_busy(&self) -> bool {
         self.is_busy
     }
 
-    pub(super) fn is_done(&self) -> bool {
+    pub(crate) fn is_done(&self) -> bool {
         self.is_done
     }
 
     /// Why the last try failed, if it did.
-    pub(super) fn refusal(&self) -> Option<&Error> {
+    pub(crate) fn refusal(&self) -> Option<&Error> {
         self.refusal.as_ref()
     }
 
-    pub(super) fn request_kill(&mut self) {
+    pub(crate) fn request_kill(&mut self) {
         self.is_kill_requested = true;
     }
 }
 
 impl JobInProgress {
     /// Once every task is done: a job that cannot have a right output must fail before any of it is visible.
-    pub(super) fn check_files(&mut self, step: &mut Step<'_>) {
+    pub(crate) fn check_files(&mut self, step: &mut Step<'_>) {
         if !self.committer.is_busy {
             self.committer.is_busy = true;
             step.effects.push(Effect::CheckFiles { job: self.id, spec: self.spec.clone(), winners: self.writers() });
         }
     }
 
-    pub(super) fn on_files_checked(&mut self, checked: Result<Uploads>, step: &mut Step<'_>) {
+    pub(crate) fn on_files_checked(&mut self, checked: Result<Uploads>, step: &mut Step<'_>) {
         self.committer.is_busy = false;
         self.check_budget(step);
         match checked {
@@ -73,7 +74,7 @@ impl JobInProgress {
     }
 
     /// Starts the next try, if one is due. `Committing` must be in the log.
-    pub(super) fn commit_if_due(&mut self, step: &mut Step<'_>) {
+    pub(crate) fn commit_if_due(&mut self, step: &mut Step<'_>) {
         if self.committer.is_busy || !self.committer.backoff.is_due(step.now_ms) {
             return;
         }
@@ -88,7 +89,7 @@ impl JobInProgress {
         }));
     }
 
-    pub(super) fn on_committed(&mut self, result: Result<Uploads>, step: &mut Step<'_>) {
+    pub(crate) fn on_committed(&mut self, result: Result<Uploads>, step: &mut Step<'_>) {
         let committer = &mut self.committer;
         committer.is_busy = false;
         match result {
@@ -106,7 +107,7 @@ impl JobInProgress {
     }
 
     /// Gives up a commit that cannot work, or that a user or the clock has no more patience with.
-    pub(super) fn give_up_commit_if_due(&mut self, now_ms: u64) {
+    pub(crate) fn give_up_commit_if_due(&mut self, now_ms: u64) {
         let Committer { is_busy: false, refusal: Some(refusal), backoff, .. } = &self.committer else { return };
         let timeout_ms = self.spec.settings.number(&COMMIT_TIMEOUT);
         let deadline_ms = self.ledger.last_ended_ms.max(self.spec.submitted_ms).saturating_add(timeout_ms);
@@ -124,7 +125,7 @@ impl JobInProgress {
     }
 
     /// What closing the job must do about its output.
-    pub(super) fn output(&self) -> Output {
+    pub(crate) fn output(&self) -> Output {
         match &self.committer.uploads {
             _ if self.ledger.is_commit_given_up => {
                 Output::GivenUp { winners: self.writers(), is_sole_committer: self.committer.is_sole }

@@ -7,7 +7,7 @@ use mayflow_protocol::{
     summary,
 };
 
-use super::{Effect, Step, job::JobInProgress};
+use crate::{Effect, job::JobInProgress, turn::Step};
 
 /// A job that ends sooner than this costs no write for its progress.
 const FIRST_REPORT_MS: u64 = 300;
@@ -15,7 +15,7 @@ const REPORT_INTERVAL_MS: u64 = 1_000;
 const RUNNING_SHOWN: usize = 100;
 
 /// Writes one summary at a time, and none that shows what the log does not hold.
-pub(super) struct Reporter {
+pub(crate) struct Reporter {
     due_ms: u64,
     busy: bool,
     last: Option<JobStatus>,
@@ -24,22 +24,22 @@ pub(super) struct Reporter {
 }
 
 impl Reporter {
-    pub(super) fn new(now_ms: u64) -> Self {
+    pub(crate) fn new(now_ms: u64) -> Self {
         Self { due_ms: now_ms + FIRST_REPORT_MS, busy: false, last: None, held: None }
     }
 
-    pub(super) fn on_appended(&mut self, step: &mut Step<'_>) {
+    pub(crate) fn on_appended(&mut self, step: &mut Step<'_>) {
         step.effects.extend(self.held.take().map(Effect::Report));
     }
 
-    pub(super) fn on_reported(&mut self) {
+    pub(crate) fn on_reported(&mut self) {
         self.busy = false;
     }
 }
 
 impl JobInProgress {
     /// The ledger must equal the log: now, or once the append in flight lands if `after_append`.
-    pub(super) fn report_if_due(&mut self, after_append: bool, step: &mut Step<'_>) {
+    pub(crate) fn report_if_due(&mut self, after_append: bool, step: &mut Step<'_>) {
         if self.reporter.busy || step.now_ms < self.reporter.due_ms {
             return;
         }
@@ -64,7 +64,7 @@ impl JobInProgress {
         }
     }
 
-    pub(super) fn summary(&self, step: &Step<'_>) -> JobStatus {
+    pub(crate) fn summary(&self, step: &Step<'_>) -> JobStatus {
         let mut status = summary::submitted(self.id, &self.spec);
         let started = !self.running.is_empty() || TaskKind::ALL.iter().any(|kind| self.ledger.phase(*kind).ended > 0);
         (status.state, status.diagnostic) = match self.ledger.decision.clone() {

@@ -7,23 +7,23 @@ const FAILURES_UNTIL_NEGLECTED: u32 = 25;
 const NEGLECTED_PAUSE_MS: u64 = 120_000;
 
 #[derive(Default)]
-pub(super) struct Backoff {
+pub(crate) struct Backoff {
     failures: u32,
     due_ms: u64,
 }
 
 impl Backoff {
-    pub(super) fn on_failure(&mut self, now_ms: u64) {
+    pub(crate) fn on_failure(&mut self, now_ms: u64) {
         let longest_ms = if self.failures < FAILURES_UNTIL_NEGLECTED { LONGEST_PAUSE_MS } else { NEGLECTED_PAUSE_MS };
         self.due_ms = now_ms + longest_ms.min(FIRST_PAUSE_MS << self.failures.min(16));
         self.failures = self.failures.saturating_add(1);
     }
 
-    pub(super) fn failures(&self) -> u32 {
+    pub(crate) fn failures(&self) -> u32 {
         self.failures
     }
 
-    pub(super) fn is_due(&self, now_ms: u64) -> bool {
+    pub(crate) fn is_due(&self, now_ms: u64) -> bool {
         now_ms >= self.due_ms
     }
 }

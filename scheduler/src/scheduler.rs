@@ -1,87 +1,54 @@
-//! The JobTracker's state machine: an input and the time go in, and effects come out.
-//!
-//! It reads no clock, draws no random number, does no I/O and iterates only ordered collections,
-//! so the same inputs always give the same effects.
+//! The jobs of one term, and the way from each input to the job that it concerns.
 
-mod assign;
-mod autoscaler;
-mod backoff;
-mod commit;
-mod heartbeat;
-mod holds;
-mod interface;
-mod job;
-mod journal;
-mod ledger;
-mod outcomes;
-mod phase;
-mod summary;
-#[cfg(test)]
-mod tests;
-mod timers;
-mod trackers;
+use std::collections::{BTreeMap, BTreeSet};
 
-use std::{
-    cmp::Reverse,
-    collections::{BTreeMap, BTreeSet},
-};
-
-use autoscaler::Autoscaler;
-use holds::Hold;
-pub(crate) use interface::{Append, Closing, Commit, Earlier, Effect, Frozen, Input, Output, PhaseRound, Replayed};
-use job::JobInProgress;
-pub(crate) use journal::RECORD_WEIGHT;
-pub(crate) use ledger::Ledger;
 use mayflow_protocol::{
-    JobId, Priority,
+    JobId,
     cluster::{ClusterStatus, VERSION},
     live::{Listing, Ticket},
     time::millis,
     usage::Usage,
 };
-use trackers::Trackers;
 
-use crate::Config;
-
-/// What a job needs from the scheduler during one step.
-struct Step<'a> {
-    now_ms: u64,
-    trackers: &'a mut Trackers,
-    effects: &'a mut Vec<Effect>,
-}
-
-/// A job's place in line.
-type Rank = (Reverse<Priority>, u64, JobId);
+use crate::{
+    Config, Effect, Input, Replayed,
+    autoscaler::Autoscaler,
+    holds::Hold,
+    job::{JobInProgress, Rank},
+    trackers::Trackers,
+    turn::Step,
+};
 
 /// What the driver is doing with a job that the scheduler does not have.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Transit {
+pub(crate) enum Transit {
     Loading,
     Closing,
     Abandoning,
 }
 
 /// The state of one term.
-pub(crate) struct Scheduler {
-    epoch: u64,
-    config: Config,
-    trackers: Trackers,
-    autoscaler: Option<Autoscaler>,
-    jobs: BTreeMap<JobId, JobInProgress>,
-    order: BTreeSet<Rank>,
-    in_transit: BTreeMap<JobId, Transit>,
-    holds: BTreeMap<JobId, Hold>,
-    listing: Listing,
-    scan_started_ms: Option<u64>,
+pub struct Scheduler {
+    pub(crate) epoch: u64,
+    pub(crate) config: Config,
+    pub(crate) trackers: Trackers,
+    pub(crate) autoscaler: Option<Autoscaler>,
+    pub(crate) jobs: BTreeMap<JobId, JobInProgress>,
+    pub(crate) order: BTreeSet<Rank>,
+    pub(crate) in_transit: BTreeMap<JobId, Transit>,
+    pub(crate) holds: BTreeMap<JobId, Hold>,
+    pub(crate) listing: Listing,
+    pub(crate) scan_started_ms: Option<u64>,
     /// When a tracker first named each job that is not here. A later scan shows whether it is over or just new.
-    strangers: BTreeMap<JobId, u64>,
-    roll_call: u64,
-    now_ms: u64,
-    effects: Vec<Effect>,
+    pub(crate) strangers: BTreeMap<JobId, u64>,
+    pub(crate) roll_call: u64,
+    pub(crate) now_ms: u64,
+    pub(crate) effects: Vec<Effect>,
 }
 
 impl Scheduler {
-    pub(crate) fn new(epoch: u64, config: &Config, now_ms: u64) -> Self {
+    /// A scheduler with no jobs, for the term `epoch`.
+    pub fn new(epoch: u64, config: &Config, now_ms: u64) -> Self {
         Self {
             epoch,
             config: config.clone(),
@@ -100,7 +67,8 @@ impl Scheduler {
         }
     }
 
-    pub(crate) fn step(&mut self, input: Input, now_ms: u64) -> Vec<Effect> {
+    /// Takes in what happened at `now_ms`, and returns what the driver must do.
+    pub fn step(&mut self, input: Input, now_ms: u64) -> Vec<Effect> {
         self.now_ms = now_ms;
         match input {
             Input::Tick => self.on_tick(),
@@ -132,14 +100,14 @@ impl Scheduler {
     }
 
     /// Adds the driver's requests to a job's receipt. Those for no one job go to the first in line.
-    pub(crate) fn charge(&mut self, job: Option<JobId>, usage: Usage) {
+    pub fn charge(&mut self, job: Option<JobId>, usage: Usage) {
         if let Some(job) = job.or(self.order.first().map(|(.., job)| *job)).and_then(|job| self.jobs.get_mut(&job)) {
             job.journal.spend(usage);
         }
     }
 
     /// The cluster now, but for the leader's name and the time.
-    pub(crate) fn cluster(&self) -> ClusterStatus {
+    pub fn cluster(&self) -> ClusterStatus {
         let trackers = self.trackers.statuses();
         ClusterStatus {
             epoch: self.epoch,
@@ -155,12 +123,13 @@ impl Scheduler {
         }
     }
 
-    pub(crate) fn roll_call(&self) -> u64 {
+    /// A number that grows whenever every tracker should report at once.
+    pub fn roll_call(&self) -> u64 {
         self.roll_call
     }
 
     /// Whether a scan that began at or after `since_ms` left nothing to do.
-    pub(crate) fn is_idle_since(&self, since_ms: u64) -> bool {
+    pub fn is_idle_since(&self, since_ms: u64) -> bool {
         // Steps that all wait for each other or for a held job can do nothing until someone helps.
         let is_unfinished = |job: &JobId| self.jobs.contains_key(job) || self.is_held(*job);
         let is_blocked = |job: &JobInProgress| {
@@ -172,7 +141,7 @@ impl Scheduler {
     }
 
     /// Changes a job, if it is here, then lets it do whatever that has made possible.
-    fn with_job(&mut self, id: JobId, change: impl FnOnce(&mut JobInProgress, &mut Step<'_>)) {
+    pub(crate) fn with_job(&mut self, id: JobId, change: impl FnOnce(&mut JobInProgress, &mut Step<'_>)) {
         let Some(job) = self.jobs.get_mut(&id) else { return };
         let mut step = Step { now_ms: self.now_ms, trackers: &mut self.trackers, effects: &mut self.effects };
         let rank = job.rank();
@@ -189,7 +158,7 @@ impl Scheduler {
         }
     }
 
-    fn remove_job(&mut self, id: JobId) {
+    pub(crate) fn remove_job(&mut self, id: JobId) {
         if let Some(job) = self.jobs.remove(&id) {
             self.order.remove(&job.rank());
         }

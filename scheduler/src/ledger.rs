@@ -16,7 +16,7 @@ use mayflow_protocol::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::phase::{Phase, TaskInProgress, Time, Winner};
+use crate::phase::{Phase, TaskInProgress, Time, Winner};
 
 /// How many failures a summary shows.
 const RECENT_FAILURES: usize = 10;
@@ -25,32 +25,34 @@ const PIECES: u64 = 8;
 
 /// The durable state of a job.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Ledger {
-    pub(crate) adoptions: u32,
+pub struct Ledger {
+    /// How many JobTrackers have had the job.
+    pub adoptions: u32,
     /// How many shuffle objects have been lost.
-    pub(super) round: u32,
-    pub(super) decision: Option<Decision>,
-    pub(super) plan: Option<Plan>,
+    pub(crate) round: u32,
+    pub(crate) decision: Option<Decision>,
+    pub(crate) plan: Option<Plan>,
     /// In the order of the kinds. A kind that the job does not need has no tasks.
     phases: [Phase; TaskKind::ALL.len()],
     /// Group, name and total over the winners. Each winner keeps only values, in this order.
     counters: Vec<(String, String, i64)>,
-    pub(super) usage: Usage,
-    pub(super) tracker_failures: BTreeMap<TrackerId, u32>,
-    pub(super) recent_failures: VecDeque<AttemptFailure>,
+    pub(crate) usage: Usage,
+    pub(crate) tracker_failures: BTreeMap<TrackerId, u32>,
+    pub(crate) recent_failures: VecDeque<AttemptFailure>,
     /// Whether the decision has replaced `Committing`.
     #[serde(default)]
-    pub(super) is_commit_given_up: bool,
+    pub(crate) is_commit_given_up: bool,
     /// When the latest attempt ended.
     #[serde(default)]
-    pub(super) last_ended_ms: u64,
+    pub(crate) last_ended_ms: u64,
     /// How many attempts have been throttled since one last succeeded.
     #[serde(default)]
-    pub(super) throttles_in_a_row: u32,
+    pub(crate) throttles_in_a_row: u32,
 }
 
 impl Ledger {
-    pub(crate) fn new(spec: &JobSpec) -> Self {
+    /// That of a job whose log is empty.
+    pub fn new(spec: &JobSpec) -> Self {
         let mut ledger = Self::default();
         match &spec.plan {
             Some(plan) => ledger.adopt_plan(plan),
@@ -65,7 +67,7 @@ impl Ledger {
         self.plan = Some(plan.clone());
     }
 
-    pub(super) fn phase(&self, kind: TaskKind) -> &Phase {
+    pub(crate) fn phase(&self, kind: TaskKind) -> &Phase {
         &self.phases[kind as usize]
     }
 
@@ -74,30 +76,30 @@ impl Ledger {
     }
 
     /// The first kind of task that is not all done.
-    pub(super) fn current_phase(&self) -> Option<TaskKind> {
+    pub(crate) fn current_phase(&self) -> Option<TaskKind> {
         TaskKind::ALL.into_iter().find(|kind| !self.phase(*kind).is_complete())
     }
 
     /// The index or merge phase, if there is one.
-    pub(super) fn middle_phase(&self) -> Option<TaskKind> {
+    pub(crate) fn middle_phase(&self) -> Option<TaskKind> {
         [TaskKind::Index, TaskKind::Merge].into_iter().find(|kind| self.phase(*kind).len() > 0)
     }
 
-    pub(super) fn tasks(&self) -> u64 {
+    pub(crate) fn tasks(&self) -> u64 {
         self.phases.iter().map(|phase| u64::from(phase.len())).sum()
     }
 
-    pub(super) fn has(&self, task: TaskId) -> bool {
+    pub(crate) fn has(&self, task: TaskId) -> bool {
         task.index < self.phase(task.kind).len()
     }
 
     /// `task` must be one that the job [has](Self::has).
-    pub(super) fn task(&self, task: TaskId) -> &TaskInProgress {
+    pub(crate) fn task(&self, task: TaskId) -> &TaskInProgress {
         &self.phase(task.kind).tasks[task.index as usize]
     }
 
     /// Refuses an event, read from the store, that cannot belong to this job.
-    pub(crate) fn check(&self, event: &Event) -> Result<()> {
+    pub fn check(&self, event: &Event) -> Result<()> {
         let attempt = match event {
             Event::AttemptEnded(ended) => &ended.launch.attempt,
             Event::GaveUp(attempt) | Event::MapOutputLost { attempt, .. } => attempt,
@@ -107,7 +109,8 @@ impl Ledger {
         self.has(attempt.task).then_some(()).ok_or_else(missing)
     }
 
-    pub(crate) fn apply(&mut self, event: &Event) {
+    /// Adds an event. This is the one place that says what each means.
+    pub fn apply(&mut self, event: &Event) {
         match event {
             Event::Adopted => self.adoptions += 1,
             Event::Spent(usage) => self.usage += *usage,
@@ -248,7 +251,7 @@ impl Ledger {
     }
 
     /// The objects that the winners of `kind` wrote, in the order of the input.
-    pub(super) fn outputs(&self, kind: TaskKind) -> Vec<MapOutput> {
+    pub(crate) fn outputs(&self, kind: TaskKind) -> Vec<MapOutput> {
         let phase = self.phase(kind);
         let output = |(task, winner): (u32, &Winner)| MapOutput {
             task,
@@ -264,23 +267,23 @@ impl Ledger {
     }
 
     /// What the tasks of `reader` read.
-    pub(super) fn shuffle_inputs(&self, reader: TaskKind) -> ShuffleInputs {
+    pub(crate) fn shuffle_inputs(&self, reader: TaskKind) -> ShuffleInputs {
         let middle = self.middle_phase().filter(|middle| *middle < reader);
         let producer = middle.filter(|middle| *middle == TaskKind::Merge).unwrap_or(TaskKind::Map);
         let indexes = if middle == Some(TaskKind::Index) { self.outputs(TaskKind::Index) } else { Vec::new() };
         ShuffleInputs { producer, outputs: self.outputs(producer), indexes, readers: self.phase(reader).len() }
     }
 
-    pub(super) fn user_counters(&self) -> usize {
+    pub(crate) fn user_counters(&self) -> usize {
         self.counters.iter().filter(|(group, ..)| !counters::is_standard(group)).count()
     }
 
-    pub(super) fn bad_records(&self) -> u64 {
+    pub(crate) fn bad_records(&self) -> u64 {
         self.find_counter(counters::FRAMEWORK, counters::BAD_RECORDS).map_or(0, |at| self.counters[at].2 as u64)
     }
 
     /// The winners' totals, and the JobTracker's own counters.
-    pub(super) fn counters(&self) -> Counters {
+    pub(crate) fn counters(&self) -> Counters {
         let mut all = Counters::default();
         for (group, name, total) in &self.counters {
             all.add(group, name, *total);

@@ -1,5 +1,8 @@
 //! What goes into the state machine, and what comes out.
 
+// Most fields and variants need no words beyond their names.
+#![allow(missing_docs)]
+
 use std::sync::Arc;
 
 use mayflow_protocol::{
@@ -15,17 +18,17 @@ use mayflow_protocol::{
     usage::Usage,
 };
 
-use super::Ledger;
+use crate::Ledger;
 
 /// A kind of task, and the round whose input it reads.
-pub(crate) type PhaseRound = (TaskKind, u32);
+pub type PhaseRound = (TaskKind, u32);
 
 /// The uploads of a job's winners.
-pub(crate) type Uploads = Arc<[PendingUpload]>;
+pub type Uploads = Arc<[PendingUpload]>;
 
 /// Something that happened.
 #[derive(Debug)]
-pub(crate) enum Input {
+pub enum Input {
     Tick,
     Heartbeat(Heartbeat),
     /// `live/` was listed.
@@ -58,7 +61,7 @@ pub(crate) enum Input {
 
 /// Something for the driver to do.
 #[derive(Debug)]
-pub(crate) enum Effect {
+pub enum Effect {
     Send(TrackerId, Vec<TaskTrackerAction>),
     /// Announce the new roll call now.
     RollCall,
@@ -107,15 +110,15 @@ pub(crate) enum Effect {
 }
 
 #[derive(Debug)]
-pub(crate) struct Append {
-    pub(crate) job: JobId,
-    pub(crate) sequence: u64,
-    pub(crate) record: Record,
+pub struct Append {
+    pub job: JobId,
+    pub sequence: u64,
+    pub record: Record,
 }
 
 /// What has become of an earlier step of a pipeline.
 #[derive(Debug)]
-pub(crate) enum Earlier {
+pub enum Earlier {
     Unfinished,
     Succeeded,
     /// It succeeded, but its intermediate output has been deleted since.
@@ -124,40 +127,40 @@ pub(crate) enum Earlier {
 }
 
 #[derive(Debug)]
-pub(crate) struct Commit {
-    pub(crate) job: JobId,
-    pub(crate) spec: Arc<JobSpec>,
-    pub(crate) winners: Vec<AttemptId>,
+pub struct Commit {
+    pub job: JobId,
+    pub spec: Arc<JobSpec>,
+    pub winners: Vec<AttemptId>,
     /// Their uploads, if those have been read already.
-    pub(crate) uploads: Option<Uploads>,
+    pub uploads: Option<Uploads>,
 }
 
 #[derive(Debug)]
-pub(crate) enum Frozen {
+pub enum Frozen {
     Plan(Plan),
     Shuffle(ShuffleInputs),
 }
 
 /// A job as its log tells it.
 #[derive(Debug)]
-pub(crate) struct Replayed {
+pub struct Replayed {
     /// The store that has it.
-    pub(crate) store: Location,
-    pub(crate) spec: Arc<JobSpec>,
-    pub(crate) ledger: Ledger,
+    pub store: Location,
+    pub spec: Arc<JobSpec>,
+    pub ledger: Ledger,
     /// The number of the next record.
-    pub(crate) sequence: u64,
+    pub sequence: u64,
     /// The highest epoch that has written.
-    pub(crate) epoch: u64,
+    pub epoch: u64,
     /// How much was replayed after the snapshot, in events.
-    pub(crate) since_snapshot: u64,
+    pub since_snapshot: u64,
     /// What the client used, if that is not in the log yet.
-    pub(crate) submission: Usage,
+    pub submission: Usage,
 }
 
 impl Replayed {
     /// A job with an empty log.
-    pub(crate) fn new(store: Location, spec: JobSpec) -> Self {
+    pub fn new(store: Location, spec: JobSpec) -> Self {
         let (ledger, submission) = (Ledger::new(&spec), Usage::default());
         Self { store, spec: Arc::new(spec), ledger, sequence: 0, epoch: 0, since_snapshot: 0, submission }
     }
@@ -165,18 +168,18 @@ impl Replayed {
 
 /// What the scheduler knows of a job that is ready to end.
 #[derive(Debug)]
-pub(crate) struct Closing {
-    pub(crate) spec: Arc<JobSpec>,
+pub struct Closing {
+    pub spec: Arc<JobSpec>,
     /// The final summary, but for what closing finds.
-    pub(crate) status: JobStatus,
+    pub status: JobStatus,
     /// What it used before it began to close.
-    pub(crate) usage: Usage,
-    pub(crate) output: Output,
+    pub usage: Usage,
+    pub output: Output,
 }
 
 /// How far the output of a job that is ending has got.
 #[derive(Debug)]
-pub(crate) enum Output {
+pub enum Output {
     Untouched,
     Committed(Uploads),
     /// Some of it may be visible, and must be taken back.

@@ -8,13 +8,13 @@ use mayflow_protocol::{
     task::{Launch, Outcome, Progress},
 };
 
-use super::{Step, job::JobInProgress};
+use crate::{job::JobInProgress, turn::Step};
 
 const MAX_THROTTLE_DELAY_MS: u64 = 30_000;
 
 impl JobInProgress {
     /// Kills an attempt, if it is running, and ends it with `outcome` without waiting to hear that it stopped.
-    pub(super) fn stop(&mut self, attempt: AttemptId, outcome: Outcome, step: &mut Step<'_>) {
+    pub(crate) fn stop(&mut self, attempt: AttemptId, outcome: Outcome, step: &mut Step<'_>) {
         if let Some(running) = self.running.get(&attempt) {
             let progress = Progress { elapsed_ms: step.now_ms - running.started_ms, ..running.progress.clone() };
             let (launch, tracker) = (running.launch, running.tracker.clone());
@@ -23,14 +23,14 @@ impl JobInProgress {
         }
     }
 
-    pub(super) fn release(&mut self, attempts: Vec<AttemptId>, reason: &str, step: &mut Step<'_>) {
+    pub(crate) fn release(&mut self, attempts: Vec<AttemptId>, reason: &str, step: &mut Step<'_>) {
         for attempt in attempts {
             self.stop(attempt, Outcome::Released(reason.to_owned()), step);
         }
     }
 
     /// Records an attempt's end, and all that follows from it.
-    pub(super) fn end(
+    pub(crate) fn end(
         &mut self,
         launch: Launch,
         tracker: TrackerId,

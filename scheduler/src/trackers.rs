@@ -10,7 +10,7 @@ use mayflow_protocol::{
     task::Launch,
 };
 
-use super::phase::Time;
+use crate::phase::Time;
 
 /// A tracker that misses this many heartbeats gets no new work, well before it expires.
 const SUSPECT_AFTER_MS: u64 = 3 * HEARTBEAT_INTERVAL_MS;
@@ -43,7 +43,7 @@ impl Tracker {
     }
 }
 
-pub(super) struct Trackers {
+pub(crate) struct Trackers {
     expiry_ms: u64,
     autoscaled: bool,
     all: BTreeMap<TrackerId, Tracker>,
@@ -55,7 +55,7 @@ pub(super) struct Trackers {
 }
 
 impl Trackers {
-    pub(super) fn new(expiry_ms: u64, autoscaled: bool) -> Self {
+    pub(crate) fn new(expiry_ms: u64, autoscaled: bool) -> Self {
         Self {
             expiry_ms,
             autoscaled,
@@ -67,7 +67,7 @@ impl Trackers {
     }
 
     /// Takes in what a heartbeat says of the tracker itself. Returns false if it is a repeat, or late.
-    pub(super) fn hear(&mut self, heartbeat: &Heartbeat, now_ms: u64) -> bool {
+    pub(crate) fn hear(&mut self, heartbeat: &Heartbeat, now_ms: u64) -> bool {
         let id = &heartbeat.tracker;
         match self.all.get(id) {
             Some(tracker) if tracker.sequence >= heartbeat.sequence => return false,
@@ -114,7 +114,7 @@ impl Trackers {
     }
 
     /// Stops giving work to trackers that have gone quiet, and removes the expired. Returns their attempts.
-    pub(super) fn expire(&mut self, now_ms: u64) -> Vec<AttemptId> {
+    pub(crate) fn expire(&mut self, now_ms: u64) -> Vec<AttemptId> {
         let quiet = |tracker: &Tracker| now_ms > tracker.heard_ms + SUSPECT_AFTER_MS.min(self.expiry_ms);
         let ids: Vec<_> = self.all.iter().filter(|(_, tracker)| quiet(tracker)).map(|(id, _)| id.clone()).collect();
         let mut lost = Vec::new();
@@ -127,36 +127,36 @@ impl Trackers {
         lost
     }
 
-    pub(super) fn expiry_ms(&self) -> u64 {
+    pub(crate) fn expiry_ms(&self) -> u64 {
         self.expiry_ms
     }
 
-    pub(super) fn heard_ms(&self, id: &TrackerId) -> u64 {
+    pub(crate) fn heard_ms(&self, id: &TrackerId) -> u64 {
         self.all.get(id).map_or(0, |tracker| tracker.heard_ms)
     }
 
-    pub(super) fn wanted_on(&self, id: &TrackerId) -> Vec<AttemptId> {
+    pub(crate) fn wanted_on(&self, id: &TrackerId) -> Vec<AttemptId> {
         self.all.get(id).map(|tracker| tracker.wanted.iter().copied().collect()).unwrap_or_default()
     }
 
-    pub(super) fn ready(&self) -> &BTreeSet<TrackerId> {
+    pub(crate) fn ready(&self) -> &BTreeSet<TrackerId> {
         &self.ready
     }
 
-    pub(super) fn with_free_slot(&self) -> impl Iterator<Item = &TrackerId> {
+    pub(crate) fn with_free_slot(&self) -> impl Iterator<Item = &TrackerId> {
         self.free.iter().map(|(_, id)| id)
     }
 
-    pub(super) fn time_of(&self, id: &TrackerId) -> Time {
+    pub(crate) fn time_of(&self, id: &TrackerId) -> Time {
         self.all.get(id).map_or(Time::Some, |tracker| tracker.time)
     }
 
-    pub(super) fn level_of(&self, id: &TrackerId) -> FeatureLevel {
+    pub(crate) fn level_of(&self, id: &TrackerId) -> FeatureLevel {
         self.all.get(id).map_or(FeatureLevel::FIRST, |tracker| tracker.level)
     }
 
     /// How many of those that take new tasks are of at least this level.
-    pub(super) fn ready_at(&self, level: FeatureLevel) -> usize {
+    pub(crate) fn ready_at(&self, level: FeatureLevel) -> usize {
         match level {
             FeatureLevel::FIRST => self.ready.len(),
             _ => self.ready.iter().filter(|id| self.level_of(id) >= level).count(),
@@ -167,23 +167,23 @@ impl Trackers {
         self.all.iter().filter(|(_, tracker)| tracker.health != Health::Gone)
     }
 
-    pub(super) fn has_container(&self) -> bool {
+    pub(crate) fn has_container(&self) -> bool {
         self.present().any(|(_, tracker)| tracker.time == Time::Unlimited)
     }
 
     /// How many functions are running, as far as is known.
-    pub(super) fn functions(&self) -> usize {
+    pub(crate) fn functions(&self) -> usize {
         self.present().filter(|(_, tracker)| tracker.time < Time::Unlimited).count()
     }
 
     /// The free slots that make a new function needless for a job of `level`. One that is too old does: the next would be too.
-    pub(super) fn free_slots(&self, level: FeatureLevel) -> usize {
+    pub(crate) fn free_slots(&self, level: FeatureLevel) -> usize {
         let free = self.free.iter().filter_map(|(_, id)| self.all.get(id));
         let useful = free.filter(|tracker| tracker.level >= level || tracker.time < Time::Unlimited);
         useful.map(|tracker| tracker.slots as usize - tracker.busy()).sum()
     }
 
-    pub(super) fn statuses(&self) -> Vec<TrackerStatus> {
+    pub(crate) fn statuses(&self) -> Vec<TrackerStatus> {
         let status = |(id, tracker): (&TrackerId, &Tracker)| TrackerStatus {
             id: id.to_string(),
             version: tracker.version.clone(),
@@ -197,7 +197,7 @@ impl Trackers {
     }
 
     /// Why a task that could run is not running.
-    pub(super) fn shortage(&self) -> WaitingFor {
+    pub(crate) fn shortage(&self) -> WaitingFor {
         if !self.ready.is_empty() {
             WaitingFor::Slot
         } else if self.all.values().any(|tracker| tracker.health == Health::LowDisk && !tracker.suspect) {
@@ -209,12 +209,12 @@ impl Trackers {
         }
     }
 
-    pub(super) fn launch(&mut self, id: &TrackerId, launch: Launch) {
+    pub(crate) fn launch(&mut self, id: &TrackerId, launch: Launch) {
         self.occupy(id, launch.attempt);
         self.send(id, TaskTrackerAction::LaunchTask(launch));
     }
 
-    pub(super) fn occupy(&mut self, id: &TrackerId, attempt: AttemptId) {
+    pub(crate) fn occupy(&mut self, id: &TrackerId, attempt: AttemptId) {
         self.change(id, |tracker| {
             tracker.unclaimed.remove(&attempt);
             tracker.wanted.insert(attempt);
@@ -222,11 +222,11 @@ impl Trackers {
         });
     }
 
-    pub(super) fn vacate(&mut self, id: &TrackerId, attempt: AttemptId) {
+    pub(crate) fn vacate(&mut self, id: &TrackerId, attempt: AttemptId) {
         self.change(id, |tracker| tracker.wanted.remove(&attempt));
     }
 
-    pub(super) fn kill(&mut self, id: &TrackerId, attempt: AttemptId, now_ms: u64) {
+    pub(crate) fn kill(&mut self, id: &TrackerId, attempt: AttemptId, now_ms: u64) {
         self.change(id, |tracker| {
             tracker.wanted.remove(&attempt);
             tracker.unclaimed.remove(&attempt);
@@ -236,11 +236,11 @@ impl Trackers {
     }
 
     /// Whether a tracker that is still heard may be running a killed attempt of `job`.
-    pub(super) fn is_stopping(&self, job: JobId) -> bool {
+    pub(crate) fn is_stopping(&self, job: JobId) -> bool {
         self.all.values().any(|tracker| !tracker.suspect && tracker.stopping.keys().any(|attempt| attempt.job() == job))
     }
 
-    pub(super) fn kill_job(&mut self, job: JobId) {
+    pub(crate) fn kill_job(&mut self, job: JobId) {
         for (id, tracker) in &mut self.all {
             if tracker.jobs.remove(&job) {
                 self.mail.entry(id.clone()).or_default().push(TaskTrackerAction::KillJob(job));
@@ -248,7 +248,7 @@ impl Trackers {
         }
     }
 
-    pub(super) fn forget_job(&mut self, job: JobId) {
+    pub(crate) fn forget_job(&mut self, job: JobId) {
         for id in self.all.keys().cloned().collect::<Vec<_>>() {
             self.change(&id, |tracker| {
                 tracker.unclaimed.extend(tracker.wanted.extract_if(.., |attempt| attempt.job() == job))
@@ -256,11 +256,11 @@ impl Trackers {
         }
     }
 
-    pub(super) fn send(&mut self, id: &TrackerId, action: TaskTrackerAction) {
+    pub(crate) fn send(&mut self, id: &TrackerId, action: TaskTrackerAction) {
         self.mail.entry(id.clone()).or_default().push(action);
     }
 
-    pub(super) fn take_mail(&mut self) -> impl Iterator<Item = (TrackerId, Vec<TaskTrackerAction>)> + use<> {
+    pub(crate) fn take_mail(&mut self) -> impl Iterator<Item = (TrackerId, Vec<TaskTrackerAction>)> + use<> {
         std::mem::take(&mut self.mail).into_iter()
     }
 

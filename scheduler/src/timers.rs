@@ -8,9 +8,10 @@ use mayflow_protocol::{
     task::Outcome,
 };
 
-use super::{
-    Scheduler, Step,
+use crate::{
+    Scheduler,
     job::{JobInProgress, Running},
+    turn::Step,
 };
 
 /// How long the scheduler remembers a job that trackers named and the store did not.
@@ -21,7 +22,7 @@ const SPECULATE_AFTER_MS: u64 = 3_000;
 const MIN_BACKUPS: usize = 10;
 
 impl Scheduler {
-    pub(super) fn on_tick(&mut self) {
+    pub(crate) fn on_tick(&mut self) {
         let silence =
             format!("its worker was silent for {} s: killed, frozen or cut off", self.trackers.expiry_ms() / 1000);
         for attempt in self.trackers.expire(self.now_ms) {

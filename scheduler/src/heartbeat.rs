@@ -6,13 +6,14 @@ use mayflow_protocol::{
     task::{Launch, Outcome, Progress},
 };
 
-use super::{
-    Effect, Scheduler, Step,
+use crate::{
+    Effect, Scheduler,
     job::{JobInProgress, Running},
+    turn::Step,
 };
 
 impl Scheduler {
-    pub(super) fn on_heartbeat(&mut self, heartbeat: Heartbeat) {
+    pub(crate) fn on_heartbeat(&mut self, heartbeat: Heartbeat) {
         if heartbeat.epoch > self.epoch {
             return self.effects.push(Effect::StepDown(heartbeat.epoch));
         }

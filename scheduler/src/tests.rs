@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use mayflow_protocol::{
-    AttemptId, Error, ErrorKind, FeatureLevel, Location, Queue, Result, TaskId, TaskKind, job_id,
+    AttemptId, Error, ErrorKind, FeatureLevel, JobId, Location, Result, TaskId, TaskKind, job_id,
+    live::Listing,
     log::{Ended, Event},
     message::{Function, Health, Heartbeat, InvokeToken, TaskTrackerAction},
     plan::{Plan, Portion},
@@ -13,8 +14,7 @@ use mayflow_protocol::{
     usage::Usage,
 };
 
-use super::*;
-use crate::Autoscaling;
+use crate::{Autoscaling, *};
 
 /// A scheduler with one map-only job, whose appends land at once.
 struct Script {
@@ -70,7 +70,7 @@ impl Script {
 
     fn with_spec(spec: JobSpec, max_workers: Option<u32>) -> Self {
         let autoscaling = max_workers.map(|max_workers| Autoscaling { max_workers, slots_per_worker: 1 });
-        let scheduler = Scheduler::new(1, &Config { autoscaling, ..Config::new(Queue::Cluster) }, 0);
+        let scheduler = Scheduler::new(1, &Config { autoscaling, ..Config::new(1) }, 0);
         let mut script = Self {
             scheduler,
             now_ms: 1000,
@@ -366,7 +366,7 @@ fn only_a_map_is_cut_when_it_outlives_a_function() {
 /// Few seeds of the simulator have a deposed leader load a job, which only this fence then protects.
 #[test]
 fn a_leader_that_finds_a_higher_epoch_in_a_log_steps_down() {
-    let mut scheduler = Scheduler::new(1, &Config::new(Queue::Cluster), 0);
+    let mut scheduler = Scheduler::new(1, &Config::new(1), 0);
     let effects = scheduler.step(Input::Loaded(job(), Box::new(Replayed { epoch: 2, ..loaded(spec(1, 0)) })), 0);
     assert!(matches!(effects[..], [Effect::StepDown(2)]), "{effects:?}");
 }

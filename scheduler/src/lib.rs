@@ -1,0 +1,34 @@
+//! The JobTracker's state machine: an input and the time go in, and effects come out.
+//!
+//! It reads no clock, draws no random number, does no I/O and iterates only ordered collections,
+//! so the same inputs always give the same effects. Its only dependency is the vocabulary, and
+//! `clippy.toml` bans the standard library's I/O.
+//!
+//! This crate is internal and its API changes freely. Applications use the `mayflow` crate.
+
+mod assign;
+mod autoscaler;
+mod backoff;
+mod commit;
+mod config;
+mod heartbeat;
+mod holds;
+mod interface;
+mod job;
+mod journal;
+mod ledger;
+mod outcomes;
+mod phase;
+mod scheduler;
+mod summary;
+#[cfg(test)]
+mod tests;
+mod timers;
+mod trackers;
+mod turn;
+
+pub use config::{Autoscaling, Config};
+pub use interface::{Append, Closing, Commit, Earlier, Effect, Frozen, Input, Output, PhaseRound, Replayed, Uploads};
+pub use journal::RECORD_WEIGHT;
+pub use ledger::Ledger;
+pub use scheduler::Scheduler;

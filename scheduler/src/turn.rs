@@ -1,0 +1,10 @@
+//! What a job may use and change while it has the scheduler's attention.
+
+use crate::{Effect, trackers::Trackers};
+
+/// One job's turn, within the handling of one input.
+pub(crate) struct Step<'a> {
+    pub(crate) now_ms: u64,
+    pub(crate) trackers: &'a mut Trackers,
+    pub(crate) effects: &'a mut Vec<Effect>,
+}
