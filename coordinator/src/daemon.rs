@@ -6,13 +6,13 @@ use tokio_util::sync::CancellationToken;
 use crate::{JobTracker, TermEnd, driver, election};
 
 impl JobTracker {
-    /// Waits until no other replica leads, then schedules until it is deposed, the store fails, or
+    /// Waits until no other replica leads, then schedules until it loses the lead, the store fails, or
     /// `drain` is cancelled and no job is left.
     pub async fn run_term(&mut self, drain: &CancellationToken) -> Result<TermEnd> {
         let epoch = self.win_election().await?;
         tracing::info!(epoch, "leading");
         let end = driver::lead(self, epoch, drain).await?;
-        if let TermEnd::Deposed { by_epoch } = end {
+        if let TermEnd::LeadLost { by_epoch } = end {
             tracing::warn!(
                 epoch,
                 "stepped down: another replica leads, or this one was paused or cut off from the bus"
@@ -27,7 +27,7 @@ impl JobTracker {
         loop {
             match self.run_term(drain).await {
                 Ok(TermEnd::Drained { .. }) => return,
-                Ok(TermEnd::Deposed { .. }) => {}
+                Ok(TermEnd::LeadLost { .. }) => {}
                 Err(error) => {
                     tracing::error!("standing by: {error}");
                     // Long enough for a replica that can reach the store to take over.

@@ -34,7 +34,7 @@ const CENSUS_INTERVAL: Duration = Duration::from_secs(2);
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum TermEnd {
     /// This replica can no longer assume that it leads.
-    Deposed {
+    LeadLost {
         /// The highest epoch that it heard of.
         by_epoch: u64,
     },
@@ -123,7 +123,7 @@ pub(crate) async fn lead(tracker: &JobTracker, epoch: u64, drain: &CancellationT
             Some(message) = messages.next() => driver.on_message(message),
         };
         if let Some(by_epoch) = input.and_then(|input| driver.feed(input)) {
-            return Ok(TermEnd::Deposed { by_epoch });
+            return Ok(TermEnd::LeadLost { by_epoch });
         }
         if driver.in_flight.is_empty() && draining_since_ms.is_some_and(|since| driver.scheduler.is_idle_since(since)) {
             let held = driver.scheduler.held_jobs();
@@ -189,7 +189,7 @@ impl<'a> Driver<'a> {
 
     /// A leader that cannot hear itself cannot hear trackers either. It steps down rather than expire them.
     fn on_tick(&self) -> Option<Input> {
-        Some(if self.echoed.elapsed() > LEADER_SILENCE { Input::Deposed(self.epoch) } else { Input::Tick })
+        Some(if self.echoed.elapsed() > LEADER_SILENCE { Input::LeadLost(self.epoch) } else { Input::Tick })
     }
 
     fn on_done(&mut self, done: Done) -> Option<Input> {
@@ -214,7 +214,7 @@ impl<'a> Driver<'a> {
     fn on_message(&mut self, message: Message) -> Option<Input> {
         match message {
             Message::Heartbeat(heartbeat) => return Some(Input::Heartbeat(heartbeat)),
-            Message::Leading { epoch, .. } if epoch > self.epoch => return Some(Input::Deposed(epoch)),
+            Message::Leading { epoch, .. } if epoch > self.epoch => return Some(Input::LeadLost(epoch)),
             Message::Leading { epoch, .. } if epoch == self.epoch => self.echoed = Instant::now(),
             Message::Probe { .. } => self.next_announcement = Instant::now(),
             Message::Nudge => self.next_scan = Instant::now(),

@@ -64,7 +64,7 @@ impl JobTracker {
         // A full disk is worth waiting out too: the attempts that filled it are failing, and deleting their files.
         let patient_with = [ErrorKind::Unavailable, ErrorKind::Other];
         if !retry::on(&patient_with, || job_log::append(&self.store, job, sequence, &record)).await? {
-            return Ok(Input::Outrun(job));
+            return Ok(Input::AppendLost(job));
         }
         measure(&record);
         Ok(Input::Appended(job))

@@ -35,8 +35,8 @@ impl JobTracker {
                 end = self.hand_over(epoch, handover) => end?,
             };
             match end {
-                TermEnd::Deposed { by_epoch } if by_epoch > epoch => return Ok(()),
-                TermEnd::Deposed { .. } => {}
+                TermEnd::LeadLost { by_epoch } if by_epoch > epoch => return Ok(()),
+                TermEnd::LeadLost { .. } => {}
                 TermEnd::Drained { held } => {
                     // A function that woke for a new job may have heard this one lead, and left the job to it.
                     let live = retry::while_unavailable(|| self.store.list_live(self.config.queue)).await?;

@@ -43,7 +43,7 @@ pub struct JobSpec {
     /// Its tasks, unless a setup task must plan them.
     pub plan: Option<Plan>,
     /// Its place in a pipeline.
-    pub step: Option<Step>,
+    pub step: Option<PipelineStep>,
     /// The name of its incremental cache.
     pub cache: Option<String>,
     /// The span of its submission.
@@ -131,7 +131,7 @@ pub enum Archive {
 
 /// A job's place in a pipeline.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Step {
+pub struct PipelineStep {
     /// The pipeline's ID.
     pub pipeline: String,
     /// The jobs that must succeed before it starts.

@@ -7,7 +7,7 @@ use crate::{
     job::{JobInProgress, Running},
     phase::TaskInProgress,
     trackers::Trackers,
-    turn::Step,
+    turn::Turn,
 };
 
 /// Each JobTracker that adopts a job numbers attempts in its own range of this size, so a launch needs no write.
@@ -23,14 +23,14 @@ const PROBE_INTERVAL_MS: u64 = 30_000;
 
 impl Scheduler {
     pub(crate) fn assign_tasks(&mut self) {
-        let mut step = Step { now_ms: self.now_ms, trackers: &mut self.trackers, effects: &mut self.effects };
+        let mut turn = Turn { now_ms: self.now_ms, trackers: &mut self.trackers, effects: &mut self.effects };
         for (.., id) in &self.order {
-            if step.trackers.with_free_slot().next().is_none() {
+            if turn.trackers.with_free_slot().next().is_none() {
                 break;
             }
             if let Some(job) = self.jobs.get_mut(id) {
-                while let Some((task, tracker)) = job.next_assignment(step.trackers, step.now_ms) {
-                    job.launch(task, tracker, &mut step);
+                while let Some((task, tracker)) = job.next_assignment(turn.trackers, turn.now_ms) {
+                    job.launch(task, tracker, &mut turn);
                 }
             }
         }
@@ -50,7 +50,7 @@ impl JobInProgress {
         free().next()?;
         let able = |task| {
             let needs = self.ledger.task(task).needs;
-            free().filter(move |tracker| trackers.time_of(tracker) >= needs)
+            free().filter(move |tracker| trackers.time_left_of(tracker) >= needs)
         };
         let first_try = self.pending(kind).iter().find_map(|(&task, &since_ms)| {
             let TaskInProgress { failed_on, throttles, .. } = self.ledger.task(task);
@@ -104,7 +104,7 @@ impl JobInProgress {
         if avoided.len() * 2 > trackers.ready_at(self.spec.needs) { Vec::new() } else { avoided }
     }
 
-    fn launch(&mut self, task: TaskId, tracker: TrackerId, step: &mut Step<'_>) {
+    fn launch(&mut self, task: TaskId, tracker: TrackerId, turn: &mut Turn<'_>) {
         let first = (self.ledger.adoptions - 1) * ATTEMPTS_PER_ADOPTION;
         let ours = first..first + ATTEMPTS_PER_ADOPTION;
         let used = self
@@ -119,16 +119,16 @@ impl JobInProgress {
             let last = self.ledger.recent_failures.back().map_or("", |failure| &failure.diagnostic);
             return self.decide(
                 Decision::Failed(format!("{task} did not finish in {ATTEMPTS_PER_ADOPTION} attempts. {last}")),
-                step,
+                turn,
             );
         }
         if let Some(since_ms) = self.pending(task.kind).get(&task) {
-            step.effects.push(Effect::Waited(step.now_ms.saturating_sub(self.opens_ms.max(*since_ms))));
+            turn.effects.push(Effect::Waited(turn.now_ms.saturating_sub(self.opens_ms.max(*since_ms))));
         }
         let (round, portion) = (self.ledger.round, self.ledger.task(task).portion);
         let launch = Launch { attempt: task.attempt(number), round, portion, trace: self.spec.trace };
-        self.next_probe_ms = step.now_ms + PROBE_INTERVAL_MS;
-        step.trackers.launch(&tracker, launch);
-        self.start(Running::new(tracker, launch, step.now_ms));
+        self.next_probe_ms = turn.now_ms + PROBE_INTERVAL_MS;
+        turn.trackers.launch(&tracker, launch);
+        self.start(Running::new(tracker, launch, turn.now_ms));
     }
 }

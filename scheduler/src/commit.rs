@@ -12,7 +12,7 @@ use crate::{
     backoff::Backoff,
     interface::{Commit, Output, Uploads},
     job::JobInProgress,
-    turn::Step,
+    turn::Turn,
 };
 
 /// A JobTracker that finds a commit overdue still tries it this many times.
@@ -53,35 +53,35 @@ impl Committer {
 
 impl JobInProgress {
     /// Once every task is done: a job that cannot have a right output must fail before any of it is visible.
-    pub(crate) fn check_files(&mut self, step: &mut Step<'_>) {
+    pub(crate) fn check_files(&mut self, turn: &mut Turn<'_>) {
         if !self.committer.is_busy {
             self.committer.is_busy = true;
-            step.effects.push(Effect::CheckFiles { job: self.id, spec: self.spec.clone(), winners: self.writers() });
+            turn.effects.push(Effect::CheckFiles { job: self.id, spec: self.spec.clone(), winners: self.writers() });
         }
     }
 
-    pub(crate) fn on_files_checked(&mut self, checked: Result<Uploads>, step: &mut Step<'_>) {
+    pub(crate) fn on_files_checked(&mut self, checked: Result<Uploads>, turn: &mut Turn<'_>) {
         self.committer.is_busy = false;
-        self.check_budget(step);
+        self.check_budget(turn);
         match checked {
             Ok(uploads) => {
                 self.committer.uploads = Some(uploads);
                 self.committer.is_sole = true;
-                self.decide(Decision::Committing, step);
+                self.decide(Decision::Committing, turn);
             }
-            Err(error) => self.decide(Decision::Failed(format!("the output cannot be committed: {error}")), step),
+            Err(error) => self.decide(Decision::Failed(format!("the output cannot be committed: {error}")), turn),
         }
     }
 
     /// Starts the next try, if one is due. `Committing` must be in the log.
-    pub(crate) fn commit_if_due(&mut self, step: &mut Step<'_>) {
-        if self.committer.is_busy || !self.committer.backoff.is_due(step.now_ms) {
+    pub(crate) fn commit_if_due(&mut self, turn: &mut Turn<'_>) {
+        if self.committer.is_busy || !self.committer.backoff.is_due(turn.now_ms) {
             return;
         }
         self.committer.is_busy = true;
-        step.trackers.kill_job(self.id);
+        turn.trackers.kill_job(self.id);
         let uploads = self.committer.uploads.clone();
-        step.effects.push(Effect::Commit(Commit {
+        turn.effects.push(Effect::Commit(Commit {
             job: self.id,
             spec: self.spec.clone(),
             winners: self.writers(),
@@ -89,7 +89,7 @@ impl JobInProgress {
         }));
     }
 
-    pub(crate) fn on_committed(&mut self, result: Result<Uploads>, step: &mut Step<'_>) {
+    pub(crate) fn on_committed(&mut self, result: Result<Uploads>, turn: &mut Turn<'_>) {
         let committer = &mut self.committer;
         committer.is_busy = false;
         match result {
@@ -100,7 +100,7 @@ impl JobInProgress {
             }
             Err(error) => {
                 committer.is_sole &= error.kind() != ErrorKind::Unavailable;
-                committer.backoff.on_failure(step.now_ms);
+                committer.backoff.on_failure(turn.now_ms);
                 committer.refusal = Some(error);
             }
         }

@@ -9,7 +9,7 @@ use mayflow_protocol::{
 use crate::{
     Effect, Scheduler,
     job::{JobInProgress, Running},
-    turn::Step,
+    turn::Turn,
 };
 
 impl Scheduler {
@@ -25,11 +25,11 @@ impl Scheduler {
             autoscaler.on_reported(function.token, slots);
         }
         for (launch, outcome, last) in results {
-            self.with_job(launch.attempt.job(), |job, step| job.on_result(&tracker, launch, outcome, last, step));
+            self.with_job(launch.attempt.job(), |job, turn| job.on_result(&tracker, launch, outcome, last, turn));
         }
         for (launch, progress) in running {
             if self.jobs.contains_key(&launch.attempt.job()) {
-                self.with_job(launch.attempt.job(), |job, step| job.on_progress(&tracker, launch, progress, step));
+                self.with_job(launch.attempt.job(), |job, turn| job.on_progress(&tracker, launch, progress, turn));
             } else if self.is_over(launch.attempt.job()) {
                 self.trackers.kill(&tracker, launch.attempt, self.now_ms);
             }
@@ -41,8 +41,8 @@ impl Scheduler {
         }
         if health == Health::Gone {
             for attempt in self.trackers.wanted_on(&tracker) {
-                self.with_job(attempt.job(), |job, step| {
-                    job.stop(attempt, Outcome::Released("its worker shut down".into()), step)
+                self.with_job(attempt.job(), |job, turn| {
+                    job.stop(attempt, Outcome::Released("its worker shut down".into()), turn)
                 });
             }
         }
@@ -53,7 +53,7 @@ impl Scheduler {
         if self.jobs.contains_key(&job) || self.in_transit.contains_key(&job) || self.is_held(job) {
             return false;
         }
-        let first_named_ms = *self.strangers.entry(job).or_insert(self.now_ms);
+        let first_named_ms = *self.unknown_jobs.entry(job).or_insert(self.now_ms);
         self.scan_started_ms > Some(first_named_ms)
     }
 }
@@ -65,30 +65,30 @@ impl JobInProgress {
         launch: Launch,
         outcome: Outcome,
         last: Progress,
-        step: &mut Step<'_>,
+        turn: &mut Turn<'_>,
     ) {
         if self.wants(launch) {
-            self.end(launch, tracker.clone(), outcome, last, step);
+            self.end(launch, tracker.clone(), outcome, last, turn);
         }
-        self.journal.acknowledge(tracker, launch.attempt, step);
+        self.journal.acknowledge(tracker, launch.attempt, turn);
     }
 
-    fn on_progress(&mut self, tracker: &TrackerId, launch: Launch, progress: Progress, step: &mut Step<'_>) {
+    fn on_progress(&mut self, tracker: &TrackerId, launch: Launch, progress: Progress, turn: &mut Turn<'_>) {
         let attempt = launch.attempt;
         if !self.wants(launch) {
-            return step.trackers.kill(tracker, attempt, step.now_ms);
+            return turn.trackers.kill(tracker, attempt, turn.now_ms);
         }
         if !self.running.contains_key(&attempt) {
             // An earlier JobTracker launched it.
-            let started_ms = step.now_ms.saturating_sub(progress.elapsed_ms);
-            self.start(Running { started_ms, ..Running::new(tracker.clone(), launch, step.now_ms) });
-            step.trackers.occupy(tracker, attempt);
+            let started_ms = turn.now_ms.saturating_sub(progress.elapsed_ms);
+            self.start(Running { started_ms, ..Running::new(tracker.clone(), launch, turn.now_ms) });
+            turn.trackers.occupy(tracker, attempt);
         }
         if let Some(running) = self.running.get_mut(&attempt) {
             if running.progress.ticks != progress.ticks {
-                running.progressed_ms = step.now_ms;
+                running.progressed_ms = turn.now_ms;
             }
-            (running.progress, running.heard_ms) = (progress, Some(step.now_ms));
+            (running.progress, running.heard_ms) = (progress, Some(turn.now_ms));
         }
     }
 }

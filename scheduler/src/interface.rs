@@ -39,7 +39,7 @@ pub enum Input {
     Loaded(JobId, Box<Replayed>),
     Appended(JobId),
     /// Someone else wrote the record that we meant to.
-    Outrun(JobId),
+    AppendLost(JobId),
     Frozen(JobId, PhaseRound),
     /// The fate of a job that `job` waits for.
     Checked {
@@ -56,7 +56,7 @@ pub enum Input {
     Reported(JobId),
     Closed(JobId),
     /// This epoch, or a higher one, must not be assumed ours.
-    Deposed(u64),
+    LeadLost(u64),
 }
 
 /// Something for the driver to do.
@@ -72,7 +72,7 @@ pub enum Effect {
         job: JobId,
         cause: Error,
     },
-    /// Answered by `Appended` or `Outrun`.
+    /// Answered by `Appended` or `AppendLost`.
     Append(Append),
     Snapshot {
         job: JobId,

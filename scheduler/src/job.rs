@@ -19,7 +19,7 @@ use mayflow_protocol::{
 
 use crate::{
     Closing, Config, Earlier, Effect, Frozen, Ledger, PhaseRound, Replayed, commit::Committer, journal::Journal,
-    phase::Time, summary::Reporter, turn::Step,
+    phase::TimeLeft, summary::Reporter, turn::Turn,
 };
 
 /// After a takeover, how long trackers get to report their attempts before tasks are launched afresh.
@@ -165,7 +165,7 @@ impl JobInProgress {
         self.running.insert(running.launch.attempt, running);
     }
 
-    pub(crate) fn obey(&mut self, requests: &[Request], step: &mut Step<'_>) {
+    pub(crate) fn obey(&mut self, requests: &[Request], turn: &mut Turn<'_>) {
         if let Some((_, priority)) = Request::latest_priority(requests) {
             self.priority = priority;
         }
@@ -173,11 +173,11 @@ impl JobInProgress {
             match *request {
                 Request::Kill => {
                     self.committer.request_kill();
-                    self.decide(Decision::Killed(Request::KILL_REASON.into()), step);
+                    self.decide(Decision::Killed(Request::KILL_REASON.into()), turn);
                 }
-                Request::KillTask(attempt) => self.stop(attempt, Outcome::Killed(Request::KILL_REASON.into()), step),
+                Request::KillTask(attempt) => self.stop(attempt, Outcome::Killed(Request::KILL_REASON.into()), turn),
                 Request::FailTask(attempt) => {
-                    self.stop(attempt, Outcome::Failed("failed at a user's request".into()), step)
+                    self.stop(attempt, Outcome::Failed("failed at a user's request".into()), turn)
                 }
                 Request::SetPriority(..) => {}
             }
@@ -185,7 +185,7 @@ impl JobInProgress {
     }
 
     /// Takes in the state of a job that this one waits for.
-    pub(crate) fn on_checked(&mut self, earlier: JobId, fate: Earlier, step: &mut Step<'_>) {
+    pub(crate) fn on_checked(&mut self, earlier: JobId, fate: Earlier, turn: &mut Turn<'_>) {
         let trouble = match fate {
             Earlier::Unfinished => {
                 self.after.insert(earlier, false);
@@ -193,20 +193,20 @@ impl JobInProgress {
             }
             Earlier::Succeeded => {
                 self.after.remove(&earlier);
-                self.opens_ms = self.opens_ms.max(step.now_ms);
+                self.opens_ms = self.opens_ms.max(turn.now_ms);
                 return;
             }
             Earlier::Retired => "which has retired. Run the pipeline again".to_owned(),
             Earlier::Ended(state) => format!("which ended as {state}"),
         };
-        self.decide(Decision::Failed(format!("it reads the output of {earlier}, {trouble}")), step);
+        self.decide(Decision::Failed(format!("it reads the output of {earlier}, {trouble}")), turn);
     }
 
-    pub(crate) fn decide(&mut self, decision: Decision, step: &mut Step<'_>) {
+    pub(crate) fn decide(&mut self, decision: Decision, turn: &mut Turn<'_>) {
         if self.ledger.decision.is_none() {
-            self.release(self.running.keys().copied().collect(), "the job ended", step);
+            self.release(self.running.keys().copied().collect(), "the job ended", turn);
             self.record(Event::Decided(decision));
-            self.decided_ms = step.now_ms;
+            self.decided_ms = turn.now_ms;
         }
     }
 
@@ -214,7 +214,7 @@ impl JobInProgress {
         let state = self.ledger.task(task);
         if !state.is_settled() && self.attempts_of(task).next().is_none() && !self.delayed.contains_key(&task) {
             self.pending[task.kind as usize].entry(task).or_insert(now_ms);
-            self.too_long.extend((state.needs == Time::Unlimited).then_some(task));
+            self.too_long.extend((state.needs == TimeLeft::Unlimited).then_some(task));
         }
     }
 
@@ -246,7 +246,7 @@ impl JobInProgress {
     }
 
     /// Kills the job if it has passed its budget.
-    pub(crate) fn check_budget(&mut self, step: &mut Step<'_>) {
+    pub(crate) fn check_budget(&mut self, turn: &mut Turn<'_>) {
         let settings = &self.spec.settings;
         let Some(budget) = settings.decimal(&settings::BUDGET) else { return };
         let spent = self.usage().usd(settings);
@@ -255,27 +255,27 @@ impl JobInProgress {
                 "it has cost ${spent:.6}, which passes its budget of ${budget}. Raise {}",
                 settings::BUDGET.name
             );
-            self.decide(Decision::Killed(reason), step);
+            self.decide(Decision::Killed(reason), turn);
         }
     }
 
-    pub(crate) fn on_appended(&mut self, step: &mut Step<'_>) {
+    pub(crate) fn on_appended(&mut self, turn: &mut Turn<'_>) {
         self.adopted = true;
-        self.journal.on_appended(step);
-        self.reporter.on_appended(step);
+        self.journal.on_appended(turn);
+        self.reporter.on_appended(turn);
     }
 
-    pub(crate) fn on_frozen(&mut self, input: PhaseRound, step: &mut Step<'_>) {
+    pub(crate) fn on_frozen(&mut self, input: PhaseRound, turn: &mut Turn<'_>) {
         self.frozen.insert(input, true);
-        self.opens_ms = self.opens_ms.max(step.now_ms);
+        self.opens_ms = self.opens_ms.max(turn.now_ms);
     }
 
     /// Takes whatever step the job's state allows. Returns what it takes to close the job, once it can be.
-    pub(crate) fn advance(&mut self, step: &mut Step<'_>) -> Option<Closing> {
+    pub(crate) fn advance(&mut self, turn: &mut Turn<'_>) -> Option<Closing> {
         match (&self.ledger.decision, self.ledger.current_phase()) {
-            (Some(Decision::Committing), _) => self.give_up_commit_if_due(step.now_ms),
-            (None, Some(TaskKind::Reduce)) => self.consider_middle_phase(step.now_ms),
-            (None, None) => self.check_files(step),
+            (Some(Decision::Committing), _) => self.give_up_commit_if_due(turn.now_ms),
+            (None, Some(TaskKind::Reduce)) => self.consider_middle_phase(turn.now_ms),
+            (None, None) => self.check_files(turn),
             (Some(_), _) | (None, Some(_)) => {}
         }
         let decided = self.ledger.decision.is_some();
@@ -285,30 +285,30 @@ impl JobInProgress {
         }
         let mut inputs = self.ledger.current_phase().into_iter().flat_map(|kind| self.inputs_of(kind));
         let unfrozen = inputs.find(|input| !decided && !self.frozen.contains_key(input));
-        let flushed = self.journal.flush(decided || unfrozen.is_some() || !self.adopted, &mut self.ledger, step);
+        let flushed = self.journal.flush(decided || unfrozen.is_some() || !self.adopted, &mut self.ledger, turn);
         let is_committing = self.ledger.decision == Some(Decision::Committing) && !self.committer.is_done();
-        let is_slow = self.committer.refusal().is_some() || step.now_ms >= self.decided_ms + QUICK_COMMIT_MS;
+        let is_slow = self.committer.refusal().is_some() || turn.now_ms >= self.decided_ms + QUICK_COMMIT_MS;
         let has_news = !decided || (is_committing && is_slow);
         if has_news && (flushed || self.journal.is_clean()) {
-            self.report_if_due(flushed, step);
+            self.report_if_due(flushed, turn);
         }
         if !self.journal.is_clean() {
             return None;
         }
         if let Some(input) = unfrozen {
-            self.freeze(input, step);
+            self.freeze(input, turn);
         }
-        let is_quiet = || step.now_ms >= self.decided_ms + STOP_GRACE_MS || !step.trackers.is_stopping(self.id);
+        let is_quiet = || turn.now_ms >= self.decided_ms + STOP_GRACE_MS || !turn.trackers.is_stopping(self.id);
         if !decided || !is_quiet() {
             return None;
         }
         if is_committing {
-            self.commit_if_due(step);
+            self.commit_if_due(turn);
             return None;
         }
         Some(Closing {
             spec: self.spec.clone(),
-            status: self.summary(step),
+            status: self.summary(turn),
             usage: self.usage(),
             output: self.output(),
         })
@@ -327,12 +327,12 @@ impl JobInProgress {
         }
     }
 
-    fn freeze(&mut self, input: PhaseRound, step: &mut Step<'_>) {
+    fn freeze(&mut self, input: PhaseRound, turn: &mut Turn<'_>) {
         self.frozen.insert(input, false);
         let content = match (input.0, &self.ledger.plan) {
             (TaskKind::Map, Some(plan)) => Frozen::Plan(plan.clone()),
             (reader, _) => Frozen::Shuffle(self.ledger.shuffle_inputs(reader)),
         };
-        step.effects.push(Effect::Freeze { job: self.id, input, content });
+        turn.effects.push(Effect::Freeze { job: self.id, input, content });
     }
 }

@@ -7,7 +7,7 @@ use mayflow_protocol::{
     usage::Usage,
 };
 
-use crate::{Append, Config, Effect, Ledger, turn::Step};
+use crate::{Append, Config, Effect, Ledger, turn::Turn};
 
 /// At most four appends a second, unless something waits for one.
 const APPEND_INTERVAL_MS: u64 = 250;
@@ -73,21 +73,21 @@ impl Journal {
     }
 
     /// Acknowledges a result once all that is known now is in the log. Until then its tracker is its only copy.
-    pub(crate) fn acknowledge(&mut self, tracker: &TrackerId, attempt: AttemptId, step: &mut Step<'_>) {
+    pub(crate) fn acknowledge(&mut self, tracker: &TrackerId, attempt: AttemptId, turn: &mut Turn<'_>) {
         match &mut self.in_flight {
             _ if !self.events.is_empty() => self.acks.push((tracker.clone(), attempt)),
             Some(in_flight) => in_flight.acks.push((tracker.clone(), attempt)),
-            None => step.trackers.send(tracker, TaskTrackerAction::Acknowledge(attempt)),
+            None => turn.trackers.send(tracker, TaskTrackerAction::Acknowledge(attempt)),
         }
     }
 
     /// Starts an append, if one is due. Returns whether it did; `ledger` is then exactly what the log will hold.
-    pub(crate) fn flush(&mut self, urgent: bool, ledger: &mut Ledger, step: &mut Step<'_>) -> bool {
-        let due = urgent || step.now_ms >= self.last_append_ms + APPEND_INTERVAL_MS;
+    pub(crate) fn flush(&mut self, urgent: bool, ledger: &mut Ledger, turn: &mut Turn<'_>) -> bool {
+        let due = urgent || turn.now_ms >= self.last_append_ms + APPEND_INTERVAL_MS;
         if self.events.is_empty() || self.in_flight.is_some() || !due {
             return false;
         }
-        self.last_append_ms = step.now_ms;
+        self.last_append_ms = turn.now_ms;
         if self.spent != Usage::default() {
             let spent = Event::Spent(std::mem::take(&mut self.spent));
             ledger.apply(&spent);
@@ -101,17 +101,17 @@ impl Journal {
         });
         self.in_flight = Some(InFlight { acks: std::mem::take(&mut self.acks), snapshot });
         let events = std::mem::take(&mut self.events);
-        let record = Record { epoch: self.epoch, write_id: self.write_id, time_ms: step.now_ms, events };
-        step.effects.push(Effect::Append(Append { job: self.job, sequence: self.sequence, record }));
+        let record = Record { epoch: self.epoch, write_id: self.write_id, time_ms: turn.now_ms, events };
+        turn.effects.push(Effect::Append(Append { job: self.job, sequence: self.sequence, record }));
         true
     }
 
-    pub(crate) fn on_appended(&mut self, step: &mut Step<'_>) {
+    pub(crate) fn on_appended(&mut self, turn: &mut Turn<'_>) {
         let Some(InFlight { acks, snapshot }) = self.in_flight.take() else { return };
         for (tracker, attempt) in acks {
-            step.trackers.send(&tracker, TaskTrackerAction::Acknowledge(attempt));
+            turn.trackers.send(&tracker, TaskTrackerAction::Acknowledge(attempt));
         }
-        step.effects.extend(snapshot.map(|ledger| Effect::Snapshot { job: self.job, sequence: self.sequence, ledger }));
+        turn.effects.extend(snapshot.map(|ledger| Effect::Snapshot { job: self.job, sequence: self.sequence, ledger }));
         self.sequence += 1;
     }
 }

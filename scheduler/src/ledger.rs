@@ -16,7 +16,7 @@ use mayflow_protocol::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::phase::{Phase, TaskInProgress, Time, Winner};
+use crate::phase::{Phase, TaskInProgress, TimeLeft, Winner};
 
 /// How many failures a summary shows.
 const RECENT_FAILURES: usize = 10;
@@ -176,7 +176,7 @@ impl Ledger {
                     && attempt.task.kind == TaskKind::Map
                     && phase.cut(index, (1..PIECES).map(|piece| first + given * piece / PIECES));
                 let needs = &mut phase.tasks[index as usize].needs;
-                *needs = if *fresh && !is_cut { Time::Unlimited } else { Time::Fresh.max(*needs) };
+                *needs = if *fresh && !is_cut { TimeLeft::Unlimited } else { TimeLeft::WholeFunction.max(*needs) };
             }
         }
         self.note_failure(attempt, outcome.diagnostic().unwrap_or_default());
@@ -188,7 +188,7 @@ impl Ledger {
         let phase = self.phase_mut(attempt.task.kind);
         let winner =
             Winner { number: attempt.number, shuffle_bytes, cached, is_reused, has_files, duration_ms, counters };
-        phase.crown(attempt.task.index, winner);
+        phase.set_winner(attempt.task.index, winner);
         phase.cut(attempt.task.index, stopped_at);
         if let Some(plan) = &success.plan {
             self.adopt_plan(plan);
@@ -200,7 +200,7 @@ impl Ledger {
         self.round += 1;
         // Damage to the cache is no fault of the task.
         let is_failure = self.task(attempt.task).winner.as_ref().is_some_and(|winner| !winner.is_reused);
-        self.depose(attempt.task.kind, attempt.task.index);
+        self.take_winner(attempt.task.kind, attempt.task.index);
         let phase = self.phase_mut(attempt.task.kind);
         if is_failure {
             phase.tasks[attempt.task.index as usize].failures += 1;
@@ -210,15 +210,15 @@ impl Ledger {
         }
         for kind in TaskKind::ALL.into_iter().filter(|kind| kind.reads_shuffle()) {
             for index in 0..self.phase(kind).len() {
-                self.phase_mut(kind).killed += u64::from(self.depose(kind, index));
+                self.phase_mut(kind).killed += u64::from(self.take_winner(kind, index));
             }
         }
         self.note_failure(attempt, diagnostic);
     }
 
     /// Takes back a task's win. Returns whether it had one.
-    fn depose(&mut self, kind: TaskKind, index: u32) -> bool {
-        let Some(winner) = self.phase_mut(kind).depose(index) else { return false };
+    fn take_winner(&mut self, kind: TaskKind, index: u32) -> bool {
+        let Some(winner) = self.phase_mut(kind).take_winner(index) else { return false };
         for ((.., total), value) in self.counters.iter_mut().zip(winner.counters) {
             *total = total.wrapping_sub(value);
         }

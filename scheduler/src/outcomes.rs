@@ -8,24 +8,24 @@ use mayflow_protocol::{
     task::{Launch, Outcome, Progress},
 };
 
-use crate::{job::JobInProgress, turn::Step};
+use crate::{job::JobInProgress, turn::Turn};
 
 const MAX_THROTTLE_DELAY_MS: u64 = 30_000;
 
 impl JobInProgress {
     /// Kills an attempt, if it is running, and ends it with `outcome` without waiting to hear that it stopped.
-    pub(crate) fn stop(&mut self, attempt: AttemptId, outcome: Outcome, step: &mut Step<'_>) {
+    pub(crate) fn stop(&mut self, attempt: AttemptId, outcome: Outcome, turn: &mut Turn<'_>) {
         if let Some(running) = self.running.get(&attempt) {
-            let progress = Progress { elapsed_ms: step.now_ms - running.started_ms, ..running.progress.clone() };
+            let progress = Progress { elapsed_ms: turn.now_ms - running.started_ms, ..running.progress.clone() };
             let (launch, tracker) = (running.launch, running.tracker.clone());
-            step.trackers.kill(&tracker, attempt, step.now_ms);
-            self.end(launch, tracker, outcome, progress, step);
+            turn.trackers.kill(&tracker, attempt, turn.now_ms);
+            self.end(launch, tracker, outcome, progress, turn);
         }
     }
 
-    pub(crate) fn release(&mut self, attempts: Vec<AttemptId>, reason: &str, step: &mut Step<'_>) {
+    pub(crate) fn release(&mut self, attempts: Vec<AttemptId>, reason: &str, turn: &mut Turn<'_>) {
         for attempt in attempts {
-            self.stop(attempt, Outcome::Released(reason.to_owned()), step);
+            self.stop(attempt, Outcome::Released(reason.to_owned()), turn);
         }
     }
 
@@ -36,42 +36,42 @@ impl JobInProgress {
         tracker: TrackerId,
         outcome: Outcome,
         last: Progress,
-        step: &mut Step<'_>,
+        turn: &mut Turn<'_>,
     ) {
         let (attempt, task, maps) = (launch.attempt, launch.attempt.task, self.ledger.phase(TaskKind::Map).len());
         self.running.remove(&attempt);
-        step.trackers.vacate(&tracker, attempt);
+        turn.trackers.vacate(&tracker, attempt);
         self.record(Event::AttemptEnded(Box::new(Ended {
             // The spec has the trace.
             launch: Launch { trace: Default::default(), ..launch },
             tracker,
-            time_ms: step.now_ms,
+            time_ms: turn.now_ms,
             duration_ms: last.elapsed_ms,
             stages: last.stages,
             usage: last.usage,
             outcome: outcome.clone(),
         })));
         match outcome {
-            Outcome::Succeeded(_) => self.on_settled(task, "another attempt finished first", step),
-            Outcome::Failed(diagnostic) | Outcome::Killed(diagnostic) => self.check_limits(attempt, &diagnostic, step),
-            Outcome::Fatal(diagnostic) => self.fail(attempt, format!("{attempt} failed: {diagnostic}"), step),
-            Outcome::FetchFailed(writer, diagnostic) => self.on_fetch_failed(writer, diagnostic, step),
-            Outcome::Throttled(diagnostic) => self.on_throttled(task, &diagnostic, step),
+            Outcome::Succeeded(_) => self.on_settled(task, "another attempt finished first", turn),
+            Outcome::Failed(diagnostic) | Outcome::Killed(diagnostic) => self.check_limits(attempt, &diagnostic, turn),
+            Outcome::Fatal(diagnostic) => self.fail(attempt, format!("{attempt} failed: {diagnostic}"), turn),
+            Outcome::FetchFailed(writer, diagnostic) => self.on_fetch_failed(writer, diagnostic, turn),
+            Outcome::Throttled(diagnostic) => self.on_throttled(task, &diagnostic, turn),
             Outcome::OutOfTime { .. } if launch.portion != self.ledger.task(task).portion => {
-                self.release_attempts_of(task, "its split was cut", step)
+                self.release_attempts_of(task, "its split was cut", turn)
             }
             Outcome::OutOfTime { .. } | Outcome::Released(_) => {}
         }
         if task.kind == TaskKind::Setup {
-            return self.requeue_all(step.now_ms);
+            return self.requeue_all(turn.now_ms);
         }
-        self.requeue(task, step.now_ms);
+        self.requeue(task, turn.now_ms);
         for remainder in maps..self.ledger.phase(TaskKind::Map).len() {
-            self.requeue(self.task(TaskKind::Map, remainder), step.now_ms);
+            self.requeue(self.task(TaskKind::Map, remainder), turn.now_ms);
         }
     }
 
-    fn on_throttled(&mut self, task: TaskId, diagnostic: &str, step: &mut Step<'_>) {
+    fn on_throttled(&mut self, task: TaskId, diagnostic: &str, turn: &mut Turn<'_>) {
         let throttles = self.ledger.task(task).throttles;
         if u64::from(throttles) >= self.spec.settings.number(&settings::MAX_THROTTLES) {
             let reason = format!(
@@ -80,20 +80,20 @@ impl JobInProgress {
                 times(throttles),
                 settings::MAX_THROTTLES.name
             );
-            self.decide(Decision::Failed(reason), step);
+            self.decide(Decision::Failed(reason), turn);
         } else if self.attempts_of(task).next().is_none() {
             let delay_ms = 250 << throttles.min(10);
-            self.delayed.insert(task, step.now_ms + MAX_THROTTLE_DELAY_MS.min(delay_ms));
+            self.delayed.insert(task, turn.now_ms + MAX_THROTTLE_DELAY_MS.min(delay_ms));
         }
     }
 
-    fn release_attempts_of(&mut self, task: TaskId, reason: &str, step: &mut Step<'_>) {
-        self.release(self.attempts_of(task).map(|(attempt, _)| *attempt).collect(), reason, step);
+    fn release_attempts_of(&mut self, task: TaskId, reason: &str, turn: &mut Turn<'_>) {
+        self.release(self.attempts_of(task).map(|(attempt, _)| *attempt).collect(), reason, turn);
     }
 
-    fn on_settled(&mut self, task: TaskId, reason: &str, step: &mut Step<'_>) {
+    fn on_settled(&mut self, task: TaskId, reason: &str, turn: &mut Turn<'_>) {
         self.dequeue(task);
-        self.release_attempts_of(task, reason, step);
+        self.release_attempts_of(task, reason, turn);
         let (bad, allowed) = (self.ledger.bad_records(), self.spec.settings.number(&settings::BAD_RECORDS_MAX));
         let excess = if self.ledger.user_counters() > MAX_USER_COUNTERS {
             counters::too_many()
@@ -105,10 +105,10 @@ impl JobInProgress {
         } else {
             return;
         };
-        self.decide(Decision::Failed(excess), step);
+        self.decide(Decision::Failed(excess), turn);
     }
 
-    fn check_limits(&mut self, attempt: AttemptId, diagnostic: &str, step: &mut Step<'_>) {
+    fn check_limits(&mut self, attempt: AttemptId, diagnostic: &str, turn: &mut Turn<'_>) {
         let (task, settings) = (self.ledger.task(attempt.task), &self.spec.settings);
         let limit =
             if attempt.task.kind.reads_shuffle() { &settings::REDUCE_ATTEMPTS } else { &settings::MAP_ATTEMPTS };
@@ -123,22 +123,22 @@ impl JobInProgress {
         let allowed = settings.number(&settings::MAP_FAILURES_PERCENT) * u64::from(maps.len()) / 100;
         if attempt.task.kind == TaskKind::Map && u64::from(maps.given_up) < allowed {
             self.record(Event::GaveUp(attempt));
-            self.on_settled(attempt.task, "the task was given up", step);
+            self.on_settled(attempt.task, "the task was given up", turn);
         } else {
-            self.fail(attempt, format!("{} {history}. {attempt}: {diagnostic}", attempt.task), step);
+            self.fail(attempt, format!("{} {history}. {attempt}: {diagnostic}", attempt.task), turn);
         }
     }
 
-    fn fail(&mut self, attempt: AttemptId, mut reason: String, step: &mut Step<'_>) {
+    fn fail(&mut self, attempt: AttemptId, mut reason: String, turn: &mut Turn<'_>) {
         if let (TaskKind::Map | TaskKind::Reduce, Ok(store)) =
             (attempt.task.kind, shlex::try_quote(self.store.as_str()))
         {
             reason += &format!("\nTo run it again on this machine: mayflow job replay {attempt} --store {store}");
         }
-        self.decide(Decision::Failed(reason), step);
+        self.decide(Decision::Failed(reason), turn);
     }
 
-    fn on_fetch_failed(&mut self, writer: AttemptId, diagnostic: String, step: &mut Step<'_>) {
+    fn on_fetch_failed(&mut self, writer: AttemptId, diagnostic: String, turn: &mut Turn<'_>) {
         let is_winner = writer.job() == self.id
             && self.ledger.has(writer.task)
             && self.ledger.task(writer.task).winner.as_ref().is_some_and(|winner| winner.number == writer.number);
@@ -147,10 +147,10 @@ impl JobInProgress {
         }
         self.record(Event::MapOutputLost { attempt: writer, diagnostic: diagnostic.clone() });
         let running = self.running.keys().copied().collect();
-        self.release(running, "a map's output was lost, so every reduce starts again", step);
+        self.release(running, "a map's output was lost, so every reduce starts again", turn);
         self.stragglers.clear();
-        self.check_limits(writer, &diagnostic, step);
-        self.requeue_all(step.now_ms);
+        self.check_limits(writer, &diagnostic, turn);
+        self.requeue_all(turn.now_ms);
     }
 }
 

@@ -40,17 +40,20 @@ pub(crate) struct TaskInProgress {
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) portion: Option<Portion>,
     #[serde(skip_serializing_if = "is_default")]
-    pub(crate) needs: Time,
+    pub(crate) needs: TimeLeft,
 }
 
 /// How long a task needs, or how long a tracker has.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Time {
+pub(crate) enum TimeLeft {
+    /// Whatever is left of a function's.
     #[default]
-    Some,
+    #[serde(rename = "some")]
+    Little,
     /// Nearly all of a function's.
-    Fresh,
+    #[serde(rename = "fresh")]
+    WholeFunction,
     /// A container's.
     Unlimited,
 }
@@ -102,14 +105,14 @@ impl Phase {
         !rest.is_empty()
     }
 
-    pub(crate) fn crown(&mut self, task: u32, winner: Winner) {
+    pub(crate) fn set_winner(&mut self, task: u32, winner: Winner) {
         self.won += 1;
         self.won_ms += winner.duration_ms;
         self.tasks[task as usize].winner = Some(winner);
     }
 
     /// Takes back a task's win, if it has one.
-    pub(crate) fn depose(&mut self, task: u32) -> Option<Winner> {
+    pub(crate) fn take_winner(&mut self, task: u32) -> Option<Winner> {
         let winner = self.tasks[task as usize].winner.take()?;
         self.won -= 1;
         self.won_ms -= winner.duration_ms;

@@ -16,7 +16,7 @@ use crate::{
     holds::Hold,
     job::{JobInProgress, Rank},
     trackers::Trackers,
-    turn::Step,
+    turn::Turn,
 };
 
 /// What the driver is doing with a job that the scheduler does not have.
@@ -40,7 +40,7 @@ pub struct Scheduler {
     pub(crate) listing: Listing,
     pub(crate) scan_started_ms: Option<u64>,
     /// When a tracker first named each job that is not here. A later scan shows whether it is over or just new.
-    pub(crate) strangers: BTreeMap<JobId, u64>,
+    pub(crate) unknown_jobs: BTreeMap<JobId, u64>,
     pub(crate) roll_call: u64,
     pub(crate) now_ms: u64,
     pub(crate) effects: Vec<Effect>,
@@ -60,7 +60,7 @@ impl Scheduler {
             holds: BTreeMap::new(),
             listing: Listing::new(),
             scan_started_ms: None,
-            strangers: BTreeMap::new(),
+            unknown_jobs: BTreeMap::new(),
             roll_call: 0,
             now_ms,
             effects: Vec::new(),
@@ -79,20 +79,20 @@ impl Scheduler {
                 self.lift_hold(job);
                 self.with_job(job, JobInProgress::on_appended);
             }
-            Input::Outrun(job) => self.on_outrun(job),
-            Input::Frozen(job, input) => self.with_job(job, |job, step| job.on_frozen(input, step)),
+            Input::AppendLost(job) => self.on_append_lost(job),
+            Input::Frozen(job, input) => self.with_job(job, |job, turn| job.on_frozen(input, turn)),
             Input::Checked { job, earlier, fate } => {
-                self.with_job(job, |job, step| job.on_checked(earlier, fate, step))
+                self.with_job(job, |job, turn| job.on_checked(earlier, fate, turn))
             }
-            Input::FilesChecked(job, checked) => self.with_job(job, |job, step| job.on_files_checked(checked, step)),
-            Input::Committed(job, result) => self.with_job(job, |job, step| job.on_committed(result, step)),
+            Input::FilesChecked(job, checked) => self.with_job(job, |job, turn| job.on_files_checked(checked, turn)),
+            Input::Committed(job, result) => self.with_job(job, |job, turn| job.on_committed(result, turn)),
             Input::Failed(job, cause) => self.on_failed(job, cause),
             Input::InvokeFailed(token, fault) => {
                 self.autoscaler.iter_mut().for_each(|autoscaler| autoscaler.on_failed(token, &fault, now_ms))
             }
             Input::Reported(job) => self.with_job(job, |job, _| job.reporter.on_reported()),
             Input::Closed(job) => self.on_closed(job),
-            Input::Deposed(epoch) => self.effects.push(Effect::StepDown(epoch)),
+            Input::LeadLost(epoch) => self.effects.push(Effect::StepDown(epoch)),
         }
         self.assign_tasks();
         self.effects.extend(self.trackers.take_mail().map(|(tracker, actions)| Effect::Send(tracker, actions)));
@@ -141,16 +141,16 @@ impl Scheduler {
     }
 
     /// Changes a job, if it is here, then lets it do whatever that has made possible.
-    pub(crate) fn with_job(&mut self, id: JobId, change: impl FnOnce(&mut JobInProgress, &mut Step<'_>)) {
+    pub(crate) fn with_job(&mut self, id: JobId, change: impl FnOnce(&mut JobInProgress, &mut Turn<'_>)) {
         let Some(job) = self.jobs.get_mut(&id) else { return };
-        let mut step = Step { now_ms: self.now_ms, trackers: &mut self.trackers, effects: &mut self.effects };
+        let mut turn = Turn { now_ms: self.now_ms, trackers: &mut self.trackers, effects: &mut self.effects };
         let rank = job.rank();
-        change(job, &mut step);
+        change(job, &mut turn);
         if job.rank() != rank {
             self.order.remove(&rank);
             self.order.insert(job.rank());
         }
-        if let Some(closing) = job.advance(&mut step) {
+        if let Some(closing) = job.advance(&mut turn) {
             self.remove_job(id);
             self.in_transit.insert(id, Transit::Closing);
             self.trackers.kill_job(id);
@@ -168,7 +168,7 @@ impl Scheduler {
         for (&job, listed) in &listing {
             if self.jobs.contains_key(&job) {
                 if !listed.requests.is_empty() {
-                    self.with_job(job, |job, step| job.obey(&listed.requests, step));
+                    self.with_job(job, |job, turn| job.obey(&listed.requests, turn));
                 }
             } else if !self.in_transit.contains_key(&job) && self.is_load_due(listed) {
                 self.load(listed.ticket);
@@ -211,12 +211,12 @@ impl Scheduler {
         self.order.insert(job.rank());
         self.jobs.insert(id, job);
         let requests = self.listing.get(&id).map(|listed| listed.requests.clone()).unwrap_or_default();
-        self.with_job(id, |job, step| job.obey(&requests, step));
+        self.with_job(id, |job, turn| job.obey(&requests, turn));
     }
 
     /// What we hold is built on events that are not in the log, so it all goes. Loading finds out who wrote.
-    fn on_outrun(&mut self, job: JobId) {
-        let Some(ticket) = self.jobs.get(&job).map(|outrun| Ticket::of(job, &outrun.spec)) else { return };
+    fn on_append_lost(&mut self, job: JobId) {
+        let Some(ticket) = self.jobs.get(&job).map(|lost| Ticket::of(job, &lost.spec)) else { return };
         self.remove_job(job);
         self.trackers.forget_job(job);
         self.load(ticket);

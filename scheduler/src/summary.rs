@@ -7,7 +7,7 @@ use mayflow_protocol::{
     summary,
 };
 
-use crate::{Effect, job::JobInProgress, turn::Step};
+use crate::{Effect, job::JobInProgress, turn::Turn};
 
 /// A job that ends sooner than this costs no write for its progress.
 const FIRST_REPORT_MS: u64 = 300;
@@ -28,8 +28,8 @@ impl Reporter {
         Self { due_ms: now_ms + FIRST_REPORT_MS, busy: false, last: None, held: None }
     }
 
-    pub(crate) fn on_appended(&mut self, step: &mut Step<'_>) {
-        step.effects.extend(self.held.take().map(Effect::Report));
+    pub(crate) fn on_appended(&mut self, turn: &mut Turn<'_>) {
+        turn.effects.extend(self.held.take().map(Effect::Report));
     }
 
     pub(crate) fn on_reported(&mut self) {
@@ -39,15 +39,15 @@ impl Reporter {
 
 impl JobInProgress {
     /// The ledger must equal the log: now, or once the append in flight lands if `after_append`.
-    pub(crate) fn report_if_due(&mut self, after_append: bool, step: &mut Step<'_>) {
-        if self.reporter.busy || step.now_ms < self.reporter.due_ms {
+    pub(crate) fn report_if_due(&mut self, after_append: bool, turn: &mut Turn<'_>) {
+        if self.reporter.busy || turn.now_ms < self.reporter.due_ms {
             return;
         }
-        let status = self.summary(step);
+        let status = self.summary(turn);
         let reporter = &mut self.reporter;
-        reporter.due_ms = step.now_ms + REPORT_INTERVAL_MS;
+        reporter.due_ms = turn.now_ms + REPORT_INTERVAL_MS;
         if let Some(last) = &reporter.last
-            && step.now_ms < last.updated_ms + REFRESH_INTERVAL_MS
+            && turn.now_ms < last.updated_ms + REFRESH_INTERVAL_MS
         {
             let mut unchanged = last.clone();
             // Writing a summary changes the receipt, which must not cause the next.
@@ -60,11 +60,11 @@ impl JobInProgress {
         if after_append {
             reporter.held = Some(Box::new(status));
         } else {
-            step.effects.push(Effect::Report(Box::new(status)));
+            turn.effects.push(Effect::Report(Box::new(status)));
         }
     }
 
-    pub(crate) fn summary(&self, step: &Step<'_>) -> JobStatus {
+    pub(crate) fn summary(&self, turn: &Turn<'_>) -> JobStatus {
         let mut status = summary::submitted(self.id, &self.spec);
         let started = !self.running.is_empty() || TaskKind::ALL.iter().any(|kind| self.ledger.phase(*kind).ended > 0);
         (status.state, status.diagnostic) = match self.ledger.decision.clone() {
@@ -76,7 +76,7 @@ impl JobInProgress {
             None => (JobState::Prep, None),
         };
         status.priority = self.priority;
-        status.updated_ms = step.now_ms;
+        status.updated_ms = turn.now_ms;
         if self.ledger.plan.is_some() {
             (status.maps, status.reduces) = (self.counts(TaskKind::Map), self.counts(TaskKind::Reduce));
             status.merges = self.ledger.middle_phase().map(|kind| self.counts(kind)).unwrap_or_default();
@@ -88,14 +88,14 @@ impl JobInProgress {
             status.running.push(summary::running(*attempt, running.tracker.to_string(), &running.progress));
         }
         if !status.state.is_finished() {
-            self.explain_wait(&mut status, step);
+            self.explain_wait(&mut status, turn);
         }
         status
     }
 
     /// Says why nothing is happening, if nothing is.
-    fn explain_wait(&self, status: &mut JobStatus, step: &Step<'_>) {
-        let is_stalled = self.running.is_empty() && self.open_phase(step.now_ms).is_some();
+    fn explain_wait(&self, status: &mut JobStatus, turn: &Turn<'_>) {
+        let is_stalled = self.running.is_empty() && self.open_phase(turn.now_ms).is_some();
         if let Some(refusal) = self.committer.refusal() {
             status.waiting_for = Some(WaitingFor::Store);
             status.diagnostic = Some(format!("its commit is refused, and is tried again: {refusal}"));
@@ -103,12 +103,12 @@ impl JobInProgress {
             status.waiting_for = Some(WaitingFor::Step);
         } else if is_stalled && (!self.delayed.is_empty() || self.is_probing()) {
             status.waiting_for = Some(WaitingFor::Store);
-        } else if is_stalled && !step.trackers.ready().is_empty() && step.trackers.ready_at(self.spec.needs) == 0 {
+        } else if is_stalled && !turn.trackers.ready().is_empty() && turn.trackers.ready_at(self.spec.needs) == 0 {
             status.waiting_for = Some(WaitingFor::Worker);
             status.diagnostic =
                 Some(format!("it needs a worker of {}, and all are older. Upgrade one", self.spec.needs));
         } else if is_stalled {
-            status.waiting_for = Some(step.trackers.shortage());
+            status.waiting_for = Some(turn.trackers.shortage());
         }
     }
 

@@ -363,7 +363,7 @@ fn only_a_map_is_cut_when_it_outlives_a_function() {
     }
 }
 
-/// Few seeds of the simulator have a deposed leader load a job, which only this fence then protects.
+/// Few seeds of the simulator have a former leader load a job, which only this fence then protects.
 #[test]
 fn a_leader_that_finds_a_higher_epoch_in_a_log_steps_down() {
     let mut scheduler = Scheduler::new(1, &Config::new(1), 0);
@@ -383,7 +383,8 @@ fn idle_containers_that_are_too_old_for_a_job_do_not_keep_functions_from_it() {
 #[test]
 fn a_step_that_waits_for_a_held_job_leaves_the_scheduler_idle() {
     let earlier = job_id(0, 0);
-    let step = mayflow_protocol::spec::Step { pipeline: "both".into(), after: vec![earlier], intermediate: false };
+    let step =
+        mayflow_protocol::spec::PipelineStep { pipeline: "both".into(), after: vec![earlier], intermediate: false };
     let mut script = Script::with_spec(JobSpec { step: Some(step), ..spec(1, 0) }, None);
     script.feed(Input::Scanned { listing: Listing::new(), started_ms: 0 });
     assert!(!script.scheduler.is_idle_since(0));

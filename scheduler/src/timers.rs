@@ -11,11 +11,11 @@ use mayflow_protocol::{
 use crate::{
     Scheduler,
     job::{JobInProgress, Running},
-    turn::Step,
+    turn::Turn,
 };
 
 /// How long the scheduler remembers a job that trackers named and the store did not.
-const STRANGER_MEMORY_MS: u64 = 60_000;
+const UNKNOWN_JOB_MEMORY_MS: u64 = 60_000;
 /// An attempt runs at least this long before it can be called a straggler.
 const SPECULATE_AFTER_MS: u64 = 3_000;
 /// A job may always have this many backups running, or 1% of its tasks if that is more.
@@ -26,30 +26,30 @@ impl Scheduler {
         let silence =
             format!("its worker was silent for {} s: killed, frozen or cut off", self.trackers.expiry_ms() / 1000);
         for attempt in self.trackers.expire(self.now_ms) {
-            self.with_job(attempt.job(), |job, step| job.stop(attempt, Outcome::Killed(silence.clone()), step));
+            self.with_job(attempt.job(), |job, turn| job.stop(attempt, Outcome::Killed(silence.clone()), turn));
         }
         for id in self.jobs.keys().copied().collect::<Vec<_>>() {
             self.with_job(id, JobInProgress::on_tick);
         }
-        self.strangers.retain(|_, first_named_ms| self.now_ms < *first_named_ms + STRANGER_MEMORY_MS);
+        self.unknown_jobs.retain(|_, first_named_ms| self.now_ms < *first_named_ms + UNKNOWN_JOB_MEMORY_MS);
         self.autoscale();
     }
 }
 
 impl JobInProgress {
-    fn on_tick(&mut self, step: &mut Step<'_>) {
-        let now_ms = step.now_ms;
+    fn on_tick(&mut self, turn: &mut Turn<'_>) {
+        let now_ms = turn.now_ms;
         let timeout_ms = self.spec.settings.number(&settings::TASK_TIMEOUT);
         let expired =
-            |(attempt, running): (&AttemptId, &mut Running)| Some((*attempt, running.check(timeout_ms, step)?));
+            |(attempt, running): (&AttemptId, &mut Running)| Some((*attempt, running.check(timeout_ms, turn)?));
         for (attempt, outcome) in self.running.iter_mut().filter_map(expired).collect::<Vec<_>>() {
-            self.stop(attempt, outcome, step);
+            self.stop(attempt, outcome, turn);
         }
         for (task, _) in self.delayed.extract_if(.., |_, due_ms| *due_ms <= now_ms).collect::<Vec<_>>() {
             self.requeue(task, now_ms);
         }
-        self.check_budget(step);
-        self.check_too_long(step);
+        self.check_budget(turn);
+        self.check_too_long(turn);
         self.stragglers.clear();
         if let Some(kind) = self.open_phase(now_ms).filter(|kind| self.pending(*kind).is_empty()) {
             self.find_stragglers(kind, now_ms);
@@ -57,17 +57,17 @@ impl JobInProgress {
     }
 
     /// Fails the job if a task needs a container, and every tracker has had time to report that it is none.
-    fn check_too_long(&mut self, step: &mut Step<'_>) {
+    fn check_too_long(&mut self, turn: &mut Turn<'_>) {
         if let Some(task) = self.too_long.first()
-            && step.now_ms >= self.opens_ms + 2 * HEARTBEAT_INTERVAL_MS
-            && !step.trackers.has_container()
+            && turn.now_ms >= self.opens_ms + 2 * HEARTBEAT_INTERVAL_MS
+            && !turn.trackers.has_container()
         {
             let advice = if task.kind == TaskKind::Reduce { "use more reducers" } else { "use smaller splits" };
             let reason = format!(
                 "{task} cannot be cut, and does not finish within the worker function's time limit. \
                  Raise the function's timeout or memory, {advice}, or start a container worker, which has no limit"
             );
-            self.decide(Decision::Failed(reason), step);
+            self.decide(Decision::Failed(reason), turn);
         }
     }
 
@@ -101,9 +101,9 @@ impl Running {
     /// Repeats a launch that seems lost. Returns an outcome if the attempt must be given up.
     ///
     /// Times are measured up to the tracker's last heartbeat: its silence is for its own expiry to judge.
-    fn check(&mut self, timeout_ms: u64, step: &mut Step<'_>) -> Option<Outcome> {
-        let heard_ms = step.trackers.heard_ms(&self.tracker);
-        if heard_ms > self.heard_ms.unwrap_or(self.started_ms) + step.trackers.expiry_ms() {
+    fn check(&mut self, timeout_ms: u64, turn: &mut Turn<'_>) -> Option<Outcome> {
+        let heard_ms = turn.trackers.heard_ms(&self.tracker);
+        if heard_ms > self.heard_ms.unwrap_or(self.started_ms) + turn.trackers.expiry_ms() {
             let fate = if self.heard_ms.is_some() { "stopped reporting it" } else { "never started it" };
             return Some(Outcome::Killed(format!("its worker {fate}")));
         }
@@ -116,8 +116,8 @@ impl Running {
             )));
         }
         if self.heard_ms.is_none() && heard_ms > self.sent_ms + HEARTBEAT_INTERVAL_MS / 2 {
-            self.sent_ms = step.now_ms;
-            step.trackers.send(&self.tracker, TaskTrackerAction::LaunchTask(self.launch));
+            self.sent_ms = turn.now_ms;
+            turn.trackers.send(&self.tracker, TaskTrackerAction::LaunchTask(self.launch));
         }
         None
     }

@@ -10,7 +10,7 @@ use mayflow_protocol::{
     task::Launch,
 };
 
-use crate::phase::Time;
+use crate::phase::TimeLeft;
 
 /// A tracker that misses this many heartbeats gets no new work, well before it expires.
 const SUSPECT_AFTER_MS: u64 = 3 * HEARTBEAT_INTERVAL_MS;
@@ -21,7 +21,7 @@ struct Tracker {
     slots: u32,
     health: Health,
     suspect: bool,
-    time: Time,
+    time_left: TimeLeft,
     version: String,
     level: FeatureLevel,
     jobs: BTreeSet<JobId>,
@@ -79,7 +79,7 @@ impl Trackers {
                     slots: 0,
                     health: Health::Gone,
                     suspect: false,
-                    time: Time::Some,
+                    time_left: TimeLeft::Little,
                     version: heartbeat.version.clone(),
                     level: heartbeat.level,
                     jobs: BTreeSet::new(),
@@ -93,10 +93,10 @@ impl Trackers {
         self.change(id, |tracker| {
             (tracker.sequence, tracker.heard_ms, tracker.suspect) = (heartbeat.sequence, now_ms, false);
             (tracker.slots, tracker.health) = (heartbeat.slots, heartbeat.health);
-            tracker.time = match heartbeat.function {
-                None => Time::Unlimited,
-                Some(function) if function.fresh => Time::Fresh,
-                Some(_) => Time::Some,
+            tracker.time_left = match heartbeat.function {
+                None => TimeLeft::Unlimited,
+                Some(function) if function.fresh => TimeLeft::WholeFunction,
+                Some(_) => TimeLeft::Little,
             };
             tracker.jobs = heartbeat.jobs.iter().copied().collect();
             // An attempt that is not mentioned may be one whose launch is still on its way.
@@ -147,8 +147,8 @@ impl Trackers {
         self.free.iter().map(|(_, id)| id)
     }
 
-    pub(crate) fn time_of(&self, id: &TrackerId) -> Time {
-        self.all.get(id).map_or(Time::Some, |tracker| tracker.time)
+    pub(crate) fn time_left_of(&self, id: &TrackerId) -> TimeLeft {
+        self.all.get(id).map_or(TimeLeft::Little, |tracker| tracker.time_left)
     }
 
     pub(crate) fn level_of(&self, id: &TrackerId) -> FeatureLevel {
@@ -168,18 +168,18 @@ impl Trackers {
     }
 
     pub(crate) fn has_container(&self) -> bool {
-        self.present().any(|(_, tracker)| tracker.time == Time::Unlimited)
+        self.present().any(|(_, tracker)| tracker.time_left == TimeLeft::Unlimited)
     }
 
     /// How many functions are running, as far as is known.
     pub(crate) fn functions(&self) -> usize {
-        self.present().filter(|(_, tracker)| tracker.time < Time::Unlimited).count()
+        self.present().filter(|(_, tracker)| tracker.time_left < TimeLeft::Unlimited).count()
     }
 
     /// The free slots that make a new function needless for a job of `level`. One that is too old does: the next would be too.
     pub(crate) fn free_slots(&self, level: FeatureLevel) -> usize {
         let free = self.free.iter().filter_map(|(_, id)| self.all.get(id));
-        let useful = free.filter(|tracker| tracker.level >= level || tracker.time < Time::Unlimited);
+        let useful = free.filter(|tracker| tracker.level >= level || tracker.time_left < TimeLeft::Unlimited);
         useful.map(|tracker| tracker.slots as usize - tracker.busy()).sum()
     }
 
@@ -187,7 +187,7 @@ impl Trackers {
         let status = |(id, tracker): (&TrackerId, &Tracker)| TrackerStatus {
             id: id.to_string(),
             version: tracker.version.clone(),
-            is_function: tracker.time < Time::Unlimited,
+            is_function: tracker.time_left < TimeLeft::Unlimited,
             health: tracker.health,
             silent: tracker.suspect,
             slots: tracker.slots,

@@ -3,7 +3,7 @@
 use crate::{Effect, trackers::Trackers};
 
 /// One job's turn, within the handling of one input.
-pub(crate) struct Step<'a> {
+pub(crate) struct Turn<'a> {
     pub(crate) now_ms: u64,
     pub(crate) trackers: &'a mut Trackers,
     pub(crate) effects: &'a mut Vec<Effect>,

@@ -7,7 +7,7 @@ use mayflow_protocol::Error;
 use super::MapReduce;
 use crate::{
     Result,
-    attempt::Site,
+    attempt::TaskEnvironment,
     shuffle::{Partition, Ranges, text_hash},
     types::Key,
 };
@@ -51,13 +51,13 @@ impl<J: MapReduce> Partitioner<J> {
     }
 
     /// The rule for encoded keys.
-    pub(crate) fn bind(self, site: &Site) -> Partition {
-        let reduces = site.reduces;
+    pub(crate) fn bind(self, environment: &TaskEnvironment) -> Partition {
+        let reduces = environment.reduces;
         match self.rule {
             Rule::Hash | Rule::TotalOrder if reduces == 1 => Box::new(|_| Ok(0)),
             Rule::Hash => Box::new(move |key| Ok(text_hash(1, group_of::<J>(key)?) % reduces)),
             Rule::TotalOrder => {
-                let ranges = Ranges::new(site.cuts.to_vec());
+                let ranges = Ranges::new(environment.cuts.to_vec());
                 Box::new(move |key| Ok(ranges.find(group_of::<J>(key)?)))
             }
             Rule::Custom(mut partition) => Box::new(move |key| match partition(key, reduces)? {

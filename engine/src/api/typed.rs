@@ -46,10 +46,10 @@ impl<J: MapReduce> Typed<J> {
     }
 
     fn sink(&self, context: &Context) -> Result<Sink<J>> {
-        if context.site.reduces == 0 {
+        if context.environment.reduces == 0 {
             return Ok(Sink::Output(Default::default()));
         }
-        let collector = |combining| Collector::new(context, self.0.partitioner().bind(&context.site), combining);
+        let collector = |combining| Collector::new(context, self.0.partitioner().bind(&context.environment), combining);
         Ok(match self.0.combiner().map(|combiner| (combiner.table, combiner.sorted)) {
             Some((Some(table), sorted)) => Sink::Fold(table, collector(Combining::AfterFold(sorted))?),
             Some((None, sorted)) => Sink::Shuffle(collector(Combining::Always(sorted))?),

@@ -9,14 +9,14 @@ use mayflow_protocol::{
     task::Launch,
 };
 
-use super::{Monitor, Products, Site};
+use super::{Monitor, Products, TaskEnvironment};
 
 /// An attempt's counters, status, settings and side files.
 pub struct Context {
     pub(crate) launch: Launch,
     pub(crate) settings: Settings,
     pub(crate) monitor: Arc<Monitor>,
-    pub(crate) site: Rc<Site>,
+    pub(crate) environment: Rc<TaskEnvironment>,
     pub(crate) products: Products,
     user_counters: usize,
     /// The first error that the framework gave the job's code. The attempt fails even if that code ignores it.
@@ -24,9 +24,9 @@ pub struct Context {
 }
 
 impl Context {
-    pub(crate) fn new(launch: Launch, settings: Settings, monitor: Arc<Monitor>, site: Site) -> Self {
+    pub(crate) fn new(launch: Launch, settings: Settings, monitor: Arc<Monitor>, environment: TaskEnvironment) -> Self {
         let (products, user_counters, failure) = Default::default();
-        Self { launch, settings, monitor, site: Rc::new(site), products, user_counters, failure }
+        Self { launch, settings, monitor, environment: Rc::new(environment), products, user_counters, failure }
     }
 
     /// The attempt that is running.
@@ -41,7 +41,7 @@ impl Context {
 
     /// The path of the task's copy of a side file, or of the folder that an archive was unpacked to.
     pub fn side_file(&self, name: &str) -> crate::Result<PathBuf> {
-        let path = self.site.side_files.as_ref().map(|folder| folder.join(name)).filter(|path| path.exists());
+        let path = self.environment.side_files.as_ref().map(|folder| folder.join(name)).filter(|path| path.exists());
         path.ok_or_else(|| {
             Error::invalid(format!("the job has no side file named {name:?}. Add it with `Job::file`")).into()
         })

@@ -17,7 +17,7 @@ use crate::{
 };
 
 /// What an attempt knows of its job and its machine.
-pub(crate) struct Site {
+pub(crate) struct TaskEnvironment {
     pub(crate) maps: u32,
     pub(crate) reduces: u32,
     pub(crate) cuts: Arc<Cuts>,
@@ -31,8 +31,8 @@ pub(crate) struct Site {
     pub(crate) destination: Destination,
 }
 
-impl Site {
-    /// The site of an attempt whose files stay in memory.
+impl TaskEnvironment {
+    /// The environment of an attempt whose files stay in memory.
     pub(crate) fn in_memory(reduces: u32, side_files: Option<PathBuf>) -> Self {
         let (cuts, output, arenas) = Default::default();
         let (scratch, destination) = (std::env::temp_dir(), Destination::Memory);

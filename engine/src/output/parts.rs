@@ -12,7 +12,7 @@ use mayflow_protocol::{
 use super::{Format, OutputFile, RecordWriter, Target, WriteAs, target::push_folder};
 use crate::{
     Result,
-    attempt::{Context, Site},
+    attempt::{Context, TaskEnvironment},
     io::Written,
     types::Text,
 };
@@ -43,7 +43,7 @@ impl Naming {
 }
 
 pub(crate) struct Parts {
-    site: Rc<Site>,
+    environment: Rc<TaskEnvironment>,
     settings: Settings,
     format: Format,
     stem: String,
@@ -70,7 +70,7 @@ impl Parts {
         let settings = format.settings.clone()?.overlaid(&context.settings);
         let (main, open, files_by_folder, written, text, records) = Default::default();
         let mut parts = Self {
-            site: context.site.clone(),
+            environment: context.environment.clone(),
             format: Format::of_job(format, &context.settings)?,
             stem: naming.stem(context),
             folder_name: settings.text(&settings::OUTPUT_FOLDER).map(str::to_owned),
@@ -82,7 +82,7 @@ impl Parts {
             text,
             records,
         };
-        let is_last = context.attempt().task.kind == TaskKind::Reduce || context.site.reduces == 0;
+        let is_last = context.attempt().task.kind == TaskKind::Reduce || context.environment.reduces == 0;
         if is_last && !parts.settings.flag(&settings::OUTPUT_LAZY) && parts.folder_name.is_none() {
             parts.main = Some(parts.begin("", None)?);
         }
@@ -164,7 +164,8 @@ impl Parts {
             .map_or_else(|| Ok(self.format.clone()), |format| Format::of_target(format.clone(), &self.settings))?;
         let earlier = self.files_by_folder.entry(folder.to_owned()).and_modify(|files| *files += 1).or_insert(0);
         let number = if *earlier > 0 { format!("-{earlier:04}") } else { String::new() };
-        let upload = self.site.destination.create(&format!("{folder}{}{number}{}", self.stem, format.extension()))?;
+        let upload =
+            self.environment.destination.create(&format!("{folder}{}{number}{}", self.stem, format.extension()))?;
         let mut file = OutputFile::new(upload, format.codec)?;
         Ok(Part { writer: format.writer.begin(&mut file)?, file })
     }

@@ -12,7 +12,7 @@ use serde::Serialize;
 
 use super::Naming;
 use crate::{
-    attempt::{Context, Site},
+    attempt::{Context, TaskEnvironment},
     input::Record,
     io::Upload,
 };
@@ -22,7 +22,7 @@ const MAX_ERROR_BYTES: usize = 2000;
 const MAX_COPY_BYTES: usize = 4 << 20;
 
 pub(crate) struct Quarantine {
-    site: Rc<Site>,
+    environment: Rc<TaskEnvironment>,
     name: String,
     limit: u64,
     count: u64,
@@ -62,7 +62,7 @@ impl Quarantine {
     pub(crate) fn new(context: &Context) -> Self {
         let name = format!("{BAD_RECORDS_FOLDER}/{}.jsonl", Naming::WithKind.stem(context));
         Self {
-            site: context.site.clone(),
+            environment: context.environment.clone(),
             name,
             limit: context.settings.number(&BAD_RECORDS_MAX),
             count: 0,
@@ -104,7 +104,7 @@ impl Quarantine {
     /// Adds whole lines to the attempt's file of bad records.
     pub(crate) fn write(&mut self, lines: &str) -> Result<()> {
         self.copy = self.copy.take().filter(|copy| copy.len() + lines.len() <= MAX_COPY_BYTES).map(|copy| copy + lines);
-        let file = self.file.take().map_or_else(|| self.site.destination.create(&self.name), Ok)?;
+        let file = self.file.take().map_or_else(|| self.environment.destination.create(&self.name), Ok)?;
         self.file.insert(file).append(lines.as_bytes())
     }
 

@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     arena::ArenaPool,
-    attempt::{Context, Monitor, Site},
+    attempt::{Context, Monitor, TaskEnvironment},
 };
 
 /// When a job's combiner runs.
@@ -28,7 +28,7 @@ pub(crate) enum Combining {
 }
 
 pub(crate) struct Collector {
-    site: Rc<Site>,
+    environment: Rc<TaskEnvironment>,
     monitor: Arc<Monitor>,
     partition: Partition,
     buffer: SortBuffer,
@@ -52,14 +52,20 @@ struct RunWriter {
 
 impl Collector {
     pub(crate) fn new(context: &Context, partition: Partition, combining: Combining) -> Result<Self> {
-        let (site, budget) = (context.site.clone(), merge::budget(&context.settings) as usize);
+        let (environment, budget) = (context.environment.clone(), merge::budget(&context.settings) as usize);
         let fold_budget = if matches!(combining, Combining::AfterFold(_)) { budget / 2 } else { 0 };
         Ok(Self {
             monitor: context.monitor.clone(),
             partition,
-            buffer: SortBuffer::new(&site.arenas, budget - fold_budget)?,
-            writer: RunWriter { reduces: site.reduces, combining, combine_input: 0, combine_output: 0, spilled: 0 },
-            site,
+            buffer: SortBuffer::new(&environment.arenas, budget - fold_budget)?,
+            writer: RunWriter {
+                reduces: environment.reduces,
+                combining,
+                combine_input: 0,
+                combine_output: 0,
+                spilled: 0,
+            },
+            environment,
             fold_budget,
             max_record_bytes: context.settings.number(&settings::RECORD_MAX) as usize,
             spill_file: None,
@@ -131,7 +137,7 @@ impl Collector {
         self.monitor.check()?;
         let file = match &mut self.spill_file {
             Some(file) => file,
-            None => self.spill_file.insert(SpillFile::create(self.site.scratch.clone())?),
+            None => self.spill_file.insert(SpillFile::create(self.environment.scratch.clone())?),
         };
         let start = file.length;
         let bounds = self.writer.write_buffer(&mut self.buffer, &mut |bytes| file.write(bytes))?;
@@ -144,13 +150,13 @@ impl Collector {
         self.monitor.enter(Stage::Sort);
         let mut shuffle_bytes = 0;
         if !self.buffer.is_empty() || !self.spills.is_empty() {
-            let mut upload = self.site.destination.create_object()?;
+            let mut upload = self.environment.destination.create_object()?;
             self.write_object(context, &mut |bytes| upload.append(bytes))?;
             shuffle_bytes = upload.len();
             context.products.object = upload.finish()?;
         }
         context.products.success.shuffle_bytes = shuffle_bytes;
-        self.buffer.recycle(&self.site.arenas);
+        self.buffer.recycle(&self.environment.arenas);
         for (name, value) in [
             ("MAP_OUTPUT_BYTES", self.output_bytes),
             ("MAP_OUTPUT_MATERIALIZED_BYTES", shuffle_bytes),

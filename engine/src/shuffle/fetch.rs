@@ -33,7 +33,7 @@ impl ReduceInput {
     /// Does every merge pass but the last.
     pub(crate) fn fetch(objects: &Objects, context: &mut Context) -> Result<Self> {
         context.monitor.enter(Stage::Shuffle);
-        context.site.arenas.release_one();
+        context.environment.arenas.release_one();
         let (opener, reduce) = (Opener::new(objects, context), context.partition());
         let (mut passes, mut shuffle_bytes) = (Passes::new(context), 0);
         let merger = passes.merge(&sources(objects, &opener, reduce)?, &mut |group| {

@@ -41,7 +41,7 @@ impl<'a> Passes<'a> {
     pub(super) fn new(context: &'a Context) -> Self {
         Self {
             width: width(&context.settings),
-            scratch: &context.site.scratch,
+            scratch: &context.environment.scratch,
             monitor: &context.monitor,
             spilled_records: 0,
         }

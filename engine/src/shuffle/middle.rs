@@ -15,9 +15,9 @@ use crate::{attempt::Context, io::Upload};
 /// Gathers the entries of all `objects`, so that a reduce finds its segments with one request.
 pub(crate) fn write_index(objects: &Objects, context: &mut Context) -> Result<()> {
     context.monitor.enter(Stage::Shuffle);
-    let (opener, reduces) = (Opener::new(objects, context), context.site.reduces);
+    let (opener, reduces) = (Opener::new(objects, context), context.environment.reduces);
     let columns = opener.each(&objects.outputs, async |object| Ok(opener.segments(object, 0..reduces, 0).await?.0))?;
-    let mut upload = context.site.destination.create_object()?;
+    let mut upload = context.environment.destination.create_object()?;
     for reduce in 0..reduces {
         columns.iter().try_for_each(|column| upload.append(&index::entry(reduce, &column[reduce as usize])))?;
     }
@@ -27,8 +27,8 @@ pub(crate) fn write_index(objects: &Objects, context: &mut Context) -> Result<()
 /// Merges `objects` into one of the same form. Each is read once, from start to end.
 pub(crate) fn write_merged(objects: &Objects, context: &mut Context) -> Result<()> {
     context.monitor.enter(Stage::Shuffle);
-    context.site.arenas.release_one();
-    let (opener, reduces) = (Opener::new(objects, context), context.site.reduces);
+    context.environment.arenas.release_one();
+    let (opener, reduces) = (Opener::new(objects, context), context.environment.reduces);
     let chunk_bytes = opener.chunk_bytes(objects.outputs.len());
     let opened: Vec<(Shared, Vec<u64>)> = opener.each(&objects.outputs, async |object| {
         let (segments, whole) = opener.segments(object, 0..reduces, chunk_bytes).await?;
@@ -37,7 +37,7 @@ pub(crate) fn write_merged(objects: &Objects, context: &mut Context) -> Result<(
     })?;
 
     let (mut upload, mut passes, mut bounds) =
-        (context.site.destination.create_object()?, Passes::new(context), vec![0]);
+        (context.environment.destination.create_object()?, Passes::new(context), vec![0]);
     let mut out = |bytes: &[u8]| upload.append(bytes);
     let mut writer = SegmentWriter::new(&mut out);
     context.monitor.set_total(reduces.into());

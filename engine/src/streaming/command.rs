@@ -13,7 +13,7 @@ use crate::types::java::stock_class;
 /// Folders that commands name, and that hold none of their code.
 const HARMLESS: [&str; 3] = ["/", "/tmp", "/var/tmp"];
 
-pub(super) enum Step {
+pub(super) enum Processor {
     Identity,
     Aggregate,
     Command(Command),
@@ -27,7 +27,7 @@ pub(super) struct Command {
     pub(super) arguments: Vec<String>,
 }
 
-impl Step {
+impl Processor {
     pub(super) fn parse(role: &'static str, text: Option<&str>) -> Result<Self> {
         let Some(text) = text else { return Ok(Self::Identity) };
         let class = Some(text.trim()).filter(|name| is_java_class(name));
@@ -139,7 +139,7 @@ mod tests {
         files.iter().for_each(|file| std::fs::write(file, "").unwrap());
         let at = folder.path().display();
         let text = format!("sh -c 'program \"{at}/a b\" $(cat {at}/table) -f{at}/flag -T /tmp -F/'");
-        let command = Step::parse("mapper", Some(&text)).unwrap().into_command().unwrap();
+        let command = Processor::parse("mapper", Some(&text)).unwrap().into_command().unwrap();
         let variables = [("PATH", at.to_string()), ("CLASSPATH", format!("lib:{at}/listed"))];
         let found = command.local_files(&variables.map(|(name, value)| (name.to_owned(), value)).into()).unwrap();
         assert!(files.iter().all(|file| found.contains(file)), "{found:?}");
@@ -150,13 +150,13 @@ mod tests {
 
     #[test]
     fn only_java_classes_are_refused() {
-        assert!(Step::parse("mapper", Some("com.example.Words")).is_err());
+        assert!(Processor::parse("mapper", Some("com.example.Words")).is_err());
         assert!(matches!(
-            Step::parse("mapper", Some("org.apache.hadoop.mapred.lib.IdentityMapper")),
-            Ok(Step::Identity)
+            Processor::parse("mapper", Some("org.apache.hadoop.mapred.lib.IdentityMapper")),
+            Ok(Processor::Identity)
         ));
         for script in ["word.count.R", "map.v2.py", "java a.b.Main"] {
-            assert!(matches!(Step::parse("mapper", Some(script)), Ok(Step::Command(_))), "{script}");
+            assert!(matches!(Processor::parse("mapper", Some(script)), Ok(Processor::Command(_))), "{script}");
         }
     }
 }

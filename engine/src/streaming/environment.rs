@@ -16,7 +16,7 @@ use crate::attempt::Context;
 const MAX_VALUE_BYTES: usize = 100_000;
 
 pub(super) fn variables(context: &Context, input: Option<&FileRange>, output_folder: &Path) -> Vec<(String, String)> {
-    let (attempt, site, mut variables) = (context.attempt(), &context.site, Vec::new());
+    let (attempt, environment, mut variables) = (context.attempt(), &context.environment, Vec::new());
     let mut add = |names: &[&str], value: &dyn ToString| {
         let value = value.to_string();
         for name in names.iter().filter(|_| value.len() <= MAX_VALUE_BYTES && !value.contains('\0')) {
@@ -37,9 +37,9 @@ pub(super) fn variables(context: &Context, input: Option<&FileRange>, output_fol
     add(&["mapreduce.task.partition", "mapred.task.partition"], &context.partition());
     add(&["mapreduce.task.ismap", "mapred.task.is.map"], &(attempt.task.kind == TaskKind::Map));
     add(&["mapreduce.task.output.dir", "mapred.work.output.dir"], &output_folder.display());
-    add(&["mapreduce.job.maps", "mapred.map.tasks"], &site.maps);
-    add(&["mapreduce.job.reduces", "mapred.reduce.tasks"], &site.reduces);
-    if let Some(output) = &site.output {
+    add(&["mapreduce.job.maps", "mapred.map.tasks"], &environment.maps);
+    add(&["mapreduce.job.reduces", "mapred.reduce.tasks"], &environment.reduces);
+    if let Some(output) = &environment.output {
         add(&["mapreduce.output.fileoutputformat.outputdir", "mapred.output.dir"], &url(output));
     }
     if let Some(input) = input {

@@ -88,11 +88,11 @@ impl Keys {
             let key = self.decode(encoded).1;
             let hash = match specs.as_deref() {
                 None if self.is_offset(encoded) => {
-                    key.iter().fold(0, |number, digit| step(number, 10, u32::from(digit & 15)))
+                    key.iter().fold(0, |number, digit| shift_in(number, 10, u32::from(digit & 15)))
                 }
                 None => text_hash(1, key),
                 Some([]) => {
-                    String::from_utf8_lossy(key).encode_utf16().fold(0, |hash, unit| step(hash, 31, unit.into()))
+                    String::from_utf8_lossy(key).encode_utf16().fold(0, |hash, unit| shift_in(hash, 31, unit.into()))
                 }
                 Some(specs) => specs.iter().filter_map(|spec| spec.select(key, &separator)).fold(0, text_hash),
             };
@@ -101,7 +101,7 @@ impl Keys {
     }
 }
 
-fn step(hash: u32, factor: u32, term: u32) -> u32 {
+fn shift_in(hash: u32, factor: u32, term: u32) -> u32 {
     hash.wrapping_mul(factor).wrapping_add(term)
 }
 

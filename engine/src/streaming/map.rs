@@ -9,7 +9,7 @@ use mayflow_protocol::{
 use super::{
     Streaming,
     bisect::Bisection,
-    command::{Command, Step},
+    command::{Command, Processor},
     fields::Fields,
     keys::Keys,
     pipe::Pipe,
@@ -26,7 +26,7 @@ use crate::{
 
 pub(super) fn run(job: &Streaming, mut input: SplitReader, mut context: Context) -> Result<Products> {
     let shell = Shell::new(job, &context, input.first_range())?;
-    let (keys, reduces) = (job.keys(&context.settings)?, context.site.reduces);
+    let (keys, reduces) = (job.keys(&context.settings)?, context.environment.reduces);
     let sink = if reduces == 0 {
         Sink::Output(Box::new(Parts::new(&context, WriteAs::text(), Naming::Streaming)?))
     } else {
@@ -39,8 +39,8 @@ pub(super) fn run(job: &Streaming, mut input: SplitReader, mut context: Context)
     };
     let mut map =
         Map { quarantine: Quarantine::new(&context), out: Out { sink, keys, scratch: Vec::new(), records: 0 } };
-    match job.map_step()? {
-        Step::Command(mapper) => map.pipe(&mut input, &shell, &mapper, &context)?,
+    match job.map_processor()? {
+        Processor::Command(mapper) => map.pipe(&mut input, &shell, &mapper, &context)?,
         _ => map.pass_on(&mut input)?,
     }
     input.count(&mut context);
@@ -95,7 +95,8 @@ impl Map {
             return pipe.finish(&mut on_line)?;
         }
         let file = input.first_range().map(|range| range.location.to_string()).unwrap_or_default();
-        let (mut bisection, mut line) = (Bisection::new(shell, mapper, file, &context.site.scratch)?, Vec::new());
+        let (mut bisection, mut line) =
+            (Bisection::new(shell, mapper, file, &context.environment.scratch)?, Vec::new());
         input.for_each(|record| {
             line.clear();
             match write_input(record, separator.as_deref(), &mut line) {

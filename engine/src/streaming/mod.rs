@@ -17,7 +17,7 @@ mod spool;
 
 use std::{collections::BTreeMap, path::PathBuf};
 
-use command::Step;
+use command::Processor;
 use keys::Keys;
 use mayflow_protocol::{Error, Result, TaskKind, settings::Settings};
 use serde::{Deserialize, Serialize};
@@ -89,23 +89,23 @@ impl Streaming {
         self
     }
 
-    fn map_step(&self) -> Result<Step> {
-        Step::parse("mapper", self.mapper.as_deref())
+    fn map_processor(&self) -> Result<Processor> {
+        Processor::parse("mapper", self.mapper.as_deref())
     }
 
-    fn reduce_step(&self) -> Result<Step> {
-        Step::parse("reducer", self.reducer.as_deref())
+    fn reduce_processor(&self) -> Result<Processor> {
+        Processor::parse("reducer", self.reducer.as_deref())
     }
 
-    fn combine_step(&self) -> Result<Step> {
-        match self.reduce_step()? {
-            Step::Aggregate => Ok(Step::Aggregate),
-            _ => Step::parse("combiner", self.combiner.as_deref()),
+    fn combine_processor(&self) -> Result<Processor> {
+        match self.reduce_processor()? {
+            Processor::Aggregate => Ok(Processor::Aggregate),
+            _ => Processor::parse("combiner", self.combiner.as_deref()),
         }
     }
 
     fn keys(&self, settings: &Settings) -> Result<Keys> {
-        Keys::new(settings, matches!(self.map_step()?, Step::Identity))
+        Keys::new(settings, matches!(self.map_processor()?, Processor::Identity))
     }
 }
 
@@ -132,14 +132,16 @@ impl Code for Streaming {
                 return Err(Error::invalid(format!("{name} is not supported. {advice}")));
             }
         }
-        self.combine_step()?;
+        self.combine_processor()?;
         fields::check(settings)?;
         self.keys(settings)?.partition(settings, 1).map(drop)
     }
 
     fn programs(&self, settings: &Settings) -> Result<Vec<PathBuf>> {
         let (variables, mut files) = (self.variables(settings), Vec::new());
-        for command in [self.map_step()?, self.combine_step()?].into_iter().filter_map(Step::into_command) {
+        for command in
+            [self.map_processor()?, self.combine_processor()?].into_iter().filter_map(Processor::into_command)
+        {
             files.extend(command.local_files(&variables)?);
         }
         Ok(files)

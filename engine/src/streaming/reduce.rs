@@ -10,7 +10,7 @@ use mayflow_protocol::{
 use super::{
     Streaming,
     aggregate::Aggregator,
-    command::{Command, Step},
+    command::{Command, Processor},
     fields::Fields,
     keys::Keys,
     pipe::Pipe,
@@ -26,10 +26,10 @@ pub(super) fn run(job: &Streaming, mut input: ReduceInput, mut context: Context)
     let reducer = Reducer::new(job, Shell::new(job, &context, None)?, &context)?;
     let mut parts = Parts::new(&context, WriteAs::text(), Naming::Streaming)?;
     let mut write = |key: &[u8], value: &[u8]| Ok(parts.write_bytes(None, Some(key), Some(value))?);
-    let groups = match job.reduce_step()? {
-        Step::Identity => reducer.for_each(&mut input, write)?,
-        Step::Command(command) => reducer.pipe(&command, &mut input, write)?,
-        Step::Aggregate => reducer.aggregate(&mut input, |_, id, total| write(id, &total.into_report()))?,
+    let groups = match job.reduce_processor()? {
+        Processor::Identity => reducer.for_each(&mut input, write)?,
+        Processor::Command(command) => reducer.pipe(&command, &mut input, write)?,
+        Processor::Aggregate => reducer.aggregate(&mut input, |_, id, total| write(id, &total.into_report()))?,
     };
     input.count(groups, &mut context);
     parts.finish(&mut context)?;
@@ -39,15 +39,15 @@ pub(super) fn run(job: &Streaming, mut input: ReduceInput, mut context: Context)
 
 pub(super) fn combiner(job: &Streaming, shell: &Rc<Shell>, context: &Context) -> Result<Option<Combine>> {
     let (reducer, max_bytes) = (Reducer::new(job, shell.clone(), context)?, budget(&context.settings) as usize);
-    Ok(match job.combine_step()? {
-        Step::Identity => None,
-        Step::Aggregate => Some(Box::new(move |records, emit| {
+    Ok(match job.combine_processor()? {
+        Processor::Identity => None,
+        Processor::Aggregate => Some(Box::new(move |records, emit| {
             let emit_all = |encoded: &[u8], _: &[u8], total: Aggregator| {
                 total.into_partial().iter().try_for_each(|value| emit(encoded, value))
             };
             reducer.aggregate(records, emit_all).map(drop)
         })),
-        Step::Command(command) => Some(Box::new(move |records, emit| {
+        Processor::Command(command) => Some(Box::new(move |records, emit| {
             let Some(is_offset) = records.current().map(|(key, _)| reducer.keys.is_offset(key)) else { return Ok(()) };
             // A command may print its keys in any order, as from a hash table.
             let (mut bytes, mut places, mut scratch) = (Vec::new(), Vec::new(), Vec::new());

@@ -44,15 +44,15 @@ pub(super) struct Shell {
 
 impl Shell {
     pub(super) fn new(job: &Streaming, context: &Context, input: Option<&FileRange>) -> Result<Rc<Self>> {
-        let root =
-            tempfile::tempdir_in(&context.site.scratch).map_err(|error| Error::io("make the task's folder", &error))?;
+        let root = tempfile::tempdir_in(&context.environment.scratch)
+            .map_err(|error| Error::io("make the task's folder", &error))?;
         let mut variables = environment::variables(context, input, &root.path().join("output"));
         variables.push(("TMPDIR".to_owned(), root.path().join("tmp").display().to_string()));
         variables.extend(environment::given(job, &context.settings, context.attempt().task.kind));
         let shell = Self {
             root,
             variables,
-            side_files: context.site.side_files.clone(),
+            side_files: context.environment.side_files.clone(),
             input: input
                 .map(|input| format!(" on {} (bytes {} to {})", input.location, input.start, input.end))
                 .unwrap_or_default(),
@@ -138,7 +138,7 @@ impl Shell {
             )));
         }
         for (file, name) in files.iter().filter_map(|file| Some((&file.location, file.location.below(&folder)?))) {
-            let mut upload = context.site.destination.create(name)?;
+            let mut upload = context.environment.destination.create(name)?;
             let copied = fs::File::open(file.as_str()).and_then(|mut file| io::copy(&mut file, &mut upload));
             copied.map_err(|error| {
                 Error::from(BoxError::from(error)).context(format_args!("cannot add {name} to the output"))

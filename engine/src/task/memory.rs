@@ -19,7 +19,7 @@ use super::{
     sample::{cuts_of, launch_of_no_job},
 };
 use crate::{
-    attempt::{Context, Products, Site, catch_panic, record_panic_locations},
+    attempt::{Context, Products, TaskEnvironment, catch_panic, record_panic_locations},
     input::{Origin, SplitReader},
     io::Written,
     shuffle::{Object, Objects, ReduceInput},
@@ -84,8 +84,11 @@ struct MemoryJob<'a> {
 
 impl MemoryJob<'_> {
     fn context(&self, kind: TaskKind, index: u32) -> Context {
-        let site = Site { cuts: self.cuts.clone(), ..Site::in_memory(self.reduces, self.side_files.clone()) };
-        Context::new(launch_of_no_job(kind, index), self.settings.clone(), Arc::default(), site)
+        let environment = TaskEnvironment {
+            cuts: self.cuts.clone(),
+            ..TaskEnvironment::in_memory(self.reduces, self.side_files.clone())
+        };
+        Context::new(launch_of_no_job(kind, index), self.settings.clone(), Arc::default(), environment)
     }
 
     fn gather(&mut self, products: Products) {

@@ -17,7 +17,7 @@ use mayflow_protocol::{
 
 use super::{MakeCode, catalog::Catalog, sample::sample_cuts};
 use crate::{
-    attempt::{Monitor, Site},
+    attempt::{Monitor, TaskEnvironment},
     input::{Origin, Splitter, find_files, plan_reduces},
     io::Io,
     sizes::READ_BYTES,
@@ -102,8 +102,9 @@ impl Planner<'_> {
             return Ok(planned);
         }
         if planned.reduces > 1 && planned.cuts.is_none() && code.needs_sample() {
-            let site = Site::in_memory(planned.reduces, self.side_files);
-            planned.cuts = Some(sample_cuts(&mut code, &io, files, formats, &spec.settings, site, self.monitor)?);
+            let environment = TaskEnvironment::in_memory(planned.reduces, self.side_files);
+            planned.cuts =
+                Some(sample_cuts(&mut code, &io, files, formats, &spec.settings, environment, self.monitor)?);
         }
         if let Some((catalog, name)) = catalog.zip(cache) {
             io.block_on(catalog.save(self.store, name, spec, planned.cuts.clone()))?;

@@ -11,7 +11,7 @@ use mayflow_protocol::{
 
 use super::TaskCode;
 use crate::{
-    attempt::{Context, Monitor, Site, catch_panic},
+    attempt::{Context, Monitor, TaskEnvironment, catch_panic},
     input::{Formats, SplitReader, sample_ranges},
     io::Io,
 };
@@ -29,18 +29,18 @@ pub(super) fn sample_cuts(
     files: &[FileRange],
     formats: Formats,
     settings: &Settings,
-    site: Site,
+    environment: TaskEnvironment,
     monitor: Arc<Monitor>,
 ) -> Result<Cuts> {
-    let reduces = u64::from(site.reduces);
+    let reduces = u64::from(environment.reduces);
     let ranges = sample_ranges(files, (reduces * PLACES_PER_REDUCE).clamp(*PLACES.start(), *PLACES.end()), &formats)?;
     let records = (reduces * RECORDS_PER_REDUCE).max(MIN_RECORDS).div_ceil(ranges.len().max(1) as u64);
-    let context = Context::new(launch_of_no_job(TaskKind::Map, 0), settings.clone(), monitor, site);
+    let context = Context::new(launch_of_no_job(TaskKind::Map, 0), settings.clone(), monitor, environment);
     cuts_of(code, SplitReader::sampling(io, ranges, records, formats, &context), context)
 }
 
 pub(super) fn cuts_of(code: &mut TaskCode, input: SplitReader, context: Context) -> Result<Cuts> {
-    let reduces = context.site.reduces as usize;
+    let reduces = context.environment.reduces as usize;
     let mut keys = catch_panic(|| Ok(code.0.sample(input, context)?))
         .map_err(|error| error.context("sampling the input failed"))?;
     keys.sort_unstable();

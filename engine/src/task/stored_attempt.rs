@@ -20,7 +20,7 @@ use super::{
     side_files::localize,
 };
 use crate::{
-    attempt::{Context, Monitor, Products, Site},
+    attempt::{Context, Monitor, Products, TaskEnvironment},
     input::SplitReader,
     io::{Destination, Io, StoredJob, Written, page_cache},
     output::Quarantine,
@@ -191,7 +191,7 @@ impl Attempt<'_> {
             files: Cell::new(0),
         };
         let runs_code = matches!(attempt.task.kind, TaskKind::Map | TaskKind::Reduce);
-        let site = Site {
+        let environment = TaskEnvironment {
             maps: plan.maps,
             reduces: plan.reduces,
             cuts,
@@ -201,7 +201,7 @@ impl Attempt<'_> {
             arenas: arenas.clone(),
             destination: self.replay.clone().map_or_else(|| Destination::Job(Box::new(stored())), Destination::Folder),
         };
-        Ok(Context::new(self.launch, spec.settings.clone(), self.monitor.clone(), site))
+        Ok(Context::new(self.launch, spec.settings.clone(), self.monitor.clone(), environment))
     }
 
     /// Stores the list of the attempt's files, for the JobTracker to commit.

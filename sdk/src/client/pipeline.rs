@@ -10,7 +10,7 @@ use mayflow_io::{
 use mayflow_protocol::{
     Error, ErrorKind, Result, abridge, digest,
     settings::JOB_NAME,
-    spec::{Input, SUCCESS_FILE, Step, SuccessMarker},
+    spec::{Input, PipelineStep, SUCCESS_FILE, SuccessMarker},
     status::JobState,
 };
 use serde_json::json;
@@ -186,7 +186,7 @@ impl Draft {
             spec.output = client.store().layout.intermediate(key);
         }
         spec.inputs.extend(parents().map(|parent| Input { location: parent.output.clone(), format: 0 }));
-        spec.step = Some(Step { pipeline: pipeline.to_owned(), after: jobs, intermediate: is_intermediate });
+        spec.step = Some(PipelineStep { pipeline: pipeline.to_owned(), after: jobs, intermediate: is_intermediate });
         let (output, after) = (spec.output.clone(), parents().map(|parent| parent.name.clone()).collect());
         Ok(StepRecord {
             name,

@@ -125,7 +125,7 @@ async fn schedule(store: &Store, bus: Bus, queue: Queue, shutdown: &Cancellation
     let drain = CancellationToken::new();
     let terms = async {
         // A term also ends when the process is paused, as by a debugger.
-        while let TermEnd::Deposed { .. } = tracker.run_term(&drain).await? {}
+        while let TermEnd::LeadLost { .. } = tracker.run_term(&drain).await? {}
         Ok(())
     };
     let stop = async {

@@ -7,7 +7,7 @@ use mayflow_protocol::{
     ErrorKind, FeatureLevel, JobId, Priority, Result,
     live::{Request, Ticket},
     message::Message,
-    spec::{Input, JobSpec, Step},
+    spec::{Input, JobSpec, PipelineStep},
 };
 
 use super::{
@@ -123,7 +123,7 @@ impl Simulation {
     async fn submit_pipeline(&self, first: &JobSpec, last: &JobSpec) -> Option<JobId> {
         let (mut record, mut inputs) = (PipelineRecord::default(), Vec::new());
         for (spec, intermediate) in [(first, true), (last, false)] {
-            let step = Some(Step {
+            let step = Some(PipelineStep {
                 pipeline: "pipeline".into(),
                 after: record.steps.iter().map(|step| step.job).collect(),
                 intermediate,
