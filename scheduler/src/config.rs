@@ -13,12 +13,20 @@ pub struct Config {
     pub snapshot_interval: u64,
     /// How to start worker functions, if it does.
     pub autoscaling: Option<Autoscaling>,
+    /// Whether to assert a job's invariants after each event. Debug builds and the simulator do.
+    pub checks_invariants: bool,
 }
 
 impl Config {
     /// The defaults for `replica`.
     pub fn new(replica: u64) -> Self {
-        Self { replica, tracker_expiry: Duration::from_secs(15), snapshot_interval: 2000, autoscaling: None }
+        Self {
+            replica,
+            tracker_expiry: Duration::from_secs(15),
+            snapshot_interval: 2000,
+            autoscaling: None,
+            checks_invariants: cfg!(debug_assertions),
+        }
     }
 }
 

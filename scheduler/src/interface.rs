@@ -178,7 +178,7 @@ pub struct Closing {
 }
 
 /// How far the output of a job that is ending has got.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub enum Output {
     Untouched,
     Committed(Uploads),

@@ -95,7 +95,7 @@ impl Journal {
         }
         // A snapshot's cost grows with the job, so its interval does too.
         self.since_snapshot += RECORD_WEIGHT + self.events.len() as u64;
-        let snapshot = (self.since_snapshot >= self.snapshot_interval.max(ledger.tasks() / 4)).then(|| {
+        let snapshot = (self.since_snapshot >= self.snapshot_interval.max(ledger.task_count() / 4)).then(|| {
             self.since_snapshot = 0;
             Box::new(ledger.clone())
         });

@@ -16,7 +16,7 @@ use mayflow_protocol::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::phase::{Phase, TaskInProgress, TimeLeft, Winner};
+use crate::tasks::{TaskInProgress, Tasks, TimeLeft, Winner};
 
 /// How many failures a summary shows.
 const RECENT_FAILURES: usize = 10;
@@ -33,7 +33,7 @@ pub struct Ledger {
     pub(crate) decision: Option<Decision>,
     pub(crate) plan: Option<Plan>,
     /// In the order of the kinds. A kind that the job does not need has no tasks.
-    phases: [Phase; TaskKind::ALL.len()],
+    phases: [Tasks; TaskKind::ALL.len()],
     /// Group, name and total over the winners. Each winner keeps only values, in this order.
     counters: Vec<(String, String, i64)>,
     pub(crate) usage: Usage,
@@ -56,46 +56,50 @@ impl Ledger {
         let mut ledger = Self::default();
         match &spec.plan {
             Some(plan) => ledger.adopt_plan(plan),
-            None => *ledger.phase_mut(TaskKind::Setup) = Phase::new(1),
+            None => *ledger.tasks_of_mut(TaskKind::Setup) = Tasks::new(1),
         }
         ledger
     }
 
     fn adopt_plan(&mut self, plan: &Plan) {
-        *self.phase_mut(TaskKind::Map) = Phase::new(plan.maps);
-        *self.phase_mut(TaskKind::Reduce) = Phase::new(plan.reduces);
+        *self.tasks_of_mut(TaskKind::Map) = Tasks::new(plan.maps);
+        *self.tasks_of_mut(TaskKind::Reduce) = Tasks::new(plan.reduces);
         self.plan = Some(plan.clone());
     }
 
-    pub(crate) fn phase(&self, kind: TaskKind) -> &Phase {
+    pub(crate) fn tasks_of(&self, kind: TaskKind) -> &Tasks {
         &self.phases[kind as usize]
     }
 
-    fn phase_mut(&mut self, kind: TaskKind) -> &mut Phase {
+    fn tasks_of_mut(&mut self, kind: TaskKind) -> &mut Tasks {
         &mut self.phases[kind as usize]
     }
 
     /// The first kind of task that is not all done.
-    pub(crate) fn current_phase(&self) -> Option<TaskKind> {
-        TaskKind::ALL.into_iter().find(|kind| !self.phase(*kind).is_complete())
+    pub(crate) fn current_kind(&self) -> Option<TaskKind> {
+        TaskKind::ALL.into_iter().find(|kind| !self.tasks_of(*kind).is_complete())
     }
 
     /// The index or merge phase, if there is one.
     pub(crate) fn middle_phase(&self) -> Option<TaskKind> {
-        [TaskKind::Index, TaskKind::Merge].into_iter().find(|kind| self.phase(*kind).len() > 0)
+        [TaskKind::Index, TaskKind::Merge].into_iter().find(|kind| self.tasks_of(*kind).len() > 0)
     }
 
-    pub(crate) fn tasks(&self) -> u64 {
-        self.phases.iter().map(|phase| u64::from(phase.len())).sum()
+    pub(crate) fn task_count(&self) -> u64 {
+        self.phases.iter().map(|tasks| u64::from(tasks.len())).sum()
+    }
+
+    pub(crate) fn has_ended_attempts(&self) -> bool {
+        self.phases.iter().any(|tasks| tasks.ended > 0)
     }
 
     pub(crate) fn has(&self, task: TaskId) -> bool {
-        task.index < self.phase(task.kind).len()
+        task.index < self.tasks_of(task.kind).len()
     }
 
     /// `task` must be one that the job [has](Self::has).
     pub(crate) fn task(&self, task: TaskId) -> &TaskInProgress {
-        &self.phase(task.kind).tasks[task.index as usize]
+        &self.tasks_of(task.kind).all[task.index as usize]
     }
 
     /// Refuses an event, read from the store, that cannot belong to this job.
@@ -121,11 +125,11 @@ impl Ledger {
             _ if self.decision.is_some() => {}
             Event::Decided(decision) => self.decision = Some(decision.clone()),
             Event::AttemptEnded(ended) => self.end_attempt(ended),
-            Event::PhaseAdded(kind, tasks) => *self.phase_mut(*kind) = Phase::new(*tasks),
+            Event::PhaseAdded(kind, tasks) => *self.tasks_of_mut(*kind) = Tasks::new(*tasks),
             Event::GaveUp(attempt) => {
-                let phase = self.phase_mut(attempt.task.kind);
-                phase.tasks[attempt.task.index as usize].given_up = true;
-                phase.given_up += 1;
+                let tasks = self.tasks_of_mut(attempt.task.kind);
+                tasks.all[attempt.task.index as usize].given_up = true;
+                tasks.given_up += 1;
             }
             Event::MapOutputLost { attempt, diagnostic } => self.lose_output(*attempt, diagnostic),
         }
@@ -141,41 +145,41 @@ impl Ledger {
             Outcome::Throttled(_) => self.throttles_in_a_row += 1,
             _ => {}
         }
-        let phase = self.phase_mut(attempt.task.kind);
-        let task = &mut phase.tasks[index as usize];
+        let tasks = self.tasks_of_mut(attempt.task.kind);
+        let task = &mut tasks.all[index as usize];
         task.ended.push(attempt.number);
-        phase.ended += 1;
-        phase.total_ms += duration_ms;
+        tasks.ended += 1;
+        tasks.total_ms += duration_ms;
         match outcome {
             Outcome::Succeeded(success) if !task.is_settled() => return self.win(attempt, success, *duration_ms),
             Outcome::Succeeded(_) | Outcome::Released(_) | Outcome::FetchFailed(..) => {
-                phase.killed += 1;
+                tasks.killed += 1;
                 return;
             }
             Outcome::Failed(_) | Outcome::Fatal(_) => {
                 task.failures += 1;
                 task.failed_on.push(tracker.clone());
-                phase.failed += 1;
+                tasks.failed += 1;
                 *self.tracker_failures.entry(tracker.clone()).or_default() += 1;
             }
             Outcome::Killed(_) => {
                 task.kills += 1;
                 task.failed_on.push(tracker.clone());
-                phase.killed += 1;
+                tasks.killed += 1;
             }
             Outcome::Throttled(_) => {
                 task.throttles += 1;
                 task.failed_on.push(tracker.clone());
-                phase.killed += 1;
+                tasks.killed += 1;
             }
             Outcome::OutOfTime { fresh, records } => {
-                phase.killed += 1;
-                let first = phase.portion(index).first;
+                tasks.killed += 1;
+                let first = tasks.portion(index).first;
                 let given = records.saturating_sub(first);
                 let is_cut = *fresh
                     && attempt.task.kind == TaskKind::Map
-                    && phase.cut(index, (1..PIECES).map(|piece| first + given * piece / PIECES));
-                let needs = &mut phase.tasks[index as usize].needs;
+                    && tasks.cut(index, (1..PIECES).map(|piece| first + given * piece / PIECES));
+                let needs = &mut tasks.all[index as usize].needs;
                 *needs = if *fresh && !is_cut { TimeLeft::Unlimited } else { TimeLeft::WholeFunction.max(*needs) };
             }
         }
@@ -185,11 +189,11 @@ impl Ledger {
     fn win(&mut self, attempt: AttemptId, success: &Success, duration_ms: u64) {
         let Success { shuffle_bytes, is_reused, has_files, stopped_at, .. } = *success;
         let (counters, cached) = (self.add_counters(&success.counters), success.cached.clone());
-        let phase = self.phase_mut(attempt.task.kind);
+        let tasks = self.tasks_of_mut(attempt.task.kind);
         let winner =
             Winner { number: attempt.number, shuffle_bytes, cached, is_reused, has_files, duration_ms, counters };
-        phase.set_winner(attempt.task.index, winner);
-        phase.cut(attempt.task.index, stopped_at);
+        tasks.set_winner(attempt.task.index, winner);
+        tasks.cut(attempt.task.index, stopped_at);
         if let Some(plan) = &success.plan {
             self.adopt_plan(plan);
         }
@@ -201,16 +205,16 @@ impl Ledger {
         // Damage to the cache is no fault of the task.
         let is_failure = self.task(attempt.task).winner.as_ref().is_some_and(|winner| !winner.is_reused);
         self.take_winner(attempt.task.kind, attempt.task.index);
-        let phase = self.phase_mut(attempt.task.kind);
+        let tasks = self.tasks_of_mut(attempt.task.kind);
         if is_failure {
-            phase.tasks[attempt.task.index as usize].failures += 1;
-            phase.failed += 1;
+            tasks.all[attempt.task.index as usize].failures += 1;
+            tasks.failed += 1;
         } else {
-            phase.killed += 1;
+            tasks.killed += 1;
         }
         for kind in TaskKind::ALL.into_iter().filter(|kind| kind.reads_shuffle()) {
-            for index in 0..self.phase(kind).len() {
-                self.phase_mut(kind).killed += u64::from(self.take_winner(kind, index));
+            for index in 0..self.tasks_of(kind).len() {
+                self.tasks_of_mut(kind).killed += u64::from(self.take_winner(kind, index));
             }
         }
         self.note_failure(attempt, diagnostic);
@@ -218,7 +222,7 @@ impl Ledger {
 
     /// Takes back a task's win. Returns whether it had one.
     fn take_winner(&mut self, kind: TaskKind, index: u32) -> bool {
-        let Some(winner) = self.phase_mut(kind).take_winner(index) else { return false };
+        let Some(winner) = self.tasks_of_mut(kind).take_winner(index) else { return false };
         for ((.., total), value) in self.counters.iter_mut().zip(winner.counters) {
             *total = total.wrapping_sub(value);
         }
@@ -252,17 +256,17 @@ impl Ledger {
 
     /// The objects that the winners of `kind` wrote, in the order of the input.
     pub(crate) fn outputs(&self, kind: TaskKind) -> Vec<MapOutput> {
-        let phase = self.phase(kind);
+        let tasks = self.tasks_of(kind);
         let output = |(task, winner): (u32, &Winner)| MapOutput {
             task,
             attempt: winner.number,
             bytes: winner.shuffle_bytes,
             cached: winner.cached.clone(),
         };
-        let mut outputs: Vec<_> = phase.winners().map(output).collect();
+        let mut outputs: Vec<_> = tasks.winners().map(output).collect();
         // An index is known by its place, so an empty one must keep it.
         outputs.retain(|output| output.bytes > 0 || kind == TaskKind::Index);
-        outputs.sort_by_key(|output| phase.portion(output.task));
+        outputs.sort_by_key(|output| tasks.portion(output.task));
         outputs
     }
 
@@ -271,7 +275,7 @@ impl Ledger {
         let middle = self.middle_phase().filter(|middle| *middle < reader);
         let producer = middle.filter(|middle| *middle == TaskKind::Merge).unwrap_or(TaskKind::Map);
         let indexes = if middle == Some(TaskKind::Index) { self.outputs(TaskKind::Index) } else { Vec::new() };
-        ShuffleInputs { producer, outputs: self.outputs(producer), indexes, readers: self.phase(reader).len() }
+        ShuffleInputs { producer, outputs: self.outputs(producer), indexes, readers: self.tasks_of(reader).len() }
     }
 
     pub(crate) fn user_counters(&self) -> usize {
@@ -289,10 +293,10 @@ impl Ledger {
             all.add(group, name, *total);
         }
         for (kind, suffix) in TaskKind::ALL.into_iter().zip(["SETUPS", "MAPS", "INDEXES", "MERGES", "REDUCES"]) {
-            let phase = self.phase(kind);
-            let values = [phase.ended, phase.failed, phase.killed, phase.total_ms];
+            let tasks = self.tasks_of(kind);
+            let values = [tasks.ended, tasks.failed, tasks.killed, tasks.total_ms];
             for (prefix, value) in ["TOTAL_LAUNCHED", "NUM_FAILED", "NUM_KILLED", "MILLIS"].into_iter().zip(values) {
-                if phase.len() > 0 || matches!(kind, TaskKind::Map | TaskKind::Reduce) {
+                if tasks.len() > 0 || matches!(kind, TaskKind::Map | TaskKind::Reduce) {
                     all.add(counters::JOB, &format!("{prefix}_{suffix}"), value as i64);
                 }
             }

@@ -6,24 +6,19 @@
 //!
 //! This crate is internal and its API changes freely. Applications use the `mayflow` crate.
 
-mod assign;
-mod autoscaler;
 mod backoff;
-mod commit;
 mod config;
-mod heartbeat;
-mod holds;
 mod interface;
 mod job;
 mod journal;
 mod ledger;
-mod outcomes;
 mod phase;
+mod reporter;
 mod scheduler;
 mod summary;
+mod tasks;
 #[cfg(test)]
 mod tests;
-mod timers;
 mod trackers;
 mod turn;
 

@@ -359,7 +359,7 @@ fn only_a_map_is_cut_when_it_outlives_a_function() {
             usage: Usage::default(),
             outcome: Outcome::OutOfTime { fresh: true, records: 80 },
         })));
-        assert_eq!(ledger.phase(kind).len(), tasks);
+        assert_eq!(ledger.tasks_of(kind).len(), tasks);
     }
 }
 

@@ -10,7 +10,7 @@ use mayflow_protocol::{
     task::Launch,
 };
 
-use crate::phase::TimeLeft;
+use crate::tasks::TimeLeft;
 
 /// A tracker that misses this many heartbeats gets no new work, well before it expires.
 const SUSPECT_AFTER_MS: u64 = 3 * HEARTBEAT_INTERVAL_MS;

@@ -205,6 +205,7 @@ impl Simulation {
             tracker_expiry: Duration::from_secs(5),
             snapshot_interval: self.world.draw(2..8),
             autoscaling: functions.as_ref().map(|_| Autoscaling { max_workers: 3, slots_per_worker: 1 }),
+            checks_invariants: true,
         };
         let config = mayflow_coordinator::Config {
             scheduler,

@@ -8,14 +8,15 @@ use mayflow_protocol::{
     task::{Launch, Outcome, Progress},
 };
 
-use crate::{job::JobInProgress, turn::Turn};
+use super::Running;
+use crate::turn::Turn;
 
 const MAX_THROTTLE_DELAY_MS: u64 = 30_000;
 
-impl JobInProgress {
+impl Running {
     /// Kills an attempt, if it is running, and ends it with `outcome` without waiting to hear that it stopped.
-    pub(crate) fn stop(&mut self, attempt: AttemptId, outcome: Outcome, turn: &mut Turn<'_>) {
-        if let Some(running) = self.running.get(&attempt) {
+    pub(in crate::phase) fn stop(&mut self, attempt: AttemptId, outcome: Outcome, turn: &mut Turn<'_>) {
+        if let Some(running) = self.attempts.get(&attempt) {
             let progress = Progress { elapsed_ms: turn.now_ms - running.started_ms, ..running.progress.clone() };
             let (launch, tracker) = (running.launch, running.tracker.clone());
             turn.trackers.kill(&tracker, attempt, turn.now_ms);
@@ -23,14 +24,14 @@ impl JobInProgress {
         }
     }
 
-    pub(crate) fn release(&mut self, attempts: Vec<AttemptId>, reason: &str, turn: &mut Turn<'_>) {
+    pub(super) fn release(&mut self, attempts: Vec<AttemptId>, reason: &str, turn: &mut Turn<'_>) {
         for attempt in attempts {
             self.stop(attempt, Outcome::Released(reason.to_owned()), turn);
         }
     }
 
     /// Records an attempt's end, and all that follows from it.
-    pub(crate) fn end(
+    pub(in crate::phase) fn end(
         &mut self,
         launch: Launch,
         tracker: TrackerId,
@@ -38,10 +39,11 @@ impl JobInProgress {
         last: Progress,
         turn: &mut Turn<'_>,
     ) {
-        let (attempt, task, maps) = (launch.attempt, launch.attempt.task, self.ledger.phase(TaskKind::Map).len());
-        self.running.remove(&attempt);
+        let (attempt, task, maps) =
+            (launch.attempt, launch.attempt.task, self.job.ledger.tasks_of(TaskKind::Map).len());
+        self.attempts.remove(&attempt);
         turn.trackers.vacate(&tracker, attempt);
-        self.record(Event::AttemptEnded(Box::new(Ended {
+        self.job.record(Event::AttemptEnded(Box::new(Ended {
             // The spec has the trace.
             launch: Launch { trace: Default::default(), ..launch },
             tracker,
@@ -57,7 +59,7 @@ impl JobInProgress {
             Outcome::Fatal(diagnostic) => self.fail(attempt, format!("{attempt} failed: {diagnostic}"), turn),
             Outcome::FetchFailed(writer, diagnostic) => self.on_fetch_failed(writer, diagnostic, turn),
             Outcome::Throttled(diagnostic) => self.on_throttled(task, &diagnostic, turn),
-            Outcome::OutOfTime { .. } if launch.portion != self.ledger.task(task).portion => {
+            Outcome::OutOfTime { .. } if launch.portion != self.job.ledger.task(task).portion => {
                 self.release_attempts_of(task, "its split was cut", turn)
             }
             Outcome::OutOfTime { .. } | Outcome::Released(_) => {}
@@ -66,14 +68,14 @@ impl JobInProgress {
             return self.requeue_all(turn.now_ms);
         }
         self.requeue(task, turn.now_ms);
-        for remainder in maps..self.ledger.phase(TaskKind::Map).len() {
-            self.requeue(self.task(TaskKind::Map, remainder), turn.now_ms);
+        for remainder in maps..self.job.ledger.tasks_of(TaskKind::Map).len() {
+            self.requeue(self.job.task(TaskKind::Map, remainder), turn.now_ms);
         }
     }
 
     fn on_throttled(&mut self, task: TaskId, diagnostic: &str, turn: &mut Turn<'_>) {
-        let throttles = self.ledger.task(task).throttles;
-        if u64::from(throttles) >= self.spec.settings.number(&settings::MAX_THROTTLES) {
+        let throttles = self.job.ledger.task(task).throttles;
+        if u64::from(throttles) >= self.job.spec.settings.number(&settings::MAX_THROTTLES) {
             let reason = format!(
                 "{task} could not use the store {}. Check that workers can reach it and the job's buckets, or raise {}. \
                  The last time: {diagnostic}",
@@ -94,8 +96,8 @@ impl JobInProgress {
     fn on_settled(&mut self, task: TaskId, reason: &str, turn: &mut Turn<'_>) {
         self.dequeue(task);
         self.release_attempts_of(task, reason, turn);
-        let (bad, allowed) = (self.ledger.bad_records(), self.spec.settings.number(&settings::BAD_RECORDS_MAX));
-        let excess = if self.ledger.user_counters() > MAX_USER_COUNTERS {
+        let (bad, allowed) = (self.job.ledger.bad_records(), self.job.spec.settings.number(&settings::BAD_RECORDS_MAX));
+        let excess = if self.job.ledger.user_counters() > MAX_USER_COUNTERS {
             counters::too_many()
         } else if bad > allowed {
             let setting = settings::BAD_RECORDS_MAX.name;
@@ -109,7 +111,7 @@ impl JobInProgress {
     }
 
     fn check_limits(&mut self, attempt: AttemptId, diagnostic: &str, turn: &mut Turn<'_>) {
-        let (task, settings) = (self.ledger.task(attempt.task), &self.spec.settings);
+        let (task, settings) = (self.job.ledger.task(attempt.task), &self.job.spec.settings);
         let limit =
             if attempt.task.kind.reads_shuffle() { &settings::REDUCE_ATTEMPTS } else { &settings::MAP_ATTEMPTS };
         let history = if u64::from(task.failures) >= settings.number(limit) {
@@ -119,10 +121,10 @@ impl JobInProgress {
         } else {
             return;
         };
-        let maps = self.ledger.phase(TaskKind::Map);
+        let maps = self.job.ledger.tasks_of(TaskKind::Map);
         let allowed = settings.number(&settings::MAP_FAILURES_PERCENT) * u64::from(maps.len()) / 100;
         if attempt.task.kind == TaskKind::Map && u64::from(maps.given_up) < allowed {
-            self.record(Event::GaveUp(attempt));
+            self.job.record(Event::GaveUp(attempt));
             self.on_settled(attempt.task, "the task was given up", turn);
         } else {
             self.fail(attempt, format!("{} {history}. {attempt}: {diagnostic}", attempt.task), turn);
@@ -131,7 +133,7 @@ impl JobInProgress {
 
     fn fail(&mut self, attempt: AttemptId, mut reason: String, turn: &mut Turn<'_>) {
         if let (TaskKind::Map | TaskKind::Reduce, Ok(store)) =
-            (attempt.task.kind, shlex::try_quote(self.store.as_str()))
+            (attempt.task.kind, shlex::try_quote(self.job.store.as_str()))
         {
             reason += &format!("\nTo run it again on this machine: mayflow job replay {attempt} --store {store}");
         }
@@ -139,14 +141,14 @@ impl JobInProgress {
     }
 
     fn on_fetch_failed(&mut self, writer: AttemptId, diagnostic: String, turn: &mut Turn<'_>) {
-        let is_winner = writer.job() == self.id
-            && self.ledger.has(writer.task)
-            && self.ledger.task(writer.task).winner.as_ref().is_some_and(|winner| winner.number == writer.number);
+        let is_winner = writer.job() == self.job.id
+            && self.job.ledger.has(writer.task)
+            && self.job.ledger.task(writer.task).winner.as_ref().is_some_and(|winner| winner.number == writer.number);
         if !is_winner {
             return;
         }
-        self.record(Event::MapOutputLost { attempt: writer, diagnostic: diagnostic.clone() });
-        let running = self.running.keys().copied().collect();
+        self.job.record(Event::MapOutputLost { attempt: writer, diagnostic: diagnostic.clone() });
+        let running = self.attempts.keys().copied().collect();
         self.release(running, "a map's output was lost, so every reduce starts again", turn);
         self.stragglers.clear();
         self.check_limits(writer, &diagnostic, turn);

@@ -1,19 +1,16 @@
 //! Reconciling a tracker's whole state with what the scheduler wants of it.
 
 use mayflow_protocol::{
-    JobId, TrackerId,
+    JobId,
     message::{Health, Heartbeat, TaskTrackerAction},
-    task::{Launch, Outcome, Progress},
+    task::Outcome,
 };
 
-use crate::{
-    Effect, Scheduler,
-    job::{JobInProgress, Running},
-    turn::Turn,
-};
+use super::Scheduler;
+use crate::Effect;
 
 impl Scheduler {
-    pub(crate) fn on_heartbeat(&mut self, heartbeat: Heartbeat) {
+    pub(super) fn on_heartbeat(&mut self, heartbeat: Heartbeat) {
         if heartbeat.epoch > self.epoch {
             return self.effects.push(Effect::StepDown(heartbeat.epoch));
         }
@@ -55,40 +52,5 @@ impl Scheduler {
         }
         let first_named_ms = *self.unknown_jobs.entry(job).or_insert(self.now_ms);
         self.scan_started_ms > Some(first_named_ms)
-    }
-}
-
-impl JobInProgress {
-    fn on_result(
-        &mut self,
-        tracker: &TrackerId,
-        launch: Launch,
-        outcome: Outcome,
-        last: Progress,
-        turn: &mut Turn<'_>,
-    ) {
-        if self.wants(launch) {
-            self.end(launch, tracker.clone(), outcome, last, turn);
-        }
-        self.journal.acknowledge(tracker, launch.attempt, turn);
-    }
-
-    fn on_progress(&mut self, tracker: &TrackerId, launch: Launch, progress: Progress, turn: &mut Turn<'_>) {
-        let attempt = launch.attempt;
-        if !self.wants(launch) {
-            return turn.trackers.kill(tracker, attempt, turn.now_ms);
-        }
-        if !self.running.contains_key(&attempt) {
-            // An earlier JobTracker launched it.
-            let started_ms = turn.now_ms.saturating_sub(progress.elapsed_ms);
-            self.start(Running { started_ms, ..Running::new(tracker.clone(), launch, turn.now_ms) });
-            turn.trackers.occupy(tracker, attempt);
-        }
-        if let Some(running) = self.running.get_mut(&attempt) {
-            if running.progress.ticks != progress.ticks {
-                running.progressed_ms = turn.now_ms;
-            }
-            (running.progress, running.heard_ms) = (progress, Some(turn.now_ms));
-        }
     }
 }

@@ -1,14 +1,9 @@
-//! Giving tasks to free slots: by priority, then submit time.
+//! Giving a job's tasks to free slots.
 
 use mayflow_protocol::{TaskId, TrackerId, log::Decision, settings, task::Launch};
 
-use crate::{
-    Effect, Scheduler,
-    job::{JobInProgress, Running},
-    phase::TaskInProgress,
-    trackers::Trackers,
-    turn::Turn,
-};
+use super::{Running, attempt::LiveAttempt};
+use crate::{Effect, tasks::TaskInProgress, trackers::Trackers, turn::Turn};
 
 /// Each JobTracker that adopts a job numbers attempts in its own range of this size, so a launch needs no write.
 const ATTEMPTS_PER_ADOPTION: u32 = 1000;
@@ -21,39 +16,40 @@ const THROTTLES_BEFORE_PROBING: u32 = 10;
 /// The job then starts only one attempt in this time, until one succeeds.
 const PROBE_INTERVAL_MS: u64 = 30_000;
 
-impl Scheduler {
-    pub(crate) fn assign_tasks(&mut self) {
-        let mut turn = Turn { now_ms: self.now_ms, trackers: &mut self.trackers, effects: &mut self.effects };
-        for (.., id) in &self.order {
-            if turn.trackers.with_free_slot().next().is_none() {
-                break;
-            }
-            if let Some(job) = self.jobs.get_mut(id) {
-                while let Some((task, tracker)) = job.next_assignment(turn.trackers, turn.now_ms) {
-                    job.launch(task, tracker, &mut turn);
-                }
-            }
+impl Running {
+    /// Launches attempts until the job has no more to start, or no free slot suits them.
+    pub(crate) fn assign_tasks(&mut self, turn: &mut Turn<'_>) {
+        while let Some((task, tracker)) = self.next_assignment(turn.trackers, turn.now_ms) {
+            self.launch(task, tracker, turn);
         }
     }
-}
 
-impl JobInProgress {
+    /// The slots that the job could use now, counting those that it has.
+    pub(crate) fn backlog(&self, now_ms: u64) -> usize {
+        self.waiting(now_ms) + self.attempts.len()
+    }
+
+    /// How many attempts the job would start now on worker functions.
+    pub(crate) fn waiting_for_functions(&self, now_ms: u64) -> usize {
+        self.waiting(now_ms).saturating_sub(self.too_long.len())
+    }
+
     fn next_assignment(&self, trackers: &Trackers, now_ms: u64) -> Option<(TaskId, TrackerId)> {
-        let kind = self.open_phase(now_ms)?;
+        let kind = self.open_kind(now_ms)?;
         if self.waiting(now_ms) == 0 {
             return None;
         }
         let avoided = self.avoided(trackers);
         let is_usable =
-            |tracker: &&TrackerId| !avoided.contains(tracker) && trackers.level_of(tracker) >= self.spec.needs;
+            |tracker: &&TrackerId| !avoided.contains(tracker) && trackers.level_of(tracker) >= self.job.spec.needs;
         let free = || trackers.with_free_slot().filter(is_usable);
         free().next()?;
         let able = |task| {
-            let needs = self.ledger.task(task).needs;
+            let needs = self.job.ledger.task(task).needs;
             free().filter(move |tracker| trackers.time_left_of(tracker) >= needs)
         };
         let first_try = self.pending(kind).iter().find_map(|(&task, &since_ms)| {
-            let TaskInProgress { failed_on, throttles, .. } = self.ledger.task(task);
+            let TaskInProgress { failed_on, throttles, .. } = self.job.ledger.task(task);
             let nowhere_else = || trackers.ready().iter().filter(is_usable).all(|tracker| failed_on.contains(tracker));
             let has_waited = now_ms >= since_ms + RETRY_ELSEWHERE_MS && *throttles < THROTTLES_BEFORE_MOVING;
             let elsewhere = able(task).find(|tracker| !failed_on.contains(tracker));
@@ -71,43 +67,45 @@ impl JobInProgress {
     }
 
     /// How many attempts the job would start now if there were slots.
-    pub(crate) fn waiting(&self, now_ms: u64) -> usize {
-        let Some(kind) = self.open_phase(now_ms) else { return 0 };
+    fn waiting(&self, now_ms: u64) -> usize {
+        let Some(kind) = self.open_kind(now_ms) else { return 0 };
         let mut waiting = self.pending(kind).len() + self.stragglers.len();
         if self.is_probing() {
             waiting = waiting.min(usize::from(now_ms >= self.next_probe_ms));
         }
-        match self.spec.settings.number(if kind.reads_shuffle() {
+        match self.job.spec.settings.number(if kind.reads_shuffle() {
             &settings::REDUCE_LIMIT
         } else {
             &settings::MAP_LIMIT
         }) {
             0 => waiting,
-            limit => waiting.min((limit as usize).saturating_sub(self.running.len())),
+            limit => waiting.min((limit as usize).saturating_sub(self.attempts.len())),
         }
     }
 
-    pub(crate) fn is_probing(&self) -> bool {
-        self.ledger.throttles_in_a_row >= THROTTLES_BEFORE_PROBING
+    pub(super) fn is_probing(&self) -> bool {
+        self.job.ledger.throttles_in_a_row >= THROTTLES_BEFORE_PROBING
     }
 
     /// The trackers that keep failing this job. If most do, the fault is the job's, and none is avoided.
     fn avoided(&self, trackers: &Trackers) -> Vec<&TrackerId> {
-        if self.ledger.tracker_failures.is_empty() {
+        if self.job.ledger.tracker_failures.is_empty() {
             return Vec::new();
         }
-        let limit = self.spec.settings.number(&settings::TRACKER_FAILURES);
-        let failing = self.ledger.tracker_failures.iter().filter(|(_, failures)| u64::from(**failures) >= limit);
-        let is_able =
-            |tracker: &&TrackerId| trackers.ready().contains(tracker) && trackers.level_of(tracker) >= self.spec.needs;
+        let limit = self.job.spec.settings.number(&settings::TRACKER_FAILURES);
+        let failing = self.job.ledger.tracker_failures.iter().filter(|(_, failures)| u64::from(**failures) >= limit);
+        let is_able = |tracker: &&TrackerId| {
+            trackers.ready().contains(tracker) && trackers.level_of(tracker) >= self.job.spec.needs
+        };
         let avoided: Vec<_> = failing.map(|(tracker, _)| tracker).filter(is_able).collect();
-        if avoided.len() * 2 > trackers.ready_at(self.spec.needs) { Vec::new() } else { avoided }
+        if avoided.len() * 2 > trackers.ready_at(self.job.spec.needs) { Vec::new() } else { avoided }
     }
 
     fn launch(&mut self, task: TaskId, tracker: TrackerId, turn: &mut Turn<'_>) {
-        let first = (self.ledger.adoptions - 1) * ATTEMPTS_PER_ADOPTION;
+        let first = (self.job.ledger.adoptions - 1) * ATTEMPTS_PER_ADOPTION;
         let ours = first..first + ATTEMPTS_PER_ADOPTION;
         let used = self
+            .job
             .ledger
             .task(task)
             .ended
@@ -116,7 +114,7 @@ impl JobInProgress {
             .chain(self.attempts_of(task).map(|(attempt, _)| attempt.number));
         let number = used.filter(|number| ours.contains(number)).max().map_or(first, |last| last + 1);
         if !ours.contains(&number) {
-            let last = self.ledger.recent_failures.back().map_or("", |failure| &failure.diagnostic);
+            let last = self.job.ledger.recent_failures.back().map_or("", |failure| &failure.diagnostic);
             return self.decide(
                 Decision::Failed(format!("{task} did not finish in {ATTEMPTS_PER_ADOPTION} attempts. {last}")),
                 turn,
@@ -125,10 +123,10 @@ impl JobInProgress {
         if let Some(since_ms) = self.pending(task.kind).get(&task) {
             turn.effects.push(Effect::Waited(turn.now_ms.saturating_sub(self.opens_ms.max(*since_ms))));
         }
-        let (round, portion) = (self.ledger.round, self.ledger.task(task).portion);
-        let launch = Launch { attempt: task.attempt(number), round, portion, trace: self.spec.trace };
+        let (round, portion) = (self.job.ledger.round, self.job.ledger.task(task).portion);
+        let launch = Launch { attempt: task.attempt(number), round, portion, trace: self.job.spec.trace };
         self.next_probe_ms = turn.now_ms + PROBE_INTERVAL_MS;
         turn.trackers.launch(&tracker, launch);
-        self.start(Running::new(tracker, launch, turn.now_ms));
+        self.start(LiveAttempt::new(tracker, launch, turn.now_ms));
     }
 }

@@ -4,15 +4,15 @@ use std::collections::BTreeMap;
 
 use mayflow_protocol::{FeatureLevel, message::InvokeToken};
 
-use crate::Autoscaling;
-use crate::{Effect, Scheduler};
+use super::Scheduler;
+use crate::{Autoscaling, Effect};
 
 /// Lambda allows ten seconds to start, and queues an invoke that it throttles.
 const REPORT_TIMEOUT_MS: u64 = 20_000;
 const FIRST_PAUSE_MS: u64 = 1_000;
 const MAX_PAUSE_MS: u64 = 60_000;
 
-pub(crate) struct Autoscaler {
+pub(super) struct Autoscaler {
     epoch: u64,
     max_workers: usize,
     slots_per_worker: usize,
@@ -23,11 +23,11 @@ pub(crate) struct Autoscaler {
     window: usize,
     pause_ms: u64,
     resume_ms: u64,
-    pub(crate) fault: Option<String>,
+    pub(super) fault: Option<String>,
 }
 
 impl Autoscaler {
-    pub(crate) fn new(epoch: u64, config: Autoscaling) -> Self {
+    pub(super) fn new(epoch: u64, config: Autoscaling) -> Self {
         let (max_workers, slots_per_worker) = (config.max_workers as usize, config.slots_per_worker.max(1) as usize);
         Self {
             epoch,
@@ -42,14 +42,14 @@ impl Autoscaler {
         }
     }
 
-    pub(crate) fn on_reported(&mut self, token: InvokeToken, slots: u32) {
+    pub(super) fn on_reported(&mut self, token: InvokeToken, slots: u32) {
         self.slots_per_worker = slots.max(1) as usize;
         if self.pending.remove(&token).is_some() {
             (self.window, self.pause_ms, self.fault) = (self.max_workers.min(self.window + 1), 0, None);
         }
     }
 
-    pub(crate) fn on_failed(&mut self, token: InvokeToken, fault: &str, now_ms: u64) {
+    pub(super) fn on_failed(&mut self, token: InvokeToken, fault: &str, now_ms: u64) {
         if self.pending.remove(&token).is_none() {
             return;
         }
@@ -86,7 +86,7 @@ impl Autoscaler {
 }
 
 impl Scheduler {
-    pub(crate) fn autoscale(&mut self) {
+    pub(super) fn autoscale(&mut self) {
         let unserved = self.unserved();
         let Some(autoscaler) = &mut self.autoscaler else { return };
         autoscaler.give_up_overdue(self.now_ms);
@@ -98,7 +98,8 @@ impl Scheduler {
     fn unserved(&self) -> usize {
         let mut by_level: BTreeMap<FeatureLevel, usize> = BTreeMap::new();
         for job in self.jobs.values() {
-            *by_level.entry(job.spec.needs).or_default() += job.waiting(self.now_ms).saturating_sub(job.too_long.len());
+            let waiting = job.as_running().map_or(0, |running| running.waiting_for_functions(self.now_ms));
+            *by_level.entry(job.job().spec.needs).or_default() += waiting;
         }
         let mut waiting: usize = 0;
         let mut unserved = 0;

@@ -5,8 +5,9 @@ use serde::{Deserialize, Serialize};
 
 /// A job's maps, or its reduces, or its tasks of another kind.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Phase {
-    pub(crate) tasks: Vec<TaskInProgress>,
+pub(crate) struct Tasks {
+    #[serde(rename = "tasks")]
+    pub(crate) all: Vec<TaskInProgress>,
     pub(crate) won: u32,
     pub(crate) given_up: u32,
     /// The running time of the winners.
@@ -73,13 +74,13 @@ pub(crate) struct Winner {
     pub(crate) counters: Vec<i64>,
 }
 
-impl Phase {
+impl Tasks {
     pub(crate) fn new(tasks: u32) -> Self {
-        Self { tasks: vec![TaskInProgress::default(); tasks as usize], ..Self::default() }
+        Self { all: vec![TaskInProgress::default(); tasks as usize], ..Self::default() }
     }
 
     pub(crate) fn len(&self) -> u32 {
-        self.tasks.len() as u32
+        self.all.len() as u32
     }
 
     pub(crate) fn is_complete(&self) -> bool {
@@ -88,32 +89,32 @@ impl Phase {
 
     /// Each task's index and winner.
     pub(crate) fn winners(&self) -> impl Iterator<Item = (u32, &Winner)> {
-        (0..).zip(&self.tasks).filter_map(|(index, task)| Some((index, task.winner.as_ref()?)))
+        (0..).zip(&self.all).filter_map(|(index, task)| Some((index, task.winner.as_ref()?)))
     }
 
     pub(crate) fn portion(&self, map: u32) -> Portion {
-        self.tasks[map as usize].portion.unwrap_or(Portion::whole(map))
+        self.all[map as usize].portion.unwrap_or(Portion::whole(map))
     }
 
     /// Ends a map before the first of `records`, and adds a map for each later piece. Returns whether there is any.
     pub(crate) fn cut(&mut self, map: u32, records: impl IntoIterator<Item = u64>) -> bool {
         let [first, rest @ ..] = &self.portion(map).cut(records)[..] else { return false };
         if !rest.is_empty() {
-            self.tasks[map as usize].portion = Some(*first);
+            self.all[map as usize].portion = Some(*first);
         }
-        self.tasks.extend(rest.iter().map(|portion| TaskInProgress { portion: Some(*portion), ..Default::default() }));
+        self.all.extend(rest.iter().map(|portion| TaskInProgress { portion: Some(*portion), ..Default::default() }));
         !rest.is_empty()
     }
 
     pub(crate) fn set_winner(&mut self, task: u32, winner: Winner) {
         self.won += 1;
         self.won_ms += winner.duration_ms;
-        self.tasks[task as usize].winner = Some(winner);
+        self.all[task as usize].winner = Some(winner);
     }
 
     /// Takes back a task's win, if it has one.
     pub(crate) fn take_winner(&mut self, task: u32) -> Option<Winner> {
-        let winner = self.tasks[task as usize].winner.take()?;
+        let winner = self.all[task as usize].winner.take()?;
         self.won -= 1;
         self.won_ms -= winner.duration_ms;
         Some(winner)

@@ -7,14 +7,15 @@ use mayflow_protocol::{
     status::WaitingFor,
 };
 
-use crate::{Effect, Scheduler, backoff::Backoff, scheduler::Transit};
+use super::{Scheduler, Transit};
+use crate::{Effect, backoff::Backoff};
 
 const MAX_DIAGNOSTIC_BYTES: usize = 1000;
 /// The most that the cluster's summary names.
 const HOLDS_SHOWN: usize = 1000;
 
 /// It is kept until the job ends, so that a fault which comes back after each load does not reset the pauses.
-pub(crate) struct Hold {
+pub(super) struct Hold {
     cause: Error,
     backoff: Backoff,
     /// Whether the job had been killed by then. A kill that is new is acted on at once.
@@ -26,7 +27,7 @@ pub(crate) struct Hold {
 }
 
 impl Scheduler {
-    pub(crate) fn on_failed(&mut self, job: JobId, cause: Error) {
+    pub(super) fn on_failed(&mut self, job: JobId, cause: Error) {
         // The scheduler may be ahead of the log, or not. Loading the job again finds out.
         self.remove_job(job);
         self.trackers.forget_job(job);
@@ -45,25 +46,25 @@ impl Scheduler {
         self.holds.insert(job, Hold { cause, backoff, was_killed, is_lifted: false, was_closing });
     }
 
-    pub(crate) fn lift_hold(&mut self, job: JobId) {
+    pub(super) fn lift_hold(&mut self, job: JobId) {
         if let Some(hold) = self.holds.get_mut(&job) {
             hold.is_lifted = true;
         }
     }
 
     /// Whether the job is set aside, with more to do than tidying up.
-    pub(crate) fn is_held(&self, job: JobId) -> bool {
+    pub(super) fn is_held(&self, job: JobId) -> bool {
         self.holds.get(&job).is_some_and(|hold| !hold.was_closing)
     }
 
     /// Whether a job that is not here should be loaded now.
-    pub(crate) fn is_load_due(&self, listed: &Listed) -> bool {
+    pub(super) fn is_load_due(&self, listed: &Listed) -> bool {
         let is_due = |hold: &Hold| hold.backoff.is_due(self.now_ms) || (is_killed(listed) && !hold.was_killed);
         self.holds.get(&listed.ticket.job).is_none_or(is_due)
     }
 
     /// Whether a job waits for the end of an outage, which unlike a refusal needs nobody's help.
-    pub(crate) fn is_waiting_out_outage(&self) -> bool {
+    pub(super) fn is_waiting_out_outage(&self) -> bool {
         self.holds.values().any(|hold| !hold.is_lifted && hold.cause.kind() == ErrorKind::Unavailable)
     }
 

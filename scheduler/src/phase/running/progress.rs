@@ -1,0 +1,61 @@
+//! What a running job has done and used so far, and why nothing happens if nothing does.
+
+use mayflow_protocol::{
+    TaskKind,
+    status::{JobState, JobStatus, WaitingFor},
+    summary::running,
+    usage::Usage,
+};
+
+use super::Running;
+use crate::{
+    summary::{self, Activity},
+    turn::Turn,
+};
+
+const ATTEMPTS_SHOWN: usize = 100;
+
+impl Running {
+    /// All that the job has used, with what its attempts have reported.
+    pub(super) fn usage(&self) -> Usage {
+        self.attempts.values().fold(self.job.usage(), |total, attempt| total + attempt.progress.usage)
+    }
+
+    pub(super) fn summary(&self, turn: &Turn<'_>) -> JobStatus {
+        let mut status = summary::at_work(&self.job, |kind| self.activity(kind), self.usage(), turn.now_ms);
+        for (id, attempt) in self.attempts.iter().take(ATTEMPTS_SHOWN) {
+            status.running.push(running(*id, attempt.tracker.to_string(), &attempt.progress));
+        }
+        if !self.attempts.is_empty() {
+            status.state = JobState::Running;
+        } else if self.open_kind(turn.now_ms).is_some() {
+            self.explain_stall(&mut status, turn);
+        }
+        status
+    }
+
+    fn explain_stall(&self, status: &mut JobStatus, turn: &Turn<'_>) {
+        let needs = self.job.spec.needs;
+        if !self.delayed.is_empty() || self.is_probing() {
+            status.waiting_for = Some(WaitingFor::Store);
+        } else if !turn.trackers.ready().is_empty() && turn.trackers.ready_at(needs) == 0 {
+            status.waiting_for = Some(WaitingFor::Worker);
+            status.diagnostic = Some(format!("it needs a worker of {needs}, and all are older. Upgrade one"));
+        } else {
+            status.waiting_for = Some(turn.trackers.shortage());
+        }
+    }
+
+    fn activity(&self, kind: TaskKind) -> Activity {
+        let mut activity = Activity::default();
+        let mut previous_task = None;
+        for (id, attempt) in self.attempts.iter().filter(|(id, _)| id.task.kind == kind) {
+            activity.attempts += 1;
+            // A backup repeats work; it adds none.
+            if previous_task.replace(id.task) != Some(id.task) {
+                activity.done += attempt.progress.fraction;
+            }
+        }
+        activity
+    }
+}
