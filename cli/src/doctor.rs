@@ -3,10 +3,8 @@
 use std::{collections::BTreeSet, process::ExitCode, time::Duration};
 
 use futures::StreamExt;
-use mayflow::{
-    ClientOptions, JobClient, JobState, JobStatus,
-    internal::{bus_of, store_of},
-};
+use mayflow::{ClientOptions, JobClient, JobState, JobStatus};
+use mayflow_client::access::{bus_of, store_of};
 use mayflow_io::{
     Clock,
     bus::{Bus, Topic},

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use mayflow::internal::{print, print_json};
+use mayflow_command::{print, print_json};
 use mayflow_protocol::Result;
 
 #[derive(clap::Args, Clone, Copy)]

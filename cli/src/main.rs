@@ -16,10 +16,8 @@ mod web;
 use std::{path::PathBuf, process::ExitCode};
 
 use clap::{CommandFactory, Parser, Subcommand};
-use mayflow::{
-    JobClient,
-    internal::{self, ClusterArgs},
-};
+use mayflow::JobClient;
+use mayflow_command::ClusterArgs;
 use mayflow_protocol::Result;
 use telemetry::Telemetry;
 
@@ -105,10 +103,10 @@ fn main() -> ExitCode {
     };
     let is_server =
         matches!(cli.command, Command::Coordinator(_) | Command::Worker(_) | Command::Function(_) | Command::Ui(_));
-    internal::init_logging(if is_server { "info" } else { "warn" });
+    mayflow_command::init_logging(if is_server { "info" } else { "warn" });
     // Before the runtime starts: the exporters have threads of their own, and block.
     let telemetry = Telemetry::install(is_server);
-    let status = internal::exit_with(dispatch(cli, &telemetry));
+    let status = mayflow_command::exit_with(dispatch(cli, &telemetry));
     telemetry.flush();
     status
 }
@@ -132,7 +130,7 @@ async fn dispatch(Cli { command, cluster }: Cli, telemetry: &Telemetry) -> Resul
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "mayflow", &mut script);
-            internal::print_bytes(&script)?;
+            mayflow_command::print_bytes(&script)?;
         }
     }
     Ok(ExitCode::SUCCESS)

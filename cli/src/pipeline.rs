@@ -6,10 +6,8 @@ use std::{
 };
 
 use clap::Subcommand;
-use mayflow::{
-    JobClient, Pipeline,
-    internal::{ClusterArgs, LaunchArgs, follow_pipeline, progress_line, run_pipeline, under_callers_trace},
-};
+use mayflow::{JobClient, Pipeline};
+use mayflow_command::{ClusterArgs, LaunchArgs, follow_pipeline, progress_line, run_pipeline, under_callers_trace};
 use mayflow_protocol::{Error, Result};
 use serde::Deserialize;
 

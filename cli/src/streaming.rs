@@ -3,10 +3,8 @@
 use std::{ffi::OsString, path::PathBuf, process::ExitCode};
 
 use clap::Args;
-use mayflow::{
-    ErrorKind, Job, ReadAs, Streaming,
-    internal::{self, ClusterArgs, INTERRUPTED, JobArgs, pair, say},
-};
+use mayflow::{ErrorKind, Job, ReadAs, Streaming};
+use mayflow_command::{ClusterArgs, INTERRUPTED, JobArgs, pair, say};
 use mayflow_engine::streaming::stock_class;
 use mayflow_protocol::{
     Error, Result,
@@ -106,7 +104,7 @@ pub(crate) fn refuse_usage(error: &clap::Error) -> ExitCode {
 impl StreamingArgs {
     /// Ends with the status that Hadoop's client would.
     pub(crate) async fn run(self, cluster: &ClusterArgs) -> ExitCode {
-        let error = match async { internal::run_job(self.job()?, &self.job, cluster).await }.await {
+        let error = match async { mayflow_command::run_job(self.job()?, &self.job, cluster).await }.await {
             Ok(status) => return if status == INTERRUPTED.into() { 6.into() } else { status },
             Err(error) => error,
         };

@@ -10,24 +10,19 @@
 //! To unit-test a job, see [`testing`].
 
 pub mod blocking;
-mod client;
-#[cfg(feature = "command")]
-mod command;
-#[cfg_attr(not(feature = "embedded"), path = "embedded/absent.rs")]
-mod embedded;
-#[cfg(feature = "command")]
-#[doc(hidden)]
-pub mod internal;
-mod job;
-mod options;
-mod pipeline;
-mod registry;
 pub mod testing;
 
-pub use client::{AttemptLog, JobClient, JobPlan, RunningJob, RunningPipeline};
-#[cfg(feature = "command")]
-pub use command::main;
-pub use job::{Job, Program};
+/// ```no_run
+/// # use mayflow::*;
+/// # fn start<Parse: MapReduce, Report: MapReduce>() {
+/// Registry::new().register::<Parse>().register::<Report>().serve_if_child();
+/// // The rest of `main` runs only when a person or a service manager starts the program.
+/// # }
+/// ```
+pub use mayflow_client::Registry;
+pub use mayflow_client::{
+    AttemptLog, ClientOptions, Job, JobClient, JobPlan, Pipeline, Program, RunningJob, RunningPipeline,
+};
 pub use mayflow_engine::{
     Result,
     api::{Combined, Combiner, Emitter, MapReduce, Partitioner, Values},
@@ -44,9 +39,6 @@ pub use mayflow_protocol::{
     spec::ProgramHash,
     status::{AttemptFailure, JobState, JobStatus, RunningAttempt, TaskCounts, WaitingFor},
 };
-pub use options::ClientOptions;
-pub use pipeline::Pipeline;
-pub use registry::Registry;
 
 /// The traits for writing your own formats. [`ReadAs`] and [`WriteAs`] have the built-in ones.
 pub mod formats {
@@ -54,4 +46,13 @@ pub mod formats {
         input::{InputFile, InputFormat, RawRecord, RecordReader},
         output::{OutputFile, OutputFormat, RecordWriter},
     };
+}
+
+/// The whole `main` of a program with one job: `PROGRAM [-D k=v]... [--param k=v]... INPUT... OUTPUT`.
+///
+/// The program runs the job on the embedded cluster or, if the environment names a cluster, uploads itself and runs there.
+#[cfg(feature = "command")]
+pub fn main<J: MapReduce + Default>() -> std::process::ExitCode {
+    Registry::new().register::<J>().serve_if_child();
+    mayflow_command::run_program(J::NAME, || Job::new(J::default()))
 }

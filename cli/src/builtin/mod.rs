@@ -8,10 +8,9 @@ use std::process::ExitCode;
 
 use clap::Subcommand;
 use grep::Grep;
-use mayflow::{
-    Error, Job, MapReduce, Program, Registry,
-    internal::{self, ClusterArgs, RunArgs},
-};
+use mayflow::{Error, Job, MapReduce, Program, Registry};
+use mayflow_client::access::job_in;
+use mayflow_command::{ClusterArgs, RunArgs};
 use sort::Sort;
 use wordcount::WordCount;
 
@@ -48,7 +47,7 @@ pub(crate) fn named(name: &str) -> Result<Job, Error> {
             "{name:?} is not a built-in job. Choose one of {names:?}, or give the program that has it"
         )));
     }
-    Ok(built_in(internal::job_in(registry(), name)))
+    Ok(built_in(job_in(registry(), name)))
 }
 
 fn built_in(job: Job) -> Job {
@@ -62,6 +61,6 @@ impl BuiltIn {
             Self::Sort(args) => (Job::new(Sort {}), args),
             Self::Grep { pattern, args } => (Job::new(Grep::new(pattern, |name| args.job.setting(name))?), args),
         };
-        internal::run(built_in(job), args, cluster).await
+        mayflow_command::run(built_in(job), args, cluster).await
     }
 }

@@ -2,7 +2,8 @@
 
 use std::{sync::Arc, time::Duration};
 
-use mayflow::{ClientOptions, JobClient, internal::stop_signal};
+use mayflow::{ClientOptions, JobClient};
+use mayflow_command::stop_signal;
 use mayflow_coordinator::{Config, JobTracker};
 use mayflow_io::Clock;
 use mayflow_protocol::{Queue, Result};

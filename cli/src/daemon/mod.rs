@@ -9,10 +9,9 @@ use std::{sync::Arc, time::Duration};
 
 pub(crate) use coordinator::CoordinatorArgs;
 pub(crate) use function::FunctionArgs;
-use mayflow::{
-    ClientOptions, JobClient,
-    internal::{Access, stop_signal},
-};
+use mayflow::{ClientOptions, JobClient};
+use mayflow_client::access::Endpoints;
+use mayflow_command::stop_signal;
 use mayflow_io::{
     bus::Bus,
     fs::{Storage, StorageOptions},
@@ -36,13 +35,13 @@ pub(crate) async fn serve_ui(listen: ListenArgs, options: ClientOptions, telemet
 }
 
 fn open_store(options: &ClientOptions) -> Result<Store> {
-    let s3_endpoint = Access(options).s3_endpoint();
+    let s3_endpoint = Endpoints(options).s3_endpoint();
     let storage = Storage::new(StorageOptions { s3_endpoint, durable: true, ..StorageOptions::default() })?;
-    Ok(Store::new(Arc::new(storage), Access(options).root()?))
+    Ok(Store::new(Arc::new(storage), Endpoints(options).root()?))
 }
 
 async fn connect_bus(options: &ClientOptions) -> Result<Bus> {
-    Access(options)
+    Endpoints(options)
         .connect_bus()
         .await?
         .ok_or_else(|| Error::invalid("a coordinator or a worker needs NATS: set MAYFLOW_NATS or give --nats"))

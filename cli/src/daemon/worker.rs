@@ -2,10 +2,9 @@
 
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
-use mayflow::{
-    ClientOptions,
-    internal::{Access, stop_signal},
-};
+use mayflow::ClientOptions;
+use mayflow_client::access::Endpoints;
+use mayflow_command::stop_signal;
 use mayflow_io::process::{self, new_tracker_id};
 use mayflow_protocol::{Queue, Result};
 use mayflow_worker::{ChildOptions, ChildRunner, Config, Scratch, TaskRole, TaskTracker};
@@ -54,7 +53,7 @@ impl ChildArgs {
         };
         Ok(ChildOptions {
             host_program: process::current_exe()?,
-            s3_endpoint: Access(options).s3_endpoint(),
+            s3_endpoint: Endpoints(options).s3_endpoint(),
             slots,
             task_role,
             ..ChildOptions::default()

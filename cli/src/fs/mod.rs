@@ -6,10 +6,9 @@ use bytes::Bytes;
 use clap::Subcommand;
 use copy::Copy;
 use futures::{Stream, StreamExt, TryStreamExt};
-use mayflow::{
-    ClientOptions,
-    internal::{Access, print, print_bytes, print_json},
-};
+use mayflow::ClientOptions;
+use mayflow_client::access::Endpoints;
+use mayflow_command::{print, print_bytes, print_json};
 use mayflow_engine::input::find_files;
 use mayflow_io::fs::{FileSystem, Storage, StorageOptions, locate};
 use mayflow_protocol::{Error, ErrorKind, Location, Result, file::FileStatus};
@@ -72,7 +71,7 @@ enum FsCommand {
 impl FsArgs {
     pub(crate) async fn run(self, options: &ClientOptions) -> Result<()> {
         let storage = Storage::new(StorageOptions {
-            s3_endpoint: Access(options).s3_endpoint(),
+            s3_endpoint: Endpoints(options).s3_endpoint(),
             requester_pays: self.requester_pays,
             ..StorageOptions::default()
         })?;

@@ -1,6 +1,7 @@
 //! A pipeline at one moment.
 
-use mayflow::{JobClient, JobStatus, internal::store_of};
+use mayflow::{JobClient, JobStatus};
+use mayflow_client::access::store_of;
 use mayflow_protocol::{Error, Result};
 use serde::Serialize;
 use utoipa::ToSchema;

@@ -6,10 +6,9 @@ use std::{
     time::Duration,
 };
 
-use mayflow::{
-    AttemptId, JobClient, JobId, JobStatus,
-    internal::{print, print_bytes, print_json, say, store_of},
-};
+use mayflow::{AttemptId, JobClient, JobId, JobStatus};
+use mayflow_client::access::store_of;
+use mayflow_command::{print, print_bytes, print_json, say};
 use mayflow_io::store::Store;
 use mayflow_protocol::Result;
 

@@ -8,10 +8,9 @@ use std::{process::ExitCode, time::Duration};
 
 use clap::Subcommand;
 use futures::TryStreamExt;
-use mayflow::{
-    AttemptId, ClientOptions, JobClient, JobId, JobState, JobStatus, Priority, RunningJob, WaitingFor,
-    internal::{counter_lines, follow, store_of},
-};
+use mayflow::{AttemptId, ClientOptions, JobClient, JobId, JobState, JobStatus, Priority, RunningJob, WaitingFor};
+use mayflow_client::access::store_of;
+use mayflow_command::{counter_lines, follow};
 use mayflow_protocol::Result;
 
 use crate::{

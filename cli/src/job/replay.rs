@@ -2,10 +2,9 @@
 
 use std::{ffi::OsString, path::PathBuf, process::ExitCode};
 
-use mayflow::{
-    AttemptId, ClientOptions, JobClient, JobStatus,
-    internal::{Access, say, store_of},
-};
+use mayflow::{AttemptId, ClientOptions, JobClient, JobStatus};
+use mayflow_client::access::{Endpoints, store_of};
+use mayflow_command::say;
 use mayflow_io::{fs::locate_path, store::Store};
 use mayflow_protocol::{
     Error, ErrorKind, FeatureLevel, Result, TaskKind,
@@ -56,7 +55,7 @@ impl ReplayArgs {
         };
         let program = program.map_or_else(std::env::current_exe, std::path::absolute).map_err(failed)?;
 
-        let (s3_endpoint, order) = (Access(options).s3_endpoint(), scratch.path().join("replay.json"));
+        let (s3_endpoint, order) = (Endpoints(options).s3_endpoint(), scratch.path().join("replay.json"));
         let greeting = Greeting {
             job,
             store: store.layout.root().clone(),

@@ -1,6 +1,7 @@
 //! Jobs as text for a terminal.
 
-use mayflow::{JobStatus, internal::progress_line};
+use mayflow::JobStatus;
+use mayflow_command::progress_line;
 
 use crate::{
     format::{count, duration, table, time},

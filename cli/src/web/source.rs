@@ -6,7 +6,8 @@ use std::{
 };
 
 use futures::future::try_join_all;
-use mayflow::{JobClient, JobId, JobState, JobStatus, internal::store_of};
+use mayflow::{JobClient, JobId, JobState, JobStatus};
+use mayflow_client::access::store_of;
 use mayflow_io::{
     Clock,
     store::{PARALLEL_REQUESTS, Store},

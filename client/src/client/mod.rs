@@ -106,7 +106,7 @@ impl JobClient {
     }
 
     /// Every unfinished job and the `finished` latest others, oldest first. One whose summary cannot be read is
-    /// listed as [`Unknown`](crate::JobState::Unknown).
+    /// listed as [`Unknown`](mayflow_protocol::status::JobState::Unknown).
     pub async fn jobs(&self, finished: usize) -> Result<Vec<JobStatus>> {
         let (store, layout) = (&self.0.store, &self.0.store.layout);
         let mut ids: BTreeSet<_> = store.jobs_in(&layout.specs()).await?.into_iter().collect();

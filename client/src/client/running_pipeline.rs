@@ -12,7 +12,6 @@ pub struct RunningPipeline {
     pub(super) id: String,
     pub(super) record: PipelineRecord,
     /// The steps that this submission took over from an earlier one.
-    #[cfg_attr(not(feature = "command"), expect(dead_code))]
     pub(super) kept: Vec<String>,
 }
 
@@ -36,7 +35,6 @@ impl RunningPipeline {
         self.record.steps.iter().map(|step| (step.name.as_str(), RunningJob::new(self.client.clone(), step.job)))
     }
 
-    #[cfg(feature = "command")]
     pub(crate) fn is_kept(&self, step: &str) -> bool {
         self.kept.iter().any(|kept| kept == step)
     }

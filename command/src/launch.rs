@@ -2,13 +2,14 @@
 
 use std::process::ExitCode;
 
+use mayflow_client::{Job, JobClient, Pipeline, RunningJob, RunningPipeline};
+use mayflow_io::process::runtime;
 use mayflow_protocol::Result;
 
-use super::{
+use crate::{
     ClusterArgs, JobArgs, LaunchArgs, RunArgs, detach, follow, follow_pipeline, print, print_json, report::plan_lines,
     say, stop_signal,
 };
-use crate::{Job, JobClient, Pipeline, RunningJob, RunningPipeline};
 
 /// The conventional status after Ctrl-C.
 pub const INTERRUPTED: u8 = 130;
@@ -110,4 +111,17 @@ async fn launch(
         "{id} goes on. Follow it with `mayflow {command} wait {id}`, or end it with `mayflow {command} kill {id}`"
     ));
     Ok(INTERRUPTED.into())
+}
+
+/// Runs a command, and prints its error if it fails.
+pub fn exit_with(command: impl Future<Output = Result<ExitCode>>) -> ExitCode {
+    let result = runtime(1).and_then(|runtime| {
+        let result = runtime.block_on(command);
+        runtime.shutdown_background();
+        result
+    });
+    result.unwrap_or_else(|error| {
+        say(format_args!("error: {error}"));
+        ExitCode::FAILURE
+    })
 }

@@ -3,10 +3,8 @@
 use std::path::PathBuf;
 
 use clap::Args;
-
+use mayflow_client::{ClientOptions, Job};
 use mayflow_protocol::{Error, Result, settings::Configuration};
-
-use crate::{ClientOptions, Job};
 
 /// Which cluster to use.
 #[derive(Args, Clone)]
@@ -41,10 +39,10 @@ impl ClusterArgs {
 pub struct LaunchArgs {
     /// Print the ID and return, leaving it running
     #[arg(long, alias = "background")]
-    pub(super) detach: bool,
+    pub(crate) detach: bool,
     /// How many tasks the embedded cluster runs at once [default: one for each core]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=4096))]
-    pub(super) slots: Option<u32>,
+    pub(crate) slots: Option<u32>,
 }
 
 /// What any job's command line can say.
@@ -70,12 +68,12 @@ pub struct JobArgs {
     idempotency_key: Option<String>,
     /// Print the plan and the requests to expect, and run nothing
     #[arg(long)]
-    pub(super) dry_run: bool,
+    pub(crate) dry_run: bool,
     /// Print that plan, or the job's final status, as JSON
     #[arg(long)]
-    pub(super) json: bool,
+    pub(crate) json: bool,
     #[command(flatten)]
-    pub(super) launch: LaunchArgs,
+    pub(crate) launch: LaunchArgs,
 }
 
 impl JobArgs {
@@ -84,7 +82,7 @@ impl JobArgs {
         self.settings.iter().rfind(|(given, _)| given == name).map(|(_, value)| value.as_str())
     }
 
-    pub(super) fn apply(&self, mut job: Job) -> Result<Job> {
+    pub(crate) fn apply(&self, mut job: Job) -> Result<Job> {
         let mut configuration = Configuration::default();
         for file in &self.conf {
             let xml = std::fs::read_to_string(file)
@@ -117,7 +115,7 @@ pub struct RunArgs {
     pub job: JobArgs,
     /// Inputs (files, folders or globs, as paths or s3:// URLs), then the output folder, which must not exist
     #[arg(required = true, num_args = 1.., value_name = "INPUT... OUTPUT")]
-    pub(super) paths: Vec<PathBuf>,
+    pub(crate) paths: Vec<PathBuf>,
 }
 
 /// Reads `NAME=VALUE`.

@@ -9,17 +9,17 @@ use tokio::{
     process::Command,
 };
 
-use super::print;
+use crate::print;
 
 const MARK: &str = "MAYFLOW_IN_BACKGROUND";
 
 /// Whether this is the process that stays with the job.
-pub(super) fn is_background() -> bool {
+pub(crate) fn is_background() -> bool {
     std::env::var_os(MARK).is_some_and(|parent| parent == *std::os::unix::process::parent_id().to_string())
 }
 
 /// Passes on the job's ID, or the reason why there is no job.
-pub(super) async fn run_in_background() -> Result<ExitCode> {
+pub(crate) async fn run_in_background() -> Result<ExitCode> {
     let relay = async {
         let mut command = Command::new(std::env::current_exe()?);
         command.args(std::env::args_os().skip(1)).env(MARK, std::process::id().to_string());
@@ -39,7 +39,7 @@ pub(super) async fn run_in_background() -> Result<ExitCode> {
 }
 
 /// Points this process's output at nothing. The command that started it is about to exit, and printing to its pipes would fail.
-pub(super) fn let_go() -> Result<()> {
+pub(crate) fn let_go() -> Result<()> {
     let null = std::fs::File::options().write(true).open("/dev/null");
     let redirected =
         null.and_then(|null| Ok(rustix::stdio::dup2_stdout(&null).and(rustix::stdio::dup2_stderr(&null))?));

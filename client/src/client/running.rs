@@ -76,7 +76,7 @@ impl RunningJob {
     }
 
     /// Waits for the job to end. Unless it succeeded, that is an error of kind
-    /// [`JobFailed`](crate::ErrorKind::JobFailed) or [`JobKilled`](crate::ErrorKind::JobKilled).
+    /// [`JobFailed`](mayflow_protocol::ErrorKind::JobFailed) or [`JobKilled`](mayflow_protocol::ErrorKind::JobKilled).
     pub async fn wait(&self) -> Result<JobStatus> {
         self.watch(|_| {}).await.and_then(summary::into_result)
     }
@@ -94,7 +94,6 @@ impl RunningJob {
     }
 
     /// Adds to a job's receipt what this client's following it has used. Looking at a finished job is no part of its cost.
-    #[cfg(feature = "command")]
     pub(crate) fn bill(&self, status: &mut JobStatus, polls: mayflow_protocol::usage::Usage) {
         if let Some(spec) = self.spec.get() {
             polls.add_to(&mut status.receipt, &spec.settings);

@@ -3,17 +3,20 @@
 use std::{collections::BTreeSet, process::ExitCode, time::Duration};
 
 use indicatif::{HumanBytes, ProgressBar, ProgressFinish, ProgressStyle};
-use mayflow_io::Meter;
+use mayflow_client::{
+    JobPlan, RunningJob, RunningPipeline,
+    access::{is_kept, watch},
+};
 use mayflow_protocol::{
     Error, ErrorKind, Result,
     cost::list_requests,
-    counters::{BAD_RECORDS, FRAMEWORK},
+    counters::{BAD_RECORDS, Counters, FRAMEWORK},
     spec::BAD_RECORDS_FOLDER,
+    status::{AttemptFailure, JobState, JobStatus, TaskCounts},
     summary,
 };
 
-use super::{print_json, say};
-use crate::{AttemptFailure, Counters, JobPlan, JobState, JobStatus, RunningJob, RunningPipeline, TaskCounts};
+use crate::{print_json, say};
 
 const BAR_STEPS: u64 = 1000;
 
@@ -35,7 +38,7 @@ pub async fn follow(job: &RunningJob, json: bool) -> Result<ExitCode> {
 pub async fn follow_pipeline(pipeline: &RunningPipeline) -> Result<ExitCode> {
     say(format_args!("Running pipeline: {}", pipeline.id()));
     for (name, job) in pipeline.steps() {
-        let kept = if pipeline.is_kept(name) {
+        let kept = if is_kept(pipeline, name) {
             ", kept from an earlier run. A new name for the pipeline starts afresh"
         } else {
             ""
@@ -60,7 +63,8 @@ async fn show_progress(job: &RunningJob) -> Result<JobStatus> {
     if !bar.is_hidden() {
         bar.enable_steady_tick(Duration::from_millis(200));
     }
-    let (mut last_line, mut shown, polls) = (String::new(), BTreeSet::new(), Meter::default());
+    let mut last_line = String::new();
+    let mut shown = BTreeSet::new();
     let show = |status: &JobStatus| {
         let line = progress_line(status);
         if bar.is_hidden() && line != last_line {
@@ -77,8 +81,7 @@ async fn show_progress(job: &RunningJob) -> Result<JobStatus> {
             bar.suspend(|| say(format_args!("{}: {}", failure.attempt, failure.diagnostic)));
         }
     };
-    let mut status = polls.measure(job.watch(show)).await?;
-    job.bill(&mut status, polls.usage());
+    let status = watch(job, show).await?;
     Ok(status)
 }
 
@@ -104,7 +107,7 @@ fn closing_lines(status: &JobStatus) -> String {
     format!("{lines}Receipt: {receipt}\nJob {id} succeeded in {seconds:.1} s. Output: {output}")
 }
 
-pub(super) fn plan_lines(plan: &JobPlan) -> String {
+pub(crate) fn plan_lines(plan: &JobPlan) -> String {
     let JobPlan { files, maps, merges, reduces, estimate, .. } = plan;
     let (bytes, largest) = (HumanBytes(plan.bytes), HumanBytes(plan.largest_split_bytes));
     let foreseen = |list| format!("about {list} (${:.6}), if each phase writes as much as it reads", estimate.usd);

@@ -1,16 +1,8 @@
 //! Programs that hold several jobs, or that have their own `main`.
 
-use crate::MapReduce;
+use mayflow_engine::api::MapReduce;
 
 /// The jobs that a program can run for a worker.
-///
-/// ```no_run
-/// # use mayflow::*;
-/// # fn start<Parse: MapReduce, Report: MapReduce>() {
-/// Registry::new().register::<Parse>().register::<Report>().serve_if_child();
-/// // The rest of `main` runs only when a person or a service manager starts the program.
-/// # }
-/// ```
 #[derive(Clone, Debug, Default)]
 pub struct Registry(pub(crate) mayflow_engine::task::Registry);
 

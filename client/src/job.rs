@@ -2,7 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
-use mayflow_engine::{input::settings_of, streaming, task::MakeCode};
+use mayflow_engine::{
+    api::MapReduce,
+    input::{ReadAs, settings_of},
+    streaming::{self, Streaming},
+    task::MakeCode,
+};
 use mayflow_io::fs::{locate, locate_path};
 use mayflow_protocol::{
     Error, Location, Priority, Result,
@@ -11,7 +16,7 @@ use mayflow_protocol::{
     trace::TraceParent,
 };
 
-use crate::{MapReduce, ReadAs, Registry, Streaming};
+use crate::Registry;
 
 /// The executable in which workers find a job's code.
 #[derive(Clone, Debug)]
@@ -21,7 +26,7 @@ pub enum Program {
     Path(PathBuf),
     /// One that [`JobClient::publish`](crate::JobClient::publish) stored.
     Published(ProgramHash),
-    /// The running executable. Its `main` must begin with [`main`](crate::main) or [`Registry::serve_if_child`].
+    /// The running executable. Its `main` must begin with `mayflow::main` or [`Registry::serve_if_child`].
     CurrentExe,
     /// The workers' own `mayflow` binary, which has the built-in jobs.
     BuiltIn,
@@ -148,7 +153,7 @@ impl Job {
 
     /// Gives each task a copy of a file or a local folder, under its own name or, after `path#name`, under `name`.
     ///
-    /// A command finds it in its working folder, and other code with [`Context::side_file`](crate::Context::side_file).
+    /// A command finds it in its working folder, and other code with [`Context::side_file`](mayflow_engine::attempt::Context::side_file).
     pub fn file(self, path: impl AsRef<Path>) -> Self {
         self.ship(path.as_ref(), false)
     }
@@ -188,7 +193,7 @@ impl Job {
         self.attempt(|job| locate_given(output.as_ref()).map(|output| job.output = Some(output)))
     }
 
-    /// Sets one of the settings in `docs/settings.md`, or any other for [`Context::setting`](crate::Context::setting).
+    /// Sets one of the settings in `docs/settings.md`, or any other for [`Context::setting`](mayflow_engine::attempt::Context::setting).
     /// Settings are stored with the job, so keep secrets out of them.
     pub fn set(self, name: &str, value: impl ToString) -> Self {
         self.attempt(|job| job.settings.set(name, &value.to_string()))
