@@ -24,10 +24,7 @@ pub(crate) async fn replay(store: &Store, ticket: Ticket, level: FeatureLevel) -
     }
     let mut records = store.read_log(job, replayed.sequence).await?;
     while let Some(record) = records.try_next().await? {
-        for event in &record.events {
-            replayed.ledger.check(event)?;
-            replayed.ledger.apply(event);
-        }
+        replayed.ledger.replay(&record, |_| {})?;
         replayed.epoch = replayed.epoch.max(record.epoch);
         replayed.sequence += 1;
         replayed.since_snapshot += RECORD_WEIGHT + record.events.len() as u64;

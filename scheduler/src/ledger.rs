@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, VecDeque};
 use mayflow_protocol::{
     AttemptId, Error, Result, TaskId, TaskKind, TrackerId,
     counters::{self, Count, Counters},
-    log::{Decision, Ended, Event},
+    log::{Decision, Ended, Event, Record},
     plan::Plan,
     shuffle::{MapOutput, ShuffleInputs},
     spec::JobSpec,
@@ -22,6 +22,14 @@ use crate::tasks::{TaskInProgress, Tasks, TimeLeft, Winner};
 const RECENT_FAILURES: usize = 10;
 /// A map that outlives a fresh function is cut into this many.
 const PIECES: u64 = 8;
+
+/// What an event did to one attempt. A ledger keeps only totals, so a job's history is made from these.
+pub enum AttemptChange<'a> {
+    /// It ended.
+    Ended(&'a Ended),
+    /// It had succeeded, and its output has been lost, for this reason.
+    OutputLost(AttemptId, &'a str),
+}
 
 /// The durable state of a job.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -102,8 +110,28 @@ impl Ledger {
         &self.tasks_of(task.kind).all[task.index as usize]
     }
 
-    /// Refuses an event, read from the store, that cannot belong to this job.
-    pub fn check(&self, event: &Event) -> Result<()> {
+    /// Adds a record that was read from the store, and tells `observe` what it did to attempts.
+    pub fn replay(&mut self, record: &Record, mut observe: impl FnMut(AttemptChange<'_>)) -> Result<()> {
+        for event in &record.events {
+            self.check(event)?;
+            self.apply(event).into_iter().for_each(&mut observe);
+        }
+        Ok(())
+    }
+
+    /// The attempt whose result stands for `task`, if there is one.
+    pub fn winner(&self, task: TaskId) -> Option<AttemptId> {
+        let winner = self.tasks_of(task.kind).all.get(task.index as usize)?.winner.as_ref()?;
+        Some(task.attempt(winner.number))
+    }
+
+    /// How many tasks of `kind` the job has so far.
+    pub fn count(&self, kind: TaskKind) -> u32 {
+        self.tasks_of(kind).len()
+    }
+
+    /// Refuses an event that cannot belong to this job.
+    fn check(&self, event: &Event) -> Result<()> {
         let attempt = match event {
             Event::AttemptEnded(ended) => &ended.launch.attempt,
             Event::GaveUp(attempt) | Event::MapOutputLost { attempt, .. } => attempt,
@@ -114,7 +142,7 @@ impl Ledger {
     }
 
     /// Adds an event. This is the one place that says what each means.
-    pub fn apply(&mut self, event: &Event) {
+    pub(crate) fn apply<'a>(&mut self, event: &'a Event) -> Option<AttemptChange<'a>> {
         match event {
             Event::Adopted => self.adoptions += 1,
             Event::Spent(usage) => self.usage += *usage,
@@ -124,15 +152,22 @@ impl Ledger {
             }
             _ if self.decision.is_some() => {}
             Event::Decided(decision) => self.decision = Some(decision.clone()),
-            Event::AttemptEnded(ended) => self.end_attempt(ended),
+            Event::AttemptEnded(ended) => {
+                self.end_attempt(ended);
+                return Some(AttemptChange::Ended(ended));
+            }
             Event::PhaseAdded(kind, tasks) => *self.tasks_of_mut(*kind) = Tasks::new(*tasks),
             Event::GaveUp(attempt) => {
                 let tasks = self.tasks_of_mut(attempt.task.kind);
                 tasks.all[attempt.task.index as usize].given_up = true;
                 tasks.given_up += 1;
             }
-            Event::MapOutputLost { attempt, diagnostic } => self.lose_output(*attempt, diagnostic),
+            Event::MapOutputLost { attempt, diagnostic } => {
+                self.lose_output(*attempt, diagnostic);
+                return Some(AttemptChange::OutputLost(*attempt, diagnostic));
+            }
         }
+        None
     }
 
     fn end_attempt(&mut self, ended: &Ended) {

@@ -25,5 +25,5 @@ mod turn;
 pub use config::{Autoscaling, Config};
 pub use interface::{Append, Closing, Commit, Earlier, Effect, Frozen, Input, Output, PhaseRound, Replayed, Uploads};
 pub use journal::RECORD_WEIGHT;
-pub use ledger::Ledger;
+pub use ledger::{AttemptChange, Ledger};
 pub use scheduler::Scheduler;

@@ -12,8 +12,9 @@ pub(crate) use attempt::{Attempt, State};
 use futures::TryStreamExt;
 pub(crate) use logs::LogText;
 use mayflow::JobStatus;
-use mayflow_io::store::Store;
-use mayflow_protocol::{AttemptId, Error, ErrorKind, JobId, Result, TaskId, TaskKind, log::Event};
+use mayflow_io::{fs::if_found, store::Store};
+use mayflow_protocol::{AttemptId, Error, ErrorKind, JobId, Result, TaskId, TaskKind};
+use mayflow_scheduler::{AttemptChange, Ledger};
 pub(crate) use pipeline::PipelineStatus;
 pub(crate) use report::Report;
 use serde::Serialize;
@@ -21,6 +22,8 @@ use utoipa::ToSchema;
 
 /// Clocks and heartbeats blur times by about this much.
 const OVERLAP_SLACK_MS: u64 = 200;
+
+type Attempts = BTreeMap<TaskId, Vec<Attempt>>;
 
 /// A task, with its attempts in the order in which they were launched.
 #[derive(Clone, Debug, Serialize, ToSchema)]
@@ -36,11 +39,11 @@ pub(crate) struct Task {
 pub(crate) struct History {
     /// The number of the first record that has not been read.
     next_record: u64,
-    tasks: BTreeMap<TaskId, Vec<Attempt>>,
+    tasks: Attempts,
     /// The tasks that have a running attempt.
     running: Vec<TaskId>,
-    /// How many JobTrackers have had the job.
-    pub(crate) adoptions: u32,
+    /// What the records so far add up to, as the scheduler sees it.
+    ledger: Option<Ledger>,
     /// Why the rest of the log cannot be read, if it cannot.
     pub(crate) log_fault: Option<Error>,
 }
@@ -63,51 +66,41 @@ impl History {
         };
         for running in status.running.iter().filter(|_| !status.state.is_finished()) {
             self.running.push(running.attempt.task);
-            self.add(Attempt::running(running, status.updated_ms));
+            add(&mut self.tasks, Attempt::running(running, status.updated_ms));
         }
         Ok(())
     }
 
     async fn read_records(&mut self, store: &Store, job: JobId) -> Result<()> {
+        let ledger = match &mut self.ledger {
+            Some(ledger) => ledger,
+            None => {
+                // A job that has retired has neither a spec nor a log.
+                let Some(spec) = if_found(store.spec(job).await)? else { return Ok(()) };
+                self.ledger.insert(Ledger::new(&spec))
+            }
+        };
         let mut records = store.read_log(job, self.next_record).await?;
         while let Some(record) = records.try_next().await? {
+            ledger.replay(&record, |change| note(&mut self.tasks, change))?;
             self.next_record += 1;
-            record.events.into_iter().for_each(|event| self.apply(event));
         }
         Ok(())
     }
 
-    fn apply(&mut self, event: Event) {
-        match event {
-            Event::Adopted => self.adoptions += 1,
-            Event::AttemptEnded(ended) => self.add(Attempt::ended(*ended)),
-            Event::MapOutputLost { attempt, diagnostic } => {
-                for lost in self.tasks.entry(attempt.task).or_default().iter_mut().filter(|known| known.id == attempt) {
-                    (lost.state, lost.diagnostic) = (State::Killed, Some(diagnostic.clone()));
-                }
-            }
-            _ => {}
-        }
-    }
-
-    fn add(&mut self, attempt: Attempt) {
-        let attempts = self.tasks.entry(attempt.id.task).or_insert_with(|| Vec::with_capacity(1));
-        if let Err(at) = attempts.binary_search_by_key(&attempt.id, |known| known.id) {
-            attempts.insert(at, attempt);
-        }
-        for at in 1..attempts.len() {
-            attempts[at].speculative = attempts[at].start_ms + OVERLAP_SLACK_MS < attempts[at - 1].end_ms();
-        }
+    /// How many JobTrackers have had the job.
+    pub(crate) fn adoptions(&self) -> u32 {
+        self.ledger.as_ref().map_or(0, |ledger| ledger.adoptions)
     }
 
     pub(crate) fn attempts(&self) -> impl Iterator<Item = &Attempt> {
         self.tasks.values().flatten()
     }
 
-    /// The latest success of each task of `kind` that has one.
+    /// The attempts whose results stand for the tasks of `kind`.
     pub(crate) fn winners(&self, kind: TaskKind) -> impl Iterator<Item = &Attempt> {
-        let of_kind = self.tasks.iter().filter(move |(task, _)| task.kind == kind);
-        of_kind.filter_map(|(_, attempts)| attempts.iter().rfind(|attempt| attempt.state == State::Succeeded))
+        let tasks = self.tasks.keys().filter(move |task| task.kind == kind);
+        tasks.filter_map(|task| self.attempt(self.ledger.as_ref()?.winner(*task)?))
     }
 
     fn attempts_of(&self, task: TaskId) -> &[Attempt] {
@@ -120,16 +113,16 @@ impl History {
 
     /// Every task, whether or not it has started.
     pub(crate) fn task_ids(&self, status: &JobStatus) -> impl Iterator<Item = TaskId> {
-        let (job, maps, reduces): (JobId, _, _) = (status.id, status.maps.total, status.reduces.total);
+        let job = status.id;
         TaskKind::ALL.into_iter().flat_map(move |kind| {
-            let seen =
-                self.tasks.range(TaskId { job, kind, index: 0 }..=TaskId { job, kind, index: u32::MAX }).next_back();
-            let total = match kind {
-                TaskKind::Map => maps,
-                TaskKind::Reduce => reduces,
+            let logged = self.ledger.as_ref().map_or(0, |ledger| ledger.count(kind));
+            // The summary outlives the log.
+            let summarized = match kind {
+                TaskKind::Map => status.maps.total,
+                TaskKind::Reduce => status.reduces.total,
                 _ => 0,
             };
-            (0..total.max(seen.map_or(0, |(last, _)| last.index + 1))).map(move |index| TaskId { job, kind, index })
+            (0..logged.max(summarized)).map(move |index| TaskId { job, kind, index })
         })
     }
 
@@ -141,5 +134,27 @@ impl History {
 
     pub(crate) fn task(&self, id: TaskId, status: &JobStatus) -> Task {
         Task { id, state: self.state_of(id, status), attempts: self.attempts_of(id).to_vec() }
+    }
+}
+
+fn note(tasks: &mut Attempts, change: AttemptChange<'_>) {
+    match change {
+        AttemptChange::Ended(ended) => add(tasks, Attempt::ended(ended.clone())),
+        AttemptChange::OutputLost(id, diagnostic) => {
+            if let Some(lost) = tasks.entry(id.task).or_default().iter_mut().find(|known| known.id == id) {
+                lost.state = State::Killed;
+                lost.diagnostic = Some(diagnostic.to_owned());
+            }
+        }
+    }
+}
+
+fn add(tasks: &mut Attempts, attempt: Attempt) {
+    let attempts = tasks.entry(attempt.id.task).or_insert_with(|| Vec::with_capacity(1));
+    if let Err(at) = attempts.binary_search_by_key(&attempt.id, |known| known.id) {
+        attempts.insert(at, attempt);
+    }
+    for at in 1..attempts.len() {
+        attempts[at].speculative = attempts[at].start_ms + OVERLAP_SLACK_MS < attempts[at - 1].end_ms();
     }
 }

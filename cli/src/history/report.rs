@@ -94,7 +94,7 @@ impl Report {
             elapsed_ms: status.updated_ms.saturating_sub(status.submitted_ms),
             queued_ms: first_ms.unwrap_or(status.updated_ms).saturating_sub(status.submitted_ms),
             closing_ms: last_ms.map_or(0, |last_ms| status.updated_ms.saturating_sub(last_ms)),
-            takeovers: history.adoptions.saturating_sub(1),
+            takeovers: history.adoptions().saturating_sub(1),
             phases: TaskKind::ALL.into_iter().filter_map(|kind| Phase::new(history, kind)).collect(),
             slowest: slowest.into_iter().take(SLOWEST_SHOWN).cloned().collect(),
             skew: Skew::new(history),

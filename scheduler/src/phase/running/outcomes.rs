@@ -141,10 +141,7 @@ impl Running {
     }
 
     fn on_fetch_failed(&mut self, writer: AttemptId, diagnostic: String, turn: &mut Turn<'_>) {
-        let is_winner = writer.job() == self.job.id
-            && self.job.ledger.has(writer.task)
-            && self.job.ledger.task(writer.task).winner.as_ref().is_some_and(|winner| winner.number == writer.number);
-        if !is_winner {
+        if writer.job() != self.job.id || self.job.ledger.winner(writer.task) != Some(writer) {
             return;
         }
         self.job.record(Event::MapOutputLost { attempt: writer, diagnostic: diagnostic.clone() });
