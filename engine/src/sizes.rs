@@ -2,7 +2,5 @@
 
 /// The most that one request reads of an input or of a shuffle object.
 pub const READ_BYTES: u64 = 4 << 20;
-/// A part of a multipart upload.
-pub const PART_BYTES: u64 = 8 << 20;
 /// A shuffle object this small is fetched whole, which saves the request for its index.
 pub const SMALL_OBJECT_BYTES: u64 = 64 << 10;

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use futures::{StreamExt, future::join_all};
 use mayflow_io::{
     bus::{Bus, InProcess, Nats, Topic, Transport},
-    fs::{FileSystem, locate},
+    fs::{FileSystem, UploadOptions, locate},
     store::{Created, Store},
 };
 use mayflow_protocol::{ErrorKind, Location, file::PendingUpload, job_id, message::Message};
@@ -15,20 +15,30 @@ use mayflow_tests::{cluster::start_nats, process::until, sandbox::Sandbox};
 #[test]
 fn local_files_keep_the_contract() {
     let sandbox = Sandbox::default();
-    sandbox.runtime.block_on(file_system_contract(&sandbox, sandbox.locate("files")));
+    sandbox.runtime.block_on(file_system_contract(sandbox.storage.clone(), sandbox.locate("files")));
 }
 
 #[test]
 fn s3_keeps_the_contract() {
     let sandbox = Sandbox::default();
-    sandbox.runtime.block_on(file_system_contract(&sandbox, sandbox.locate(&sandbox.s3("files"))));
+    sandbox.runtime.block_on(file_system_contract(sandbox.storage.clone(), sandbox.locate(&sandbox.s3("files"))));
 }
 
-async fn file_system_contract(sandbox: &Sandbox, root: Location) {
-    reads_are_pinned(&*sandbox.storage, root.join("pinned")).await;
-    listings_are_exact(&*sandbox.storage, &root).await;
-    a_create_has_one_winner(Store::new(sandbox.storage.clone(), root.join("store"))).await;
-    uploads_are_invisible_until_complete(sandbox, root.join("uploads")).await;
+#[test]
+fn the_simulators_stores_keep_the_contract() {
+    Sandbox::default().runtime.block_on(async {
+        for fs in mayflow_tests::sim::file_systems() {
+            file_system_contract(fs, locate("s3://sim/files").unwrap()).await;
+        }
+    });
+}
+
+async fn file_system_contract(fs: Arc<dyn FileSystem>, root: Location) {
+    reads_are_pinned(&*fs, root.join("pinned")).await;
+    listings_are_exact(&*fs, &root).await;
+    a_create_has_one_winner(Store::new(fs.clone(), root.join("store"))).await;
+    uploads_are_invisible_until_complete(&*fs, &root).await;
+    an_upload_keeps_its_parts_in_order(&*fs, &root).await;
 }
 
 async fn reads_are_pinned(fs: &dyn FileSystem, file: Location) {
@@ -79,23 +89,32 @@ async fn a_create_has_one_winner(store: Store) {
     }
 }
 
-async fn uploads_are_invisible_until_complete(sandbox: &Sandbox, folder: Location) {
-    let storage = &sandbox.storage;
+async fn an_upload_keeps_its_parts_in_order(fs: &dyn FileSystem, root: &Location) {
+    let file = root.join("large");
+    let options = UploadOptions { writes_behind: true, ..UploadOptions::staged_at(root.join("staged/large")) };
+    let mut upload = fs.begin_upload(&file, options).await.unwrap();
+    let mut parts: Vec<_> = (0..4).map(|number| vec![number; upload.part_bytes()]).collect();
+    parts.push(b"end".into());
+    for part in &parts {
+        assert!(upload.append(part.clone()).await.unwrap().is_empty());
+    }
+    let pending = upload.finish(true).await.unwrap();
+    fs.complete(&pending).await.unwrap();
+    let content = fs.get(&file).await.unwrap();
+    assert_eq!(pending.size, content.len() as u64);
+    assert!(content == parts.concat());
+}
+
+async fn uploads_are_invisible_until_complete(storage: &dyn FileSystem, root: &Location) {
+    let folder = root.join("uploads");
     let upload = async |name: &str| {
-        let file = folder.join(name);
-        if file.as_s3().is_none() {
-            let staged = sandbox.locate(name);
-            storage.put(&staged, "data".into()).await.unwrap();
-            return PendingUpload { location: file, id: staged.to_string(), parts: Vec::new(), size: 4 };
-        }
-        let upload = storage.s3().begin_upload(&file).await.unwrap();
-        PendingUpload {
-            parts: vec![storage.s3().put_part(&file, &upload.id, 0, "data".into()).await.unwrap()],
-            size: 4,
-            ..upload
-        }
+        let options = UploadOptions::staged_at(root.join("staged").join(name));
+        let mut upload = storage.begin_upload(&folder.join(name), options).await.unwrap();
+        upload.append("data".into()).await.unwrap();
+        upload.finish(false).await.unwrap()
     };
-    let (kept, dropped) = (upload("kept").await, upload("dropped").await);
+    let kept = upload("kept").await;
+    let dropped = upload("dropped").await;
     assert_eq!(storage.list(&folder, None).await.unwrap(), []);
     for _ in 0..2 {
         storage.complete_once(&kept).await.unwrap();

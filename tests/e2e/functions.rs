@@ -61,3 +61,23 @@ fn a_jobtracker_does_not_stay_for_a_job_that_it_is_denied() {
     assert_says(&await_cause(&job).diagnostic.unwrap(), &["AccessDenied"]);
     assert!(lambda.invoked().is_empty());
 }
+
+#[test]
+fn a_map_hands_back_the_rest_of_its_split_before_its_function_ends() {
+    let cluster = Cluster::default();
+    let _leader = cluster.leader(&[]);
+    let lines: Vec<_> = (0..2000).map(|number| format!("slow {number:04}")).collect();
+    let job = cluster.submit(cluster.job("out", cluster.probe(), &[lines.join("\n")]));
+    let (sender, answers) = mpsc::channel();
+    let mut lambda = Lambda::start(&cluster, 1000, move |answer| sender.send(answer.to_owned()).unwrap());
+    lambda.life = Duration::from_secs(40);
+    let _function = lambda.run(&cluster, "worker", &[]);
+    assert_eq!(answers.recv_timeout(PATIENCE).unwrap(), "response");
+
+    cluster.open_gate();
+    let _container = cluster.worker(1, &[]);
+    let status = job.wait().unwrap();
+    assert_eq!(status.maps.total, 2, "{status:?}");
+    assert_eq!(status.counters.get("Probe", "LINES"), 2000);
+    assert_eq!(cluster.text(&cluster.s3("out")), lines.join("\t1\n") + "\t1\n");
+}

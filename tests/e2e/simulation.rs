@@ -12,6 +12,7 @@ fn simulate(seeds: std::ops::Range<u64>) {
         "jobs ended without their log",
         "old servers",
         "outputs reused",
+        "real attempts",
         "records damaged",
         "records newer",
         "crashes",

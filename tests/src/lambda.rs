@@ -18,16 +18,17 @@ use tokio::sync::mpsc;
 
 use crate::{process::Process, sandbox::Sandbox};
 
-const LIFE: Duration = Duration::from_secs(300);
-
 pub struct Lambda {
     address: String,
-    events: mpsc::Sender<Value>,
+    /// How long the next invocation may run.
+    pub life: Duration,
+    /// Each is the life of an invocation.
+    events: mpsc::Sender<Duration>,
     shared: Arc<Shared>,
 }
 
 struct Shared {
-    events: tokio::sync::Mutex<mpsc::Receiver<Value>>,
+    events: tokio::sync::Mutex<mpsc::Receiver<Duration>>,
     /// Called when the function answers, which is when Lambda would freeze it.
     on_answer: Box<dyn Fn(&str) + Send + Sync>,
     concurrency: u32,
@@ -53,12 +54,12 @@ impl Lambda {
         let listener = sandbox.runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
         let address = listener.local_addr().unwrap().to_string();
         sandbox.runtime.spawn(axum::serve(listener, routes).into_future());
-        Self { address, events, shared }
+        Self { address, life: Duration::from_secs(300), events, shared }
     }
 
     /// Starts the function of `role`, under Lambda's filter, and gives it one event.
     pub fn run(&self, sandbox: &Sandbox, role: &str, variables: &[(&str, &str)]) -> Process {
-        self.events.blocking_send(json!({})).unwrap();
+        self.events.blocking_send(self.life).unwrap();
         let mut function = sandbox.restricted(&[]);
         function.env("AWS_ENDPOINT_URL", format!("http://{}", self.address)).envs(variables.iter().copied()).envs([
             ("AWS_LAMBDA_RUNTIME_API", self.address.as_str()),
@@ -76,15 +77,15 @@ impl Lambda {
     }
 }
 
-async fn next(State(shared): State<Arc<Shared>>) -> ([(&'static str, String); 2], Json<Option<Value>>) {
-    let event = shared.events.lock().await.recv().await;
-    let deadline_ms = Clock::system().now_ms() + millis(LIFE);
+async fn next(State(shared): State<Arc<Shared>>) -> ([(&'static str, String); 2], Json<Value>) {
+    let life = shared.events.lock().await.recv().await.unwrap_or_default();
+    let deadline_ms = Clock::system().now_ms() + millis(life);
     (
         [
             ("lambda-runtime-aws-request-id", "request".to_owned()),
             ("lambda-runtime-deadline-ms", deadline_ms.to_string()),
         ],
-        Json(event),
+        Json(json!({})),
     )
 }
 

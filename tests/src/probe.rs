@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 pub struct Probe {
     /// Each attempt writes a file here, named after itself, with its process ID and any grandchild's.
     pub notes: Option<PathBuf>,
-    /// A line that starts with `wait` waits, in the map, for this file to exist.
+    /// Until this file exists, a map waits at a line that starts with `wait`, and dawdles at one with `slow`.
     pub map_gate: Option<PathBuf>,
     /// Likewise in the reduce.
     pub reduce_gate: Option<PathBuf>,
@@ -71,6 +71,9 @@ impl MapReduce for Probe {
         let line = record.text()?;
         self.wait(self.map_gate.as_deref(), line, out.context());
         match line {
+            _ if line.starts_with("slow") && self.map_gate.as_deref().is_some_and(|gate| !gate.exists()) => {
+                std::thread::sleep(Duration::from_millis(100));
+            }
             "panic" => panic!("planned panic"),
             "abort" => {
                 eprintln!("about to abort");

@@ -1,19 +1,16 @@
 //! `mayflow fs put` and `get`.
 
-use std::{collections::BTreeMap, io::Write};
+use std::{collections::BTreeMap, pin::pin};
 
-use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt};
 use mayflow_engine::input::find_files;
-use mayflow_io::fs::{FileSystem, Storage, create_local, locate, without_markers};
+use mayflow_io::fs::{FileSystem, StagedUpload, Storage, UploadOptions, locate, without_markers};
 use mayflow_protocol::{
     Error, ErrorKind, Location, Result,
     file::{FileStatus, PendingUpload},
 };
 
-use super::{CHUNK_BYTES, CHUNKS_IN_FLIGHT, FILES_IN_FLIGHT, chunks};
-
-const MAX_PARTS: u64 = 10_000;
+use super::{CHUNK_BYTES, FILES_IN_FLIGHT, chunks};
 
 #[derive(clap::Args)]
 pub(crate) struct Copy {
@@ -82,31 +79,20 @@ async fn copy_file(storage: &Storage, file: &FileStatus, copy: &Location) -> Res
     if file.size <= CHUNK_BYTES {
         return storage.put(copy, storage.get(&file.location).await?).await;
     }
-    let mut upload = match copy.as_s3() {
-        Some(_) => storage.s3().begin_upload(copy).await?,
-        None => PendingUpload { location: copy.clone(), id: format!("{copy}._COPYING_"), parts: Vec::new(), size: 0 },
-    };
-    upload.size = file.size;
-    match transfer(storage, file, &mut upload).await {
-        Ok(()) => storage.complete(&upload).await,
-        Err(error) => storage.abort(&upload).await.and(Err(error)),
+    let staged = locate(&format!("{copy}._COPYING_"))?;
+    let options = UploadOptions { size: Some(file.size), ..UploadOptions::staged_at(staged) };
+    let upload = storage.begin_upload(copy, options).await?;
+    let begun = upload.pending().clone();
+    match transfer(storage, file, upload).await {
+        Ok(pending) => storage.complete(&pending).await,
+        Err(error) => storage.abort(&begun).await.and(Err(error)),
     }
 }
 
-async fn transfer(storage: &Storage, file: &FileStatus, upload: &mut PendingUpload) -> Result<()> {
-    let chunks = chunks(storage, file, CHUNK_BYTES.max(file.size.div_ceil(MAX_PARTS)));
-    if upload.location.as_s3().is_none() {
-        let mut staged = create_local(&locate(&upload.id)?)?;
-        let write = |chunk: Bytes| {
-            std::future::ready(
-                staged.write_all(&chunk).map_err(|error| Error::io(format_args!("write {}", upload.id), &error)),
-            )
-        };
-        return chunks.try_for_each(write).await;
+async fn transfer(storage: &Storage, file: &FileStatus, mut upload: Box<dyn StagedUpload>) -> Result<PendingUpload> {
+    let mut chunks = pin!(chunks(storage, file, CHUNK_BYTES.max(upload.part_bytes() as u64)));
+    while let Some(chunk) = chunks.try_next().await? {
+        upload.append(chunk.into()).await?;
     }
-    let put = async |(index, chunk): (usize, Result<Bytes>)| {
-        storage.s3().put_part(&upload.location, &upload.id, index, chunk?).await
-    };
-    upload.parts = chunks.enumerate().map(put).buffered(CHUNKS_IN_FLIGHT).try_collect().await?;
-    Ok(())
+    upload.finish(false).await
 }

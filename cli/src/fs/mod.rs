@@ -128,9 +128,7 @@ async fn remove(storage: &Storage, location: &Location, recursive: bool) -> Resu
     match storage.children(location).await? {
         Some(_) if recursive => storage.delete_folder(location).await,
         Some(_) => Err(Error::invalid(format!("{location} is a folder. Add -r to delete it with all that is in it"))),
-        None if recursive && location.as_s3().is_some() && storage.s3().has_marker(location).await? => {
-            storage.delete_folder(location).await
-        }
+        None if recursive && storage.has_marker(location).await? => storage.delete_folder(location).await,
         None => {
             let deletions = futures::stream::iter(find_files(storage, location).await?)
                 .map(async |file| storage.delete(&file.location).await);

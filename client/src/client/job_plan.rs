@@ -1,6 +1,7 @@
 //! What a job would do, before it does it.
 
-use mayflow_engine::sizes::{PART_BYTES, READ_BYTES, SMALL_OBJECT_BYTES};
+use mayflow_engine::sizes::{READ_BYTES, SMALL_OBJECT_BYTES};
+use mayflow_io::fs::PART_BYTES;
 use mayflow_protocol::{
     TaskKind,
     cost::Receipt,

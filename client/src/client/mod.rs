@@ -37,7 +37,6 @@ pub struct JobClient(Arc<Shared>);
 
 struct Shared {
     options: ClientOptions,
-    storage: Arc<Storage>,
     store: Store,
     cluster: Cluster,
 }
@@ -68,7 +67,7 @@ impl JobClient {
             durable,
             ..StorageOptions::default()
         })?);
-        Ok(Self(Arc::new(Shared { options, store: Store::new(storage.clone(), root), storage, cluster })))
+        Ok(Self(Arc::new(Shared { options, store: Store::new(storage, root), cluster })))
     }
 
     /// Whether jobs run in this process, and so end with it.

@@ -115,7 +115,7 @@ impl Draft {
             spec.output,
             parents
         ]);
-        let files = find_inputs(&submission.storage, &spec.inputs).await;
+        let files = find_inputs(&*submission.storage, &spec.inputs).await;
         let mut draft = Self {
             name,
             after,

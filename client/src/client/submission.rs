@@ -8,7 +8,7 @@ use mayflow_engine::{
 };
 use mayflow_io::{
     Clock, Meter,
-    fs::Storage,
+    fs::FileSystem,
     store::Store,
     telemetry::{Span, current_span},
 };
@@ -31,7 +31,7 @@ const INPUTS_SHOWN: usize = 100;
 pub(super) struct Submission {
     pub(super) spec: JobSpec,
     /// The client's, as the job's settings change it.
-    pub(super) storage: Arc<Storage>,
+    pub(super) storage: Arc<dyn FileSystem>,
     job: Job,
     payload: Payload,
 }
@@ -63,7 +63,7 @@ impl Submission {
         if let Some(code) = job.local_code() {
             code(&spec.parameters)?.check(&spec.settings, &spec.formats)?;
         }
-        let storage = client.0.storage.for_job(&spec.settings);
+        let storage = client.store().fs_for(&spec.settings);
         let store = Store::new(storage.clone(), client.store().layout.root().clone());
         let payload = Payload::read(&job, &mut spec, &store, client.is_embedded()).await?;
         spec.cache = cache_name(&spec);
@@ -75,7 +75,7 @@ impl Submission {
         let absent = || Error::invalid("planning needs the job's code, so a job that is only named has no dry run");
         let code = self.job.local_code().ok_or_else(absent)?;
         client.store().check_output(&self.spec.output).await?;
-        let files = find_inputs(&self.storage, &self.spec.inputs).await?;
+        let files = find_inputs(&*self.storage, &self.spec.inputs).await?;
         let planned = plan(client, self.storage, code, self.spec.clone(), files, Purpose::Show).await?;
         Ok(JobPlan::new(&self.spec, &planned, client.store().is_billed()))
     }
@@ -106,7 +106,7 @@ impl Submission {
         }
         let waits = spec.step.as_ref().is_some_and(|step| !step.after.is_empty());
         let inputs = if waits { &[][..] } else { &spec.inputs };
-        let (files, output_is_free) = tokio::join!(find_inputs(&storage, inputs), store.check_output(&spec.output));
+        let (files, output_is_free) = tokio::join!(find_inputs(&*storage, inputs), store.check_output(&spec.output));
         if let Err(refusal) = output_is_free {
             // A submit with the same key may have got ahead of this one.
             return store.resume_by_key(&spec).await?.ok_or(refusal);
@@ -141,7 +141,7 @@ fn check_place(output: &Location, root: &Location) -> Result<()> {
 /// Runs on a thread of its own, because it calls the job's code.
 async fn plan(
     client: &JobClient,
-    storage: Arc<Storage>,
+    storage: Arc<dyn FileSystem>,
     code: MakeCode,
     spec: JobSpec,
     files: Vec<FileRange>,

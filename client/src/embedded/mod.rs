@@ -50,11 +50,11 @@ impl Embedded {
             ..StorageOptions::default()
         };
         let storage = Arc::new(Storage::new(storage)?);
-        let store = Store::new(storage.clone(), root);
+        let store = Store::new(storage, root);
         let lock = QueueLock::take_free(&store).await?;
         let (queue, slots) = (lock.queue, options.slot_count());
         let bus = Bus::new(Arc::new(InProcess::default()), store.layout.root());
-        let runner = Arc::new(ThreadRunner::new(storage, store.clone(), options)?);
+        let runner = Arc::new(ThreadRunner::new(store.clone(), options)?);
         let config = mayflow_worker::Config::new(new_tracker_id(), slots);
         let (shutdown, failure) = (CancellationToken::new(), Arc::new(OnceLock::new()));
 

@@ -9,7 +9,7 @@ use std::{
 
 use async_trait::async_trait;
 use mayflow_engine::{attempt::Monitor, task::JobContext};
-use mayflow_io::{fs::Storage, store::Store};
+use mayflow_io::store::Store;
 use mayflow_protocol::{Error, JobId, Result, lock, spec::ProgramRef, tail::Tail, task::Outcome};
 use mayflow_worker::{Attempt, ChildOptions, ChildRunner, LogSaver, Scratch, TaskRunner};
 use tokio::{
@@ -26,7 +26,6 @@ const STOP_TIMEOUT: Duration = Duration::from_secs(1);
 const STACK_BYTES: usize = 8 << 20;
 
 pub(super) struct ThreadRunner {
-    storage: Arc<Storage>,
     store: Store,
     scratch: PathBuf,
     children: ChildRunner,
@@ -41,7 +40,7 @@ struct State {
 }
 
 impl ThreadRunner {
-    pub(super) fn new(storage: Arc<Storage>, store: Store, options: &ClientOptions) -> Result<Self> {
+    pub(super) fn new(store: Store, options: &ClientOptions) -> Result<Self> {
         let folder = Scratch::create(&std::env::temp_dir())?;
         let scratch = folder.path().to_owned();
         // With no other worker to take the task, a full disk should fail the job and not stall it.
@@ -50,13 +49,7 @@ impl ThreadRunner {
             slots: options.slot_count(),
             ..ChildOptions::default()
         };
-        Ok(Self {
-            children: ChildRunner::new(store.clone(), folder, options),
-            storage,
-            store,
-            scratch,
-            state: Mutex::default(),
-        })
+        Ok(Self { children: ChildRunner::new(store.clone(), folder, options), store, scratch, state: Mutex::default() })
     }
 
     pub(super) fn register(&self, write_id: u64, code: Registry) {
@@ -74,8 +67,7 @@ impl ThreadRunner {
     async fn try_run(&self, attempt: &Attempt) -> Result<Outcome> {
         let (launch, id) = (attempt.launch, attempt.launch.attempt.job());
         let cell = self.state().jobs.entry(id).or_default().clone();
-        let load =
-            || JobContext::load(self.storage.clone(), self.store.layout.root().clone(), id, self.scratch.clone(), None);
+        let load = || JobContext::load(self.store.clone(), id, self.scratch.clone(), None);
         let job = cell.get_or_try_init(load).await?.clone();
         if job.spec().program != ProgramRef::Host {
             return Ok(self.children.run(attempt).await);

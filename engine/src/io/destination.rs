@@ -2,15 +2,15 @@
 
 use std::cell::Cell;
 
-use mayflow_io::store::Store;
+use mayflow_io::{fs::UploadOptions, store::Store};
 use mayflow_protocol::{AttemptId, Location, Result, spec::check_file_name};
 
-use super::{Io, Upload, local_file::LocalFile, multipart::Multipart};
+use super::{Io, Upload, stored_file::StoredFile};
 
 pub(crate) enum Destination {
     Job(Box<StoredJob>),
     /// A local folder, in which files appear at once. It serves a replay.
-    Folder(Location),
+    Folder(Io, Location),
     Memory,
 }
 
@@ -35,7 +35,10 @@ impl Destination {
     pub(crate) fn create(&self, name: &str) -> Result<Upload> {
         match self {
             Self::Job(job) => job.create(name),
-            Self::Folder(folder) => LocalFile::create(folder.join(name), folder.join(name)).map(Upload::local),
+            Self::Folder(io, folder) => {
+                let in_place = UploadOptions::staged_at(folder.join(name));
+                StoredFile::local(io, folder.join(name), in_place).map(Upload::stored)
+            }
             Self::Memory => Ok(Upload::in_memory(name)),
         }
     }
@@ -52,30 +55,28 @@ impl Destination {
 impl StoredJob {
     fn create(&self, name: &str) -> Result<Upload> {
         check_file_name(&self.output, name)?;
-        let location = self.output.join(name);
-        if location.as_s3().is_some() {
-            return Ok(Upload::to_s3(self.multipart(location).begin_early()));
-        }
-        let staged = self.staging.join(format_args!("{}.{}", self.attempt, self.files.replace(self.files.get() + 1)));
-        let mut file = LocalFile::create(location, staged)?;
-        if self.is_alone {
-            file.write_behind(&self.io);
-        }
-        if self.outgrows_cache {
-            file.evict_behind();
-        }
-        Ok(Upload::local(file))
+        let number = self.files.replace(self.files.get() + 1);
+        let staged = self.staging.join(format_args!("{}.{number}", self.attempt));
+        let options = UploadOptions {
+            writes_behind: self.is_alone,
+            is_uncached: self.outgrows_cache,
+            ..UploadOptions::staged_at(staged)
+        };
+        let mut file = self.open(self.output.join(name), options)?;
+        file.begin_early();
+        Ok(Upload::stored(file))
     }
 
     fn create_object(&self) -> Result<Upload> {
-        let location = self.shuffle_object.clone();
-        if location.as_s3().is_some() {
-            return Ok(Upload::to_s3(self.multipart(location)));
-        }
-        LocalFile::create(location.clone(), location).map(Upload::local)
+        // Nobody reads it before the attempt has succeeded, so a local one need not be hidden.
+        let in_place = UploadOptions::staged_at(self.shuffle_object.clone());
+        self.open(self.shuffle_object.clone(), in_place).map(Upload::stored)
     }
 
-    fn multipart(&self, location: Location) -> Multipart {
-        Multipart::new(self.io.clone(), location, self.store.clone(), self.attempt.job())
+    fn open(&self, location: Location, options: UploadOptions) -> Result<StoredFile> {
+        match location.as_path() {
+            Some(_) => StoredFile::local(&self.io, location, options),
+            None => Ok(StoredFile::remote(&self.io, location, options, self.store.clone(), self.attempt.job())),
+        }
     }
 }

@@ -1,16 +1,15 @@
 //! Blocking streams over storage, for code that runs on a task's own thread.
 
 mod destination;
-mod local_file;
-mod multipart;
 pub(crate) mod page_cache;
 mod reader;
+mod stored_file;
 mod upload;
 
 use std::sync::Arc;
 
 pub(crate) use destination::{Destination, StoredJob};
-use mayflow_io::{Meter, fs::Storage};
+use mayflow_io::{Meter, fs::FileSystem};
 use mayflow_protocol::{Error, Result};
 pub(crate) use reader::{RangeReader, ReadAhead};
 use tokio::runtime::Handle;
@@ -20,7 +19,7 @@ pub(crate) use upload::{Upload, Written};
 /// Storage, and a runtime on which requests go on while the task computes.
 #[derive(Clone)]
 pub(crate) struct Io {
-    pub(crate) storage: Arc<Storage>,
+    pub(crate) storage: Arc<dyn FileSystem>,
     runtime: Handle,
     meter: Meter,
 }
@@ -30,7 +29,7 @@ pub(crate) type InFlight<T> = AbortOnDropHandle<Result<T>>;
 
 impl Io {
     /// Must be called within a runtime.
-    pub(crate) fn new(storage: Arc<Storage>) -> Self {
+    pub(crate) fn new(storage: Arc<dyn FileSystem>) -> Self {
         Self { storage, runtime: Handle::current(), meter: Meter::default() }
     }
 
@@ -45,10 +44,6 @@ impl Io {
 
     fn start<T: Send + 'static>(&self, request: impl Future<Output = Result<T>> + Send + 'static) -> InFlight<T> {
         AbortOnDropHandle::new(self.runtime.spawn(self.meter.measure(request)))
-    }
-
-    fn start_blocking<T: Send + 'static>(&self, work: impl FnOnce() -> Result<T> + Send + 'static) -> InFlight<T> {
-        AbortOnDropHandle::new(self.runtime.spawn_blocking(work))
     }
 
     fn wait<T>(&self, request: InFlight<T>) -> Result<T> {

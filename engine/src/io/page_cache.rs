@@ -2,8 +2,9 @@
 //!
 //! Input is read once and output never, but the kernel cannot know that. It would evict the shuffle to keep them.
 
-use std::{fs::File, ops::Range};
+use std::fs::File;
 
+use mayflow_io::fs::evict;
 use mayflow_protocol::plan::{Plan, Split};
 
 /// Whether the job's input, and a shuffle and an output of that size, are more than this machine can cache.
@@ -19,17 +20,6 @@ pub(crate) fn evict_split(split: &Split) {
             Some(Err(error)) => tracing::debug!(%error, "{} stays in the page cache", range.location),
             None => {}
         }
-    }
-}
-
-/// Drops the clean pages of `range`, and starts to write the others to disk.
-#[cfg_attr(not(target_os = "linux"), allow(unused_variables))]
-pub(super) fn evict(file: &File, range: Range<u64>) {
-    #[cfg(target_os = "linux")]
-    if let Some(length) = std::num::NonZero::new(range.end - range.start)
-        && let Err(error) = rustix::fs::fadvise(file, range.start, Some(length), rustix::fs::Advice::DontNeed)
-    {
-        tracing::debug!(%error, "a file stays in the page cache");
     }
 }
 

@@ -3,7 +3,7 @@
 use std::{collections::VecDeque, ops::Range, sync::Arc};
 
 use bytes::{Buf, Bytes};
-use mayflow_io::fs::{FileSystem, read_local};
+use mayflow_io::fs::read_local;
 use mayflow_protocol::{Location, Result};
 
 use super::{InFlight, Io};

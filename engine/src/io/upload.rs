@@ -1,10 +1,10 @@
-//! Writes a file in order: to local disk, to S3 as a multipart upload, or to memory.
+//! Writes a file in order: to storage, or to memory.
 
 use std::io::{self, Write};
 
 use mayflow_protocol::{Result, file::PendingUpload};
 
-use super::{local_file::LocalFile, multipart::Multipart};
+use super::stored_file::StoredFile;
 
 /// A file being written. If it is dropped unfinished, a local file is deleted at once; the JobTracker aborts an upload.
 pub(crate) struct Upload {
@@ -32,20 +32,14 @@ impl Written {
 }
 
 enum Target {
-    Local(LocalFile),
-    S3(Box<Multipart>),
+    Stored(Box<StoredFile>),
     Memory(String),
 }
 
 impl Upload {
-    pub(super) fn local(file: LocalFile) -> Self {
-        let capacity = file.buffer_bytes();
-        Self::new(Target::Local(file), capacity)
-    }
-
-    pub(super) fn to_s3(multipart: Multipart) -> Self {
-        let capacity = multipart.part_bytes();
-        Self::new(Target::S3(Box::new(multipart)), capacity)
+    pub(super) fn stored(file: StoredFile) -> Self {
+        let capacity = file.part_bytes();
+        Self::new(Target::Stored(Box::new(file)), capacity)
     }
 
     pub(super) fn in_memory(name: &str) -> Self {
@@ -78,33 +72,25 @@ impl Upload {
             self.send_buffer()?;
         }
         Ok(match self.target {
-            Target::Local(local) => Written::Pending(local.finish(sync)?),
-            Target::S3(mut multipart) => Written::Pending(multipart.finish()?),
+            Target::Stored(mut file) => Written::Pending(file.finish(sync)?),
             Target::Memory(name) => Written::Memory(name, self.buffer),
         })
     }
 
-    /// Writes the rest and makes the file visible; a local one must have been staged in place. One in memory is returned.
+    /// Writes the rest and makes the file visible. One in memory is returned.
     pub(crate) fn finish(self) -> Result<Option<Written>> {
         match self.target {
-            Target::S3(multipart) => multipart.complete(self.buffer).map(|()| None),
-            Target::Local(_) => self.finish_pending(false).map(|_| None),
+            Target::Stored(file) => file.complete(self.buffer).map(|()| None),
             Target::Memory(_) => self.finish_pending(false).map(Some),
         }
     }
 
     fn send_buffer(&mut self) -> Result<()> {
-        let length = self.buffer.len();
-        match &mut self.target {
-            Target::Local(local) => self.buffer = local.write(std::mem::take(&mut self.buffer))?,
-            Target::S3(multipart) => {
-                let next = Vec::with_capacity(if length == self.capacity { length } else { 0 });
-                multipart.send(std::mem::replace(&mut self.buffer, next))?;
-                self.capacity = multipart.part_bytes();
-            }
-            Target::Memory(_) => return Ok(()),
+        if let Target::Stored(file) = &mut self.target {
+            self.flushed += self.buffer.len() as u64;
+            self.buffer = file.send(std::mem::take(&mut self.buffer))?;
+            self.capacity = file.part_bytes();
         }
-        self.flushed += length as u64;
         Ok(())
     }
 }

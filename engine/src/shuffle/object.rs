@@ -4,7 +4,7 @@ use std::{ops::Range, sync::Arc};
 
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt};
-use mayflow_io::{fs::FileSystem, store::PARALLEL_REQUESTS};
+use mayflow_io::store::PARALLEL_REQUESTS;
 use mayflow_protocol::{AttemptId, Error, ErrorKind, Location, Result};
 
 use super::{

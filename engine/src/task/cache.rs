@@ -5,7 +5,6 @@
 use bytes::Bytes;
 use mayflow_io::{
     Clock,
-    fs::FileSystem,
     store::{CacheEntry, Store},
 };
 use mayflow_protocol::{

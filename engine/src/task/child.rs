@@ -15,6 +15,7 @@ use mayflow_io::{
     fs::{Patience, Storage, StorageOptions},
     process::runtime,
     process_tree::ProcessTree,
+    store::Store,
 };
 use mayflow_protocol::{
     BoxError, FeatureLevel,
@@ -46,7 +47,7 @@ async fn load(
 ) -> mayflow_protocol::Result<Arc<JobContext>> {
     let storage =
         Arc::new(Storage::new(StorageOptions { s3_endpoint, patience: Patience::Long, ..StorageOptions::default() })?);
-    JobContext::load(storage, store, job, scratch, memory_mb).await
+    JobContext::load(Store::new(storage, store), job, scratch, memory_mb).await
 }
 
 /// Runs one attempt again, on this thread and outside its job.

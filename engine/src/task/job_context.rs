@@ -5,7 +5,7 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-use mayflow_io::{fs::Storage, store::Store};
+use mayflow_io::store::Store;
 use mayflow_protocol::{
     Error, FeatureLevel, JobId, Location, Result,
     counters::{Count, FRAMEWORK},
@@ -59,15 +59,8 @@ impl<K: PartialEq, T> Kept<K, T> {
 }
 
 impl JobContext {
-    /// Reads the spec of `id` from the store at `root`. Attempts will spill to `scratch`, and each has `memory_mb`.
-    pub async fn load(
-        storage: Arc<Storage>,
-        root: Location,
-        id: JobId,
-        scratch: PathBuf,
-        memory_mb: Option<u32>,
-    ) -> Result<Arc<Self>> {
-        let store = Store::new(storage.clone(), root);
+    /// Reads the spec of `id` from `store`. Attempts will spill to `scratch`, and each has `memory_mb`.
+    pub async fn load(store: Store, id: JobId, scratch: PathBuf, memory_mb: Option<u32>) -> Result<Arc<Self>> {
         let mut spec = store.spec(id).await?;
         spec.check_level(FeatureLevel::CURRENT, "its program").map_err(|error| Error::invalid(error.to_string()))?;
         if let Some(memory_mb) = memory_mb.filter(|_| !spec.settings.has(&SORT_MB)) {
@@ -77,7 +70,7 @@ impl JobContext {
         }
         Ok(Arc::new(Self {
             id,
-            io: Io::new(storage.for_job(&spec.settings)),
+            io: Io::new(store.fs_for(&spec.settings)),
             spec,
             store,
             scratch,

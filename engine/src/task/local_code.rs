@@ -7,10 +7,7 @@ use std::{
     sync::OnceLock,
 };
 
-use mayflow_io::{
-    fs::{FileSystem, locate_path},
-    process::current_exe,
-};
+use mayflow_io::{fs::locate_path, process::current_exe};
 use mayflow_protocol::{
     Error, Result,
     file::FileStatus,

@@ -4,7 +4,7 @@ use std::{path::PathBuf, sync::Arc};
 
 use futures::{StreamExt, TryStreamExt};
 use mayflow_io::{
-    fs::Storage,
+    fs::FileSystem,
     store::{PARALLEL_REQUESTS, Store},
 };
 use mayflow_protocol::{
@@ -24,12 +24,12 @@ use crate::{
 };
 
 /// Every file of `inputs`, whole and in order.
-pub async fn find_inputs(storage: &Storage, inputs: &[Input]) -> Result<Vec<FileRange>> {
+pub async fn find_inputs(storage: &dyn FileSystem, inputs: &[Input]) -> Result<Vec<FileRange>> {
     let finds: Vec<_> = inputs.iter().map(|input| find_input(storage, input)).collect();
     futures::stream::iter(finds).buffered(PARALLEL_REQUESTS).try_concat().await
 }
 
-async fn find_input(storage: &Storage, input: &Input) -> Result<Vec<FileRange>> {
+async fn find_input(storage: &dyn FileSystem, input: &Input) -> Result<Vec<FileRange>> {
     let files = find_files(storage, &input.location).await.map_err(|error| match error.kind() {
         // Nothing in S3's answer shows that a bucket bills its readers.
         ErrorKind::Denied if input.location.as_s3().is_some() => {
@@ -64,7 +64,7 @@ pub struct Planner<'a> {
     /// Its code.
     pub code: MakeCode,
     /// Where its files are.
-    pub storage: Arc<Storage>,
+    pub storage: Arc<dyn FileSystem>,
     /// Where its incremental cache is.
     pub store: &'a Store,
     /// How many maps can run at once, if that is known.

@@ -7,7 +7,7 @@ use std::{
     path::Path,
 };
 
-use mayflow_io::{fs::FileSystem, store::Store};
+use mayflow_io::store::Store;
 use mayflow_protocol::{
     Error, Location, Result,
     settings::ARCHIVE_MAX,

@@ -59,7 +59,7 @@ impl Attempt<'_> {
     fn set_up(&self, registry: &Registry) -> Result<Success> {
         let JobContext { id, spec, store, .. } = self.job;
         self.monitor.enter(Stage::Plan);
-        let files = self.io.block_on(find_inputs(&self.io.storage, &spec.inputs));
+        let files = self.io.block_on(find_inputs(&*self.io.storage, &spec.inputs));
         // A missing input will not appear on a retry.
         let files = files.map_err(|error| {
             if error.kind() == ErrorKind::NotFound { Error::invalid(error.to_string()) } else { error }
@@ -199,7 +199,10 @@ impl Attempt<'_> {
             scratch: scratch.clone(),
             side_files: if runs_code { self.side_files()? } else { None },
             arenas: arenas.clone(),
-            destination: self.replay.clone().map_or_else(|| Destination::Job(Box::new(stored())), Destination::Folder),
+            destination: match &self.replay {
+                Some(folder) => Destination::Folder(self.io.clone(), folder.clone()),
+                None => Destination::Job(Box::new(stored())),
+            },
         };
         Ok(Context::new(self.launch, spec.settings.clone(), self.monitor.clone(), environment))
     }

@@ -4,19 +4,21 @@ mod local;
 mod locate;
 mod s3;
 mod storage;
+mod upload;
 
-use std::ops::Range;
+use std::{ops::Range, sync::Arc};
 
 use async_trait::async_trait;
 use bytes::Bytes;
-pub use local::{create_local, list_local, read_local};
+pub use local::{evict, list_local, read_local};
 pub use locate::{locate, locate_path};
 use mayflow_protocol::{
     ErrorKind, Location, Result,
     file::{FileStatus, PendingUpload},
 };
-pub use s3::{MAX_KEY_BYTES, S3};
+pub use s3::MAX_KEY_BYTES;
 pub use storage::{Patience, Storage, StorageOptions};
+pub use upload::{PART_BYTES, StagedUpload, UploadOptions};
 
 /// What is directly inside a folder.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -72,6 +74,9 @@ pub trait FileSystem: Send + Sync {
         Ok(())
     }
 
+    /// Starts to write `file`, which appears only once the upload is [completed](Self::complete).
+    async fn begin_upload(&self, file: &Location, options: UploadOptions) -> Result<Box<dyn StagedUpload>>;
+
     /// Makes an upload visible. Doing so twice may fail.
     async fn complete(&self, upload: &PendingUpload) -> Result<()>;
 
@@ -86,6 +91,11 @@ pub trait FileSystem: Send + Sync {
 
     /// Discards an upload, unless it is already complete or discarded.
     async fn abort(&self, upload: &PendingUpload) -> Result<()>;
+
+    /// The same files, through requests that agree to pay for themselves. None if no request is billed to its sender.
+    fn as_payer(&self) -> Option<Arc<dyn FileSystem>> {
+        None
+    }
 }
 
 /// Turns "not found" into `None`.

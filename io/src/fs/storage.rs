@@ -7,10 +7,9 @@ use bytes::Bytes;
 use mayflow_protocol::{
     Error, Location, Result,
     file::{FileStatus, PendingUpload},
-    settings::{REQUESTER_PAYS, Settings},
 };
 
-use super::{Children, FileSystem, S3, local::Local};
+use super::{Children, FileSystem, StagedUpload, UploadOptions, local::Local, s3::S3};
 
 /// How long S3 requests are retried.
 #[derive(Clone, Copy, Debug, Default)]
@@ -74,17 +73,9 @@ impl Storage {
         Self { local: Local { durable: options.durable }, s3: S3::new(options.clone()), options }
     }
 
-    /// This storage, as a job with these settings reaches it.
-    pub fn for_job(self: &Arc<Self>, settings: &Settings) -> Arc<Self> {
-        if !settings.flag(&REQUESTER_PAYS) {
-            return self.clone();
-        }
-        Arc::new(Self::with(StorageOptions { requester_pays: true, ..self.options.clone() }))
-    }
-
-    /// The S3 side, for multipart uploads.
-    pub fn s3(&self) -> &S3 {
-        &self.s3
+    /// Whether S3 has an object `folder/`. A folder that holds nothing else has no [children](FileSystem::children).
+    pub async fn has_marker(&self, folder: &Location) -> Result<bool> {
+        Ok(folder.as_s3().is_some() && self.s3.has_marker(folder).await?)
     }
 
     fn of(&self, location: &Location) -> &dyn FileSystem {
@@ -147,11 +138,19 @@ impl FileSystem for Storage {
         self.of(location).sync(location).await
     }
 
+    async fn begin_upload(&self, file: &Location, options: UploadOptions) -> Result<Box<dyn StagedUpload>> {
+        self.of(file).begin_upload(file, options).await
+    }
+
     async fn complete(&self, upload: &PendingUpload) -> Result<()> {
         self.of(&upload.location).complete(upload).await
     }
 
     async fn abort(&self, upload: &PendingUpload) -> Result<()> {
         self.of(&upload.location).abort(upload).await
+    }
+
+    fn as_payer(&self) -> Option<Arc<dyn FileSystem>> {
+        Some(Arc::new(Self::with(StorageOptions { requester_pays: true, ..self.options.clone() })))
     }
 }

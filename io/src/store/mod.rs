@@ -19,6 +19,7 @@ use mayflow_protocol::{
     cluster::ClusterStatus,
     envelope::{Format, STORE},
     plan::Plan,
+    settings::{REQUESTER_PAYS, Settings},
     spec::JobSpec,
     status::{JobState, JobStatus},
     summary,
@@ -56,6 +57,12 @@ impl Store {
     /// The store under `root`.
     pub fn new(fs: Arc<dyn FileSystem>, root: Location) -> Self {
         Self { fs, layout: Layout::new(root) }
+    }
+
+    /// The file system through which a job with these settings reaches its own files.
+    pub fn fs_for(&self, settings: &Settings) -> Arc<dyn FileSystem> {
+        let payer = if settings.flag(&REQUESTER_PAYS) { self.fs.as_payer() } else { None };
+        payer.unwrap_or_else(|| self.fs.clone())
     }
 
     /// Whether its requests cost money.

@@ -11,6 +11,7 @@ use mayflow_protocol::{
 };
 
 use super::{
+    engine,
     process::Process,
     scenario::Simulation,
     tasks::{CLASHING, DIRTY, POISONED, planned},
@@ -58,6 +59,14 @@ impl Simulation {
         for number in 0..self.world.choose(&[0, 1, 1, 2]) {
             let spec = draw_spec(&format!("out-troubled-{number}"));
             plans.push(Plan { spec, first_step: None, kills: false, trouble: Some(Trouble::draw(&self.world)) });
+        }
+        if self.world.draw(0..4) == 0 {
+            // Pipelines, bad records and clashing names are only modelled.
+            let is_plain =
+                |plan: &&mut Plan| plan.first_step.is_none() && ![DIRTY, CLASHING].contains(&&*plan.spec.name);
+            for plan in plans.iter_mut().filter(is_plain) {
+                engine::adapt(&mut plan.spec, &mut self.world.state().files);
+            }
         }
         plans
     }

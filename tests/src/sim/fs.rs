@@ -4,15 +4,20 @@ use std::ops::Range;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use mayflow_io::fs::{Children, FileSystem, locate};
+use mayflow_io::fs::{Children, FileSystem, StagedUpload, UploadOptions, locate};
 use mayflow_protocol::{
     Error, ErrorKind, Location, Result,
     file::{FileStatus, PendingUpload},
     spec::{SUCCESS_FILE, SuccessMarker},
 };
 
-use super::{process::Process, world::State};
+use super::{
+    memory::{self, not_found, status},
+    process::Process,
+    world::{OpenUpload, State},
+};
 
+#[derive(Clone)]
 pub(super) struct SimFs {
     pub(super) process: Process,
     /// Only a JobTracker is ever denied: a task that is denied just fails.
@@ -20,7 +25,7 @@ pub(super) struct SimFs {
 }
 
 impl SimFs {
-    pub(super) async fn call<T: 'static>(
+    async fn call<T: 'static>(
         &self,
         verb: &'static str,
         target: &Location,
@@ -60,10 +65,6 @@ impl SimFs {
     }
 }
 
-fn not_found(what: &Location) -> Error {
-    Error::new(ErrorKind::NotFound, format!("{what} does not exist"))
-}
-
 impl State {
     fn write(&mut self, file: Location, content: Bytes) {
         self.record("  holding", &content);
@@ -91,13 +92,8 @@ impl State {
     }
 
     pub(super) fn below(&self, folder: &Location) -> Vec<FileStatus> {
-        let inside = self.files.range(folder.join("")..).take_while(|(file, _)| file.below(folder).is_some());
-        inside.map(|(file, content)| status(file, content)).collect()
+        memory::below(&self.files, folder)
     }
-}
-
-fn status(file: &Location, content: &Bytes) -> FileStatus {
-    FileStatus { location: file.clone(), size: content.len() as u64, etag: String::new() }
 }
 
 #[async_trait]
@@ -107,8 +103,8 @@ impl FileSystem for SimFs {
         self.call("gets", file, move |state| state.files.get(&key).cloned().ok_or_else(|| not_found(&key))).await
     }
 
-    async fn get_range(&self, file: &Location, range: Range<u64>, _: Option<&str>) -> Result<Bytes> {
-        Ok(self.get(file).await?.slice(range.start as usize..range.end as usize))
+    async fn get_range(&self, file: &Location, range: Range<u64>, etag: Option<&str>) -> Result<Bytes> {
+        memory::slice(file, &self.get(file).await?, range, etag)
     }
 
     async fn head(&self, file: &Location) -> Result<Option<FileStatus>> {
@@ -146,15 +142,7 @@ impl FileSystem for SimFs {
     }
 
     async fn children(&self, folder: &Location) -> Result<Option<Children>> {
-        let mut children = Children::default();
-        for file in self.list(folder, None).await? {
-            match file.location.below(folder).and_then(|path| path.split_once('/')) {
-                Some((name, _)) => children.folders.push(folder.join(name)),
-                None => children.files.push(file),
-            }
-        }
-        children.folders.dedup();
-        Ok(Some(children).filter(|children| *children != Children::default()))
+        Ok(memory::children(self.list(folder, None).await?, folder))
     }
 
     async fn delete(&self, file: &Location) -> Result<()> {
@@ -182,13 +170,23 @@ impl FileSystem for SimFs {
         Ok(())
     }
 
+    async fn begin_upload(&self, file: &Location, options: UploadOptions) -> Result<Box<dyn StagedUpload>> {
+        let pending = memory::pending(file, &options);
+        let id = pending.id.clone();
+        let open = OpenUpload { content: Vec::new(), attempt: id.split('.').next().and_then(|name| name.parse().ok()) };
+        self.call("begins", file, move |state| Ok(state.uploads.insert(id, open).is_some())).await?;
+        Ok(Box::new(SimUpload { fs: self.clone(), pending }))
+    }
+
     /// As on MinIO, a second completion fails.
     async fn complete(&self, upload: &PendingUpload) -> Result<()> {
         let (id, file) = (upload.id.clone(), upload.location.clone());
         self.call("completes", &upload.location, move |state| {
             let open = state.uploads.remove(&id).ok_or_else(|| not_found(&file))?;
-            state.checker.on_completion(open.attempt);
-            state.write(file, open.content);
+            if let Some(attempt) = open.attempt {
+                state.checker.on_completion(attempt);
+            }
+            state.write(file, open.content.into());
             Ok(())
         })
         .await
@@ -197,5 +195,36 @@ impl FileSystem for SimFs {
     async fn abort(&self, upload: &PendingUpload) -> Result<()> {
         let id = upload.id.clone();
         self.call("aborts", &upload.location, move |state| Ok(state.uploads.remove(&id))).await.map(drop)
+    }
+}
+
+struct SimUpload {
+    fs: SimFs,
+    pending: PendingUpload,
+}
+
+#[async_trait]
+impl StagedUpload for SimUpload {
+    fn pending(&self) -> &PendingUpload {
+        &self.pending
+    }
+
+    fn part_bytes(&self) -> usize {
+        memory::PART_BYTES
+    }
+
+    async fn append(&mut self, part: Vec<u8>) -> Result<Vec<u8>> {
+        self.pending.size += part.len() as u64;
+        let id = self.pending.id.clone();
+        let put_part = move |state: &mut State| {
+            let aborted = Error::new(ErrorKind::NotFound, "the upload was aborted");
+            state.uploads.get_mut(&id).map(|open| open.content.extend(part)).ok_or(aborted)
+        };
+        self.fs.call("uploads", &self.pending.location, put_part).await?;
+        Ok(Vec::new())
+    }
+
+    async fn finish(self: Box<Self>, _sync: bool) -> Result<PendingUpload> {
+        Ok(self.pending)
     }
 }

@@ -1,13 +1,15 @@
 //! A deterministic simulation of a whole cluster, from one seed, on virtual time.
 //!
-//! The JobTracker, the TaskTracker and submission are the real code. The store, the bus and the tasks'
-//! own work are models, which fail in every way that the real ones may.
+//! The JobTracker, the TaskTracker and submission are the real code. So is the engine, in a quarter of the
+//! seeds. The store and the bus are models, which fail in every way that the real ones may.
 
 mod bus;
 mod checker;
 mod clients;
+mod engine;
 mod fs;
 mod functions;
+mod memory;
 mod process;
 mod scenario;
 mod tasks;
@@ -15,8 +17,9 @@ mod trouble;
 mod verdict;
 mod world;
 
-use std::{collections::BTreeMap, ops::Range, panic};
+use std::{collections::BTreeMap, ops::Range, panic, sync::Arc};
 
+use mayflow_io::fs::FileSystem;
 pub use scenario::failover_ms;
 
 /// How often each notable thing happened.
@@ -39,6 +42,12 @@ pub fn run_seeds(seeds: Range<u64>, trace: bool) -> Tally {
         }
     }
     total
+}
+
+/// Both stores in memory, with no faults, for the tests that every file system must pass.
+pub fn file_systems() -> [Arc<dyn FileSystem>; 2] {
+    let process = process::Process::new(&world::World::new(0, false), "tester".into());
+    [Arc::new(process.fs()), Arc::new(memory::MemoryFs::default())]
 }
 
 fn on_virtual_time<F: Future>(future: F) -> F::Output {

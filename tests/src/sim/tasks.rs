@@ -3,7 +3,10 @@
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use mayflow_io::{fs::if_found, store::CacheEntry};
+use mayflow_io::{
+    fs::{UploadOptions, if_found},
+    store::CacheEntry,
+};
 use mayflow_protocol::{
     AttemptId, Error, ErrorKind, FeatureLevel, JobId, Result, TaskKind,
     counters::{BAD_RECORDS, Count, FRAMEWORK},
@@ -16,9 +19,12 @@ use mayflow_protocol::{
 };
 use mayflow_worker::{Attempt, TaskRunner};
 
-use super::{process::Process, world::OpenUpload};
+use super::{
+    engine::{self, RECORDS_PER_MAP},
+    process::Process,
+    world::OpenUpload,
+};
 
-pub(super) const RECORDS_PER_MAP: u32 = 4;
 /// The first map of a job with this name always fails.
 pub(super) const POISONED: &str = "poisoned";
 /// In a job with this name, each split has a bad record beside its good ones.
@@ -35,7 +41,7 @@ type Lost = AttemptId;
 /// A job's parameters are its numbers of maps and reduces.
 pub(super) fn planned(spec: &JobSpec) -> Planned {
     let (maps, reduces) = serde_json::from_value(spec.parameters.clone()).unwrap();
-    Planned { splits: vec![Vec::new(); maps], reduces, cuts: None }
+    Planned { splits: (0..maps).map(engine::split).collect(), reduces, cuts: None }
 }
 
 pub(super) struct SimRunner {
@@ -69,6 +75,9 @@ impl SimRunner {
         let is_poisoned = spec.name == POISONED && (task.kind, task.index) == (TaskKind::Map, 0);
         if is_poisoned || world.strikes("task failures", |faults| faults.task_fails) {
             return Ok(Outcome::Failed("planned failure".into()));
+        }
+        if spec.job_type == engine::JOB_TYPE {
+            return engine::run(&self.process, launch).await;
         }
         let success = match task.kind {
             TaskKind::Setup => Ok(self.set_up(launch.attempt, &spec).await?),
@@ -170,23 +179,17 @@ impl SimRunner {
 
     /// In the engine's order: begin, note, parts, manifest.
     async fn upload(&self, attempt: AttemptId, spec: &JobSpec, records: &[u32], success: Success) -> Result<Success> {
-        let (store, fs) = (self.process.store(), self.process.fs());
-        let content = Bytes::from(serde_json::to_vec(records).unwrap());
+        let store = self.process.store();
         let location = match attempt.task.index {
             0 if spec.name == CLASHING => spec.output.join(SUCCESS_FILE),
-            index => spec.output.join(format!("part-{index}")),
+            index => spec.output.join(format!("part-{index:05}")),
         };
-        let upload = PendingUpload { location, id: attempt.to_string(), parts: Vec::new(), size: content.len() as u64 };
-        let open = OpenUpload { content: Bytes::new(), attempt };
-        fs.call("begins", &upload.location, move |state| Ok(state.uploads.insert(attempt.to_string(), open).is_some()))
-            .await?;
-        store.write(&store.layout.upload_note(attempt.job(), &upload.id), &upload).await?;
-        let put_part = move |state: &mut super::world::State| {
-            let aborted = Error::new(ErrorKind::NotFound, "the upload was aborted");
-            state.uploads.get_mut(&attempt.to_string()).map(|open| open.content = content).ok_or(aborted)
-        };
-        fs.call("uploads", &upload.location, put_part).await?;
-        store.write(&store.layout.manifest(attempt), &[upload]).await?;
+        let options = UploadOptions::staged_at(spec.staging_folder().join(attempt));
+        let mut upload = store.fs.begin_upload(&location, options).await?;
+        let begun = upload.pending().clone();
+        store.write(&store.layout.upload_note(attempt.job(), &begun.id), &begun).await?;
+        upload.append(records.iter().flat_map(|record| format!("{record}\n").into_bytes()).collect()).await?;
+        store.write(&store.layout.manifest(attempt), &[upload.finish(false).await?]).await?;
         Ok(Success { has_files: true, ..success })
     }
 }

@@ -101,7 +101,7 @@ impl Denial {
         let layout = Layout::new(location("store"));
         let is_in = |folder: &Location| target == folder || target.below(folder).is_some();
         let is_delete = verb.starts_with("deletes");
-        let is_first_part = verb == "completes" && *target == output.join("part-0");
+        let is_first_part = verb == "completes" && is_in(output) && target.name().ends_with("-00000");
         match what {
             Denied::Spec => *target == layout.spec(*job),
             Denied::Log => is_in(&layout.log(*job)),

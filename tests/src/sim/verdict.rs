@@ -7,7 +7,8 @@ use mayflow_protocol::{
 };
 
 use super::{
-    tasks::{CLASHING, DIRTY, POISONED, RECORDS_PER_MAP, planned},
+    engine::RECORDS_PER_MAP,
+    tasks::{CLASHING, DIRTY, POISONED, planned},
     world::{State, location},
 };
 
@@ -80,9 +81,9 @@ impl State {
         if status.state == JobState::Succeeded {
             assert!(self.files.contains_key(&output.join("_SUCCESS")));
             let parts = files.iter().filter(|file| file.location.name().starts_with("part-"));
-            let mut records: Vec<u32> = parts
-                .flat_map(|part| serde_json::from_slice::<Vec<u32>>(&self.files[&part.location]).unwrap())
-                .collect();
+            // A real map with no reduces writes its key first.
+            let lines = parts.flat_map(|part| str::from_utf8(&self.files[&part.location]).unwrap().lines());
+            let mut records: Vec<u32> = lines.map(|line| line.rsplit('\t').next().unwrap().parse().unwrap()).collect();
             records.sort_unstable();
             let total = maps * RECORDS_PER_MAP;
             assert_eq!(records, (0..total).collect::<Vec<_>>(), "the records of {id}");
@@ -131,7 +132,7 @@ impl State {
             let kept: &[_] = if name.contains("/store/") {
                 &["/history/", "/epochs/", "/pipelines/", "/cluster.json"]
             } else {
-                &["/part-", "/_SUCCESS"]
+                &["/part-", "/_SUCCESS", "/input/"]
             };
             kept.iter().any(|kept| name.contains(kept))
         };

@@ -12,7 +12,7 @@ use bytes::Bytes;
 use mayflow_io::{Clock, fs::locate};
 use mayflow_protocol::Location;
 
-use super::{Tally, bus::Subscriber, checker::Checker, trouble::Denial};
+use super::{Tally, bus::Subscriber, checker::Checker, memory::Files, trouble::Denial};
 
 const START_MS: u64 = 1_767_367_815_000;
 /// How far a clock may be ahead or behind.
@@ -63,14 +63,14 @@ impl Faults {
 
 /// An unfinished multipart upload.
 pub(super) struct OpenUpload {
-    pub(super) content: Bytes,
-    pub(super) attempt: mayflow_protocol::AttemptId,
+    pub(super) content: Vec<u8>,
+    pub(super) attempt: Option<mayflow_protocol::AttemptId>,
 }
 
 pub(super) struct State {
     pub(super) random: fastrand::Rng,
     pub(super) faults: Faults,
-    pub(super) files: BTreeMap<Location, Bytes>,
+    pub(super) files: Files,
     pub(super) uploads: BTreeMap<String, OpenUpload>,
     pub(super) subscribers: BTreeMap<String, Vec<Subscriber>>,
     pub(super) denials: Vec<Denial>,

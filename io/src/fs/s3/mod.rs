@@ -3,6 +3,7 @@
 mod connection;
 mod hedge;
 mod refusal;
+mod upload;
 
 use std::{collections::HashMap, ops::Range, sync::Arc, time::Duration};
 
@@ -25,8 +26,9 @@ use object_store::{
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use refusal::explain;
 use tokio::sync::{Mutex, OnceCell, Semaphore};
+use upload::MultipartUpload;
 
-use super::{Children, FileSystem, StorageOptions, if_found};
+use super::{Children, FileSystem, StagedUpload, StorageOptions, UploadOptions, if_found};
 use crate::aws::Credentials;
 
 /// Each request holds a descriptor, and a process may have as few as 256.
@@ -37,12 +39,13 @@ pub const MAX_KEY_BYTES: usize = 1024;
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
 /// Every bucket at one endpoint. Nothing is set up until the first request.
-pub struct S3 {
+#[derive(Clone)]
+pub(super) struct S3 {
     options: StorageOptions,
-    service: OnceCell<Arc<Service>>,
-    buckets: Mutex<HashMap<String, Bucket>>,
-    requests: Semaphore,
-    hedger: Hedger,
+    service: Arc<OnceCell<Arc<Service>>>,
+    buckets: Arc<Mutex<HashMap<String, Bucket>>>,
+    requests: Arc<Semaphore>,
+    hedger: Arc<Hedger>,
 }
 
 #[derive(Clone)]
@@ -55,27 +58,14 @@ impl S3 {
     pub(super) fn new(options: StorageOptions) -> Self {
         Self {
             options,
-            service: OnceCell::new(),
-            buckets: Mutex::default(),
-            requests: Semaphore::new(MAX_REQUESTS),
-            hedger: Hedger::default(),
+            service: Arc::default(),
+            buckets: Arc::default(),
+            requests: Arc::new(Semaphore::new(MAX_REQUESTS)),
+            hedger: Arc::default(),
         }
     }
 
-    /// Starts a multipart upload.
-    pub async fn begin_upload(&self, file: &Location) -> Result<PendingUpload> {
-        let id = self.call("write", file, async |bucket, key| bucket.create_multipart(&key).await).await?;
-        Ok(PendingUpload { location: file.clone(), id, parts: Vec::new(), size: 0 })
-    }
-
-    /// Uploads the part numbered `index`, from 0, and returns its ID.
-    pub async fn put_part(&self, file: &Location, upload_id: &String, index: usize, content: Bytes) -> Result<String> {
-        let put = async |bucket: AmazonS3, key| bucket.put_part(&key, upload_id, index, content.into()).await;
-        Ok(self.call("write", file, put).await?.content_id)
-    }
-
-    /// Whether there is an object `folder/`. A folder that holds nothing else has no [children](FileSystem::children).
-    pub async fn has_marker(&self, folder: &Location) -> Result<bool> {
+    pub(super) async fn has_marker(&self, folder: &Location) -> Result<bool> {
         let find = async |bucket: AmazonS3, key| {
             let listing = bucket.list_with_delimiter(Some(&key)).await?;
             Ok(listing.objects.iter().any(|object| object.location == key))
@@ -247,6 +237,12 @@ impl FileSystem for S3 {
             bucket.delete_stream(keys).try_for_each(async |_| Ok(())).await
         };
         self.call("delete", folder, delete).await
+    }
+
+    async fn begin_upload(&self, file: &Location, options: UploadOptions) -> Result<Box<dyn StagedUpload>> {
+        let id = self.call("write", file, async |bucket, key| bucket.create_multipart(&key).await).await?;
+        let pending = PendingUpload { location: file.clone(), id, parts: Vec::new(), size: 0 };
+        Ok(Box::new(MultipartUpload::new(self.clone(), pending, options.size)))
     }
 
     async fn complete(&self, upload: &PendingUpload) -> Result<()> {

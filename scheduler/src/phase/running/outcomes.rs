@@ -85,6 +85,8 @@ impl Running {
             self.decide(Decision::Failed(reason), turn);
         } else if self.attempts_of(task).next().is_none() {
             let delay_ms = 250 << throttles.min(10);
+            // It is pending if an earlier JobTracker launched the attempt.
+            self.dequeue(task);
             self.delayed.insert(task, turn.now_ms + MAX_THROTTLE_DELAY_MS.min(delay_ms));
         }
     }

@@ -3,6 +3,8 @@
 //! `object_store`'s local backend is not used: it leaves names such as `log#1` out of listings, and
 //! cannot hand an unfinished upload to another process.
 
+mod upload;
+
 use std::{
     fs::{self, File, Metadata, Permissions},
     io::{self, Write},
@@ -17,10 +19,11 @@ use mayflow_protocol::{
     Error, ErrorKind, Location, Result,
     file::{FileStatus, PendingUpload},
 };
+use upload::LocalUpload;
+pub use upload::evict;
 use walkdir::WalkDir;
 
-use super::{Children, FileSystem, if_found};
-use crate::fs::{locate, locate_path};
+use super::{Children, FileSystem, StagedUpload, UploadOptions, if_found, locate, locate_path};
 
 /// How the name of a file starts while [`Local::write`] stages it. Users' own files are never named so.
 const STAGED_PREFIX: &str = ".mayflow-staged-";
@@ -46,11 +49,6 @@ pub fn read_local(file: &Location, etag: Option<&str>, offset: u64, buffer: &mut
         io::ErrorKind::UnexpectedEof => Error::corrupt(format!("{file} is shorter than it was")),
         _ => failed("read", file)(error),
     })
-}
-
-/// Creates a local file and the folders above it.
-pub fn create_local(file: &Location) -> Result<File> {
-    in_folder_of(path(file), |_| File::create(path(file))).map_err(failed("write", file))
 }
 
 /// Every file below a local folder, in order, leaving out files and folders whose name is `skipped`.
@@ -188,6 +186,10 @@ impl FileSystem for Local {
 
     async fn sync(&self, location: &Location) -> Result<()> {
         blocking("sync", location, |path| File::open(path)?.sync_all()).await
+    }
+
+    async fn begin_upload(&self, file: &Location, options: UploadOptions) -> Result<Box<dyn StagedUpload>> {
+        Ok(Box::new(LocalUpload::begin(file, options)?))
     }
 
     async fn complete(&self, upload: &PendingUpload) -> Result<()> {
