@@ -11,6 +11,7 @@ mod arena;
 pub mod attempt;
 mod code;
 mod codec;
+mod format_name;
 pub mod input;
 mod io;
 pub mod output;

@@ -47,7 +47,7 @@ pub fn list_requests(receipt: &Receipt) -> Option<String> {
 impl Usage {
     /// The cost at the prices in `settings`. S3 charges nothing to delete.
     pub fn usd(&self, settings: &Settings) -> f64 {
-        let price = |setting| settings.decimal(setting).unwrap_or_default();
+        let price = |setting| settings.get::<f64>(setting);
         let of_thousand = |kind| match kind {
             RequestKind::Get | RequestKind::Head => price(&settings::PRICE_READS),
             RequestKind::Put | RequestKind::Post | RequestKind::List => price(&settings::PRICE_WRITES),

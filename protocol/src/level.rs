@@ -21,7 +21,7 @@ impl FeatureLevel {
 
     /// The level that a job with these settings needs.
     pub fn needed_by(settings: &Settings) -> Self {
-        if settings.flag(&settings::REQUESTER_PAYS) { Self::REQUESTER_PAYS } else { Self::FIRST }
+        if settings.get(&settings::REQUESTER_PAYS) { Self::REQUESTER_PAYS } else { Self::FIRST }
     }
 }
 

@@ -63,9 +63,9 @@ pub fn middle_phase(objects: u64, bytes: u64, reduces: u32, settings: &Settings)
     let tasks = |kind, each: u64| Some((kind, objects.div_ceil(each) as u32));
     if objects < 2 || reduces == 0 {
         None
-    } else if segments > settings.number(&settings::MERGE_SEGMENTS) && bytes / segments < SMALL_SEGMENT_BYTES {
+    } else if segments > settings.get(&settings::MERGE_SEGMENTS) && bytes / segments < SMALL_SEGMENT_BYTES {
         tasks(TaskKind::Merge, (MERGE_BYTES / (bytes / objects).max(1)).clamp(2, MERGE_OBJECTS))
-    } else if segments > settings.number(&settings::INDEX_SEGMENTS) && reduces > 1 {
+    } else if segments > settings.get(&settings::INDEX_SEGMENTS) && reduces > 1 {
         tasks(TaskKind::Index, (INDEX_OFFSETS / u64::from(reduces)).min(INDEX_OBJECTS))
     } else {
         None

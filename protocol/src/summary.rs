@@ -5,6 +5,7 @@ use crate::{
     cost::Receipt,
     counters::Counters,
     minute_of,
+    settings::PRIORITY,
     spec::JobSpec,
     status::{AttemptFailure, JobState, JobStatus, RunningAttempt, TaskCounts},
     task::Progress,
@@ -16,7 +17,7 @@ pub fn submitted(id: JobId, spec: &JobSpec) -> JobStatus {
     let waiting = |total| task_counts(total, 0, 0, 0.0);
     JobStatus {
         name: spec.name.clone(),
-        priority: spec.settings.priority(),
+        priority: spec.settings.get(&PRIORITY),
         output: spec.output.to_string(),
         maps: spec.plan.as_ref().map(|plan| waiting(plan.maps)).unwrap_or_default(),
         reduces: spec.plan.as_ref().map(|plan| waiting(plan.reduces)).unwrap_or_default(),

@@ -5,7 +5,7 @@ use std::{cmp::Reverse, sync::Arc};
 use mayflow_protocol::{
     AttemptId, JobId, Location, Priority, TaskId, TaskKind,
     log::{Decision, Event},
-    settings,
+    settings::{self, PRIORITY},
     spec::JobSpec,
     usage::Usage,
 };
@@ -43,7 +43,7 @@ impl Job {
         let mut job = Self {
             id,
             store,
-            priority: spec.settings.priority(),
+            priority: spec.settings.get(&PRIORITY),
             spec,
             ledger,
             journal: Journal::new(id, sequence, since_snapshot, epoch, config),
@@ -91,7 +91,7 @@ impl Job {
 
     /// The decision to kill the job, if `usage` passes its budget.
     pub(crate) fn judge_cost(&self, usage: Usage) -> Option<Decision> {
-        let budget = self.spec.settings.decimal(&settings::BUDGET)?;
+        let budget = self.spec.settings.get(&settings::BUDGET)?;
         let spent = usage.usd(&self.spec.settings);
         let setting = settings::BUDGET.name;
         (spent > budget).then(|| {

@@ -9,7 +9,7 @@ use mayflow_io::{
     fs::{FileSystem, UploadOptions, locate},
     store::{Created, Store},
 };
-use mayflow_protocol::{ErrorKind, Location, file::PendingUpload, job_id, message::Message};
+use mayflow_protocol::{ErrorKind, Location, job_id, message::Message};
 use mayflow_tests::{cluster::start_nats, process::until, sandbox::Sandbox};
 
 #[test]

@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use mayflow_engine::input::{BUILT_IN, Splitting};
 use mayflow_protocol::settings;
 use mayflow_tests::{
     http::{Site, TOKEN},
@@ -34,7 +35,7 @@ fn the_settings_page_is_the_table() {
         "\t" => "tab".to_owned(),
         _ => format!("`{text}`"),
     };
-    let row = |setting: &&settings::Setting| {
+    let row = |setting: &&settings::Definition| {
         format!(
             "| `{}` | {} | {} | {} |\n",
             setting.name,
@@ -48,6 +49,19 @@ fn the_settings_page_is_the_table() {
         read("docs/settings.md").contains(&format!("---|\n{table}\n")),
         "docs/settings.md should have these rows:\n{table}"
     );
+}
+
+#[test]
+fn the_formats_page_says_what_each_input_format_declares() {
+    let page = read("docs/formats.md");
+    let between = |start: &str, end: &str| page.split_once(start).unwrap().1.split_once(end).unwrap().0;
+    for format in BUILT_IN {
+        let name = format!("`{}`", format.name);
+        let row = between(&format!("\n| {name} |"), "\n");
+        assert_eq!(row.ends_with("| Never |"), format.splitting == Splitting::Never, "{name}");
+        assert_eq!(between("turns the rows of", "into").contains(&name), format.gives_rows, "{name}");
+        assert_eq!(between("serde type. With", "mayflow").contains(&name), format.takes_projection, "{name}");
+    }
 }
 
 #[test]

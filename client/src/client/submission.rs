@@ -46,7 +46,7 @@ impl Submission {
         };
         check_place(&output, client.store().layout.root())?;
         let mut spec = JobSpec {
-            name: abridge(job.settings.text(&settings::JOB_NAME).unwrap_or(&job.job_type), MAX_NAME_BYTES),
+            name: abridge(job.settings.get(&settings::JOB_NAME).unwrap_or(&job.job_type), MAX_NAME_BYTES),
             submitted_ms: Clock::system().now_ms(),
             write_id: fastrand::u64(..),
             key: job.key.as_deref().map(digest),

@@ -49,7 +49,7 @@ impl Context {
 
     /// A setting of the job: one of Mayflow's, or any other that was given with `-D`.
     pub fn setting(&self, name: &str) -> Option<&str> {
-        self.settings.get(name)
+        self.settings.named(name)
     }
 
     /// Adds to a counter. A job may have 120, with names and groups of up to 128 bytes; more fail it.

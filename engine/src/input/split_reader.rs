@@ -65,7 +65,7 @@ impl SplitReader {
             records_per_range: u64::MAX,
             monitor: context.monitor.clone(),
             portion: context.launch.portion(),
-            may_hand_back: context.settings.flag(&settings::HAND_BACK),
+            may_hand_back: context.settings.get(&settings::HAND_BACK),
             next: 0,
             has_handed_back: false,
         }

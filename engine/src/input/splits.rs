@@ -29,12 +29,14 @@ pub(crate) struct Splitter<'a> {
 impl Splitter<'_> {
     /// The size of a split, for an input of `total` bytes.
     pub(crate) fn split_bytes(&self, total: u64) -> u64 {
-        let goal = match self.settings.optional_number(&settings::MAPS) {
+        let goal = match self.settings.get(&settings::MAPS) {
             Some(maps) => total / maps.max(1),
             None if self.is_streaming && total < SMALL_STREAMING_BYTES => total / 2,
             None => total.div_ceil(DEFAULT_MAPS.max(self.slots)).max(DEFAULT_MIN_SPLIT_BYTES),
         };
-        goal.min(self.settings.number(&settings::SPLIT_MAX)).max(self.settings.number(&settings::SPLIT_MIN)).max(1)
+        goal.min(self.settings.get(&settings::SPLIT_MAX))
+            .max(self.settings.get(&settings::SPLIT_MIN).unwrap_or(0))
+            .max(1)
     }
 
     /// Cuts whole files into splits of about `size` bytes.
@@ -42,7 +44,7 @@ impl Splitter<'_> {
         // As in Hadoop, the last split of a file may be a tenth larger rather than leave a sliver.
         let fits = |bytes: u64| bytes <= size.saturating_add(size / 10);
         // Scripts read the name of their one input file.
-        let pack = self.settings.flag(&settings::PACK) && !self.is_streaming;
+        let pack = self.settings.get(&settings::PACK) && !self.is_streaming;
         let (mut splits, mut last_bytes) = (Vec::<Split>::new(), None);
         for file in files {
             if let Some(lines) = self.formats.of(file)?.lines_per_map {
@@ -110,8 +112,8 @@ fn add(splits: &mut Vec<Split>, range: FileRange) -> Result<()> {
 pub(crate) fn plan_reduces(files: &[FileRange], settings: &Settings) -> u32 {
     let total = total_bytes(files);
     let by_size = total.div_ceil(64 << 20).min(16).max(total.div_ceil(1 << 30)).clamp(1, 10_000);
-    let default = if settings.flag(&settings::AUTO_REDUCES) { by_size } else { 1 };
-    settings.optional_number(&settings::REDUCES).unwrap_or(default) as u32
+    let default = if settings.get(&settings::AUTO_REDUCES) { by_size } else { 1 };
+    settings.get(&settings::REDUCES).unwrap_or(default) as u32
 }
 
 /// About `count` ranges that start at even steps through the input, so that sorted input is sampled fairly too.

@@ -3,7 +3,7 @@
 use std::io::{self, BufWriter, IntoInnerError, Write};
 
 use crate::{
-    codec::{Codec, Encoder},
+    codec::{Codec, Compressor},
     io::Upload,
 };
 
@@ -12,13 +12,13 @@ pub struct OutputFile(Sink);
 
 enum Sink {
     Plain(Upload),
-    Compressed(Box<BufWriter<Encoder<Upload>>>),
+    Compressed(Box<BufWriter<Compressor<Upload>>>),
 }
 
 impl OutputFile {
     pub(super) fn new(upload: Upload, codec: Option<Codec>) -> io::Result<Self> {
         Ok(Self(match codec {
-            Some(codec) => Sink::Compressed(Box::new(BufWriter::with_capacity(64 << 10, codec.encoder(upload)?))),
+            Some(codec) => Sink::Compressed(Box::new(BufWriter::with_capacity(64 << 10, codec.compressor(upload)?))),
             None => Sink::Plain(upload),
         }))
     }

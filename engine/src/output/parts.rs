@@ -73,7 +73,7 @@ impl Parts {
             environment: context.environment.clone(),
             format: Format::of_job(format, &context.settings)?,
             stem: naming.stem(context),
-            folder_name: settings.text(&settings::OUTPUT_FOLDER).map(str::to_owned),
+            folder_name: settings.get(&settings::OUTPUT_FOLDER).map(str::to_owned),
             settings,
             main,
             open,
@@ -83,7 +83,7 @@ impl Parts {
             records,
         };
         let is_last = context.attempt().task.kind == TaskKind::Reduce || context.environment.reduces == 0;
-        if is_last && !parts.settings.flag(&settings::OUTPUT_LAZY) && parts.folder_name.is_none() {
+        if is_last && !parts.settings.get(&settings::OUTPUT_LAZY) && parts.folder_name.is_none() {
             parts.main = Some(parts.begin("", None)?);
         }
         Ok(parts)
@@ -172,7 +172,7 @@ impl Parts {
 
     fn close(&mut self, mut part: Part) -> Result<()> {
         part.writer.finish(&mut part.file)?;
-        self.written.push(part.file.into_upload()?.finish_pending(self.settings.flag(&settings::FSYNC))?);
+        self.written.push(part.file.into_upload()?.finish_pending(self.settings.get(&settings::FSYNC))?);
         Ok(())
     }
 

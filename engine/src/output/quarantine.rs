@@ -64,7 +64,7 @@ impl Quarantine {
         Self {
             environment: context.environment.clone(),
             name,
-            limit: context.settings.number(&BAD_RECORDS_MAX),
+            limit: context.settings.get(&BAD_RECORDS_MAX),
             count: 0,
             file: None,
             copy: Some(String::new()),
@@ -113,7 +113,7 @@ impl Quarantine {
             context.count_standard(FRAMEWORK, BAD_RECORDS, self.count);
         }
         if let Some(file) = self.file {
-            context.products.files.push(file.finish_pending(context.settings.flag(&FSYNC))?);
+            context.products.files.push(file.finish_pending(context.settings.get(&FSYNC))?);
             context.products.bad_records = self.copy;
         }
         Ok(())

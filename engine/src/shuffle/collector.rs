@@ -67,7 +67,7 @@ impl Collector {
             },
             environment,
             fold_budget,
-            max_record_bytes: context.settings.number(&settings::RECORD_MAX) as usize,
+            max_record_bytes: context.settings.get(&settings::RECORD_MAX) as usize,
             spill_file: None,
             spills: Vec::new(),
             output_bytes: 0,

@@ -21,12 +21,12 @@ const NARROWEST: u64 = 16;
 
 /// A task's memory budget, in bytes.
 pub(crate) fn budget(settings: &Settings) -> u64 {
-    settings.number(&settings::SORT_MB) << 20
+    settings.get(&settings::SORT_MB) << 20
 }
 
 /// The most segments to merge at once.
 fn width(settings: &Settings) -> usize {
-    (budget(settings) / BYTES_PER_SEGMENT).max(NARROWEST).min(settings.number(&settings::SORT_FACTOR)) as usize
+    (budget(settings) / BYTES_PER_SEGMENT).max(NARROWEST).min(settings.get(&settings::SORT_FACTOR)) as usize
 }
 
 /// Merges in as many passes as its width needs.

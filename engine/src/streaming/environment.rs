@@ -58,7 +58,7 @@ fn url(location: &Location) -> String {
 pub(super) fn given(job: &Streaming, settings: &Settings, kind: TaskKind) -> BTreeMap<String, String> {
     let role = if kind == TaskKind::Map { "map" } else { "reduce" };
     let lists = [format!("mapreduce.{role}.env"), format!("mapred.{role}.child.env"), "mapred.child.env".to_owned()];
-    let list = lists.iter().find_map(|name| settings.get(name)).unwrap_or_default();
+    let list = lists.iter().find_map(|name| settings.named(name)).unwrap_or_default();
     let mut pairs: Vec<(&str, String)> = Vec::new();
     for piece in list.split(',') {
         match (piece.split_once('='), pairs.last_mut()) {

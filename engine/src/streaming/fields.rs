@@ -14,14 +14,14 @@ impl Fields {
     pub(super) fn of_mapper(settings: &Settings) -> Self {
         Self {
             separator: settings.bytes(&settings::MAP_OUTPUT_SEPARATOR),
-            in_key: settings.number(&settings::MAP_KEY_FIELDS),
+            in_key: settings.get(&settings::MAP_KEY_FIELDS),
         }
     }
 
     pub(super) fn of_reducer(settings: &Settings) -> Self {
         Self {
             separator: settings.bytes(&settings::REDUCE_OUTPUT_SEPARATOR),
-            in_key: settings.number(&settings::REDUCE_KEY_FIELDS),
+            in_key: settings.get(&settings::REDUCE_KEY_FIELDS),
         }
     }
 
@@ -47,9 +47,9 @@ pub(super) fn find(separator: &[u8], text: &[u8]) -> Option<usize> {
 
 /// Refuses separators that would cut everywhere.
 pub(super) fn check(settings: &Settings) -> Result<()> {
-    let cutting: [&Setting; 3] =
+    let cutting: [&Setting<String>; 3] =
         [&settings::MAP_OUTPUT_SEPARATOR, &settings::REDUCE_OUTPUT_SEPARATOR, &settings::KEY_FIELD_SEPARATOR];
-    match cutting.into_iter().find(|setting| settings.text(setting) == Some("")) {
+    match cutting.into_iter().find(|setting| settings.get(setting).is_empty()) {
         Some(setting) => Err(Error::invalid(format!(
             "{} cannot be empty. Give a separator, or leave it unset for a tab",
             setting.name

@@ -30,8 +30,8 @@ impl KeySpec {
     }
 
     /// Bare flags apply to each spec that has none of its own or, with no specs, to the whole key.
-    pub(super) fn parse_all(settings: &Settings, setting: &Setting) -> Result<Vec<Self>> {
-        let options = settings.text(setting).unwrap_or_default();
+    pub(super) fn parse_all(settings: &Settings, setting: &Setting<String>) -> Result<Vec<Self>> {
+        let options = settings.get(setting);
         let (mut specs, mut bare, mut words) = (Vec::new(), Self::leading(0), options.split_whitespace());
         while let Some(word) = words.next() {
             let parsed = match word {

@@ -73,7 +73,7 @@ impl Keys {
     /// Hadoop's choice of a reduce for each encoded key.
     pub(super) fn partition(self, settings: &Settings, reduces: u32) -> Result<Partition> {
         let class = class(settings, &settings::PARTITIONER, &["KeyFieldBasedPartitioner", "HashPartitioner"])?;
-        let specs = match (class, settings.optional_number(&settings::PARTITION_FIELDS)) {
+        let specs = match (class, settings.get(&settings::PARTITION_FIELDS)) {
             (Some("KeyFieldBasedPartitioner"), Some(count)) => Some(vec![KeySpec::leading(count as usize)]),
             (Some("KeyFieldBasedPartitioner"), None) => {
                 Some(KeySpec::parse_all(settings, &settings::PARTITIONER_OPTIONS)?)
@@ -106,7 +106,7 @@ fn shift_in(hash: u32, factor: u32, term: u32) -> u32 {
 }
 
 /// Which of the `known` classes a setting names, if it is set.
-fn class<'a>(settings: &'a Settings, setting: &Setting, known: &[&str]) -> Result<Option<&'a str>> {
+fn class<'a>(settings: &'a Settings, setting: &Setting<Option<String>>, known: &[&str]) -> Result<Option<&'a str>> {
     let check = |name| {
         let refusal = || {
             format!(
@@ -117,7 +117,7 @@ fn class<'a>(settings: &'a Settings, setting: &Setting, known: &[&str]) -> Resul
         };
         stock_class(name).filter(|class| known.contains(class)).ok_or_else(|| Error::invalid(refusal()))
     };
-    settings.text(setting).map(check).transpose()
+    settings.get(setting).map(check).transpose()
 }
 
 #[cfg(test)]

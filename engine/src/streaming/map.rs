@@ -78,7 +78,10 @@ impl Map {
 
     fn pipe(&mut self, input: &mut SplitReader, shell: &Shell, mapper: &Command, context: &Context) -> Result<()> {
         let (settings, Self { quarantine, out }) = (&context.settings, self);
-        let has_keys = if settings.has(&IGNORE_KEY) { !settings.flag(&IGNORE_KEY) } else { input.is_keyed()? };
+        let has_keys = match settings.get(&IGNORE_KEY) {
+            Some(ignores_key) => !ignores_key,
+            None => input.is_keyed()?,
+        };
         let separator = has_keys.then(|| settings.bytes(&MAP_INPUT_SEPARATOR));
         let fields = Fields::of_mapper(settings);
         let mut on_line = |line: &[u8]| {

@@ -127,7 +127,7 @@ impl Code for Streaming {
         }
         for (names, advice) in UNSUPPORTED {
             if let Some(name) =
-                names.iter().find(|name| settings.get(name).is_some_and(|value| !["", "text"].contains(&value)))
+                names.iter().find(|name| settings.named(name).is_some_and(|value| !["", "text"].contains(&value)))
             {
                 return Err(Error::invalid(format!("{name} is not supported. {advice}")));
             }

@@ -58,8 +58,8 @@ impl Shell {
                 .unwrap_or_default(),
             monitor: context.monitor.clone(),
             reporter: RefCell::new(Reporter::new(context)),
-            exit_is_failure: context.settings.flag(&EXIT_IS_FAILURE),
-            max_line_bytes: context.settings.number(&RECORD_MAX) as usize,
+            exit_is_failure: context.settings.get(&EXIT_IS_FAILURE),
+            max_line_bytes: context.settings.get(&RECORD_MAX) as usize,
         };
         shell.furnish().map_err(|error| Error::io("fill the task's folder", &error))?;
         Ok(Rc::new(shell))
@@ -143,7 +143,7 @@ impl Shell {
             copied.map_err(|error| {
                 Error::from(BoxError::from(error)).context(format_args!("cannot add {name} to the output"))
             })?;
-            context.products.files.push(upload.finish_pending(context.settings.flag(&FSYNC))?);
+            context.products.files.push(upload.finish_pending(context.settings.get(&FSYNC))?);
         }
         Ok(())
     }

@@ -34,12 +34,12 @@ pub fn cache_name(spec: &JobSpec) -> Option<String> {
             &spec.side_files,
         ))
     };
-    spec.settings.flag(&settings::INCREMENTAL).then(name)
+    spec.settings.get(&settings::INCREMENTAL).then(name)
 }
 
 /// The day on which what the job keeps now expires.
 pub(super) fn expiry_day(spec: &JobSpec) -> u64 {
-    day_stamp(Clock::system().now_ms() + spec.settings.number(&settings::INCREMENTAL_DAYS) * DAY_MS)
+    day_stamp(Clock::system().now_ms() + spec.settings.get(&settings::INCREMENTAL_DAYS) * DAY_MS)
 }
 
 pub(super) fn digest_of(parts: &impl Serialize) -> String {

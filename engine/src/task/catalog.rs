@@ -85,7 +85,7 @@ impl Catalog {
         if splits.len() > MAX_MAPS {
             splits = splitter.cut(files, splitter.split_bytes(total_bytes(files)))?;
         }
-        let expires_ms = spec.submitted_ms + spec.settings.number(&INCREMENTAL_DAYS) * DAY_MS;
+        let expires_ms = spec.submitted_ms + spec.settings.get(&INCREMENTAL_DAYS) * DAY_MS;
         let batches = splits.chunk_by(|_, next: &Split| next.first().is_some_and(|range| range.start > 0));
         self.batches = batches
             .map(|splits| Batch { splits: splits.to_vec(), expires_ms })

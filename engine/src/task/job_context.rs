@@ -65,7 +65,7 @@ impl JobContext {
         spec.check_level(FeatureLevel::CURRENT, "its program").map_err(|error| Error::invalid(error.to_string()))?;
         if let Some(memory_mb) = memory_mb.filter(|_| !spec.settings.has(&SORT_MB)) {
             // The rest is for buffers, the job's own code and any command.
-            let sort_mb = spec.settings.number(&SORT_MB).min(u64::from(memory_mb / 4).max(1));
+            let sort_mb = spec.settings.get(&SORT_MB).min(u64::from(memory_mb / 4).max(1));
             spec.settings.set(SORT_MB.name, &sort_mb.to_string())?;
         }
         Ok(Arc::new(Self {

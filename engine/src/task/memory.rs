@@ -40,7 +40,7 @@ pub fn run_in_memory(
     let folder = (!side_files.is_empty()).then(|| write_files(side_files)).transpose()?;
     let mut job = MemoryJob {
         settings,
-        reduces: settings.optional_number(&settings::REDUCES).unwrap_or(1) as u32,
+        reduces: settings.get(&settings::REDUCES).unwrap_or(1) as u32,
         side_files: folder.as_ref().map(|folder| folder.path().to_owned()),
         cuts: Arc::default(),
         shuffle: Objects::default(),

@@ -42,7 +42,7 @@ pub(super) fn localize(io: &Io, store: &Store, spec: &JobSpec, scratch: &Path, m
         }
         if let Some(kind) = archive {
             file.rewind().map_err(failed)?;
-            let unpacked = unpack(*kind, file, &path, spec.settings.number(&ARCHIVE_MAX), monitor);
+            let unpacked = unpack(*kind, file, &path, spec.settings.get(&ARCHIVE_MAX), monitor);
             unpacked.map_err(|error| error.context(format_args!("cannot unpack the archive {name}")))?;
         }
     }

@@ -61,7 +61,7 @@ impl Store {
 
     /// The file system through which a job with these settings reaches its own files.
     pub fn fs_for(&self, settings: &Settings) -> Arc<dyn FileSystem> {
-        let payer = if settings.flag(&REQUESTER_PAYS) { self.fs.as_payer() } else { None };
+        let payer = if settings.get(&REQUESTER_PAYS) { self.fs.as_payer() } else { None };
         payer.unwrap_or_else(|| self.fs.clone())
     }
 

@@ -1,71 +1,20 @@
 //! Job settings: Hadoop's names, old and new, and ours under `mayflow.`.
 
 mod configuration;
+mod setting;
 mod table;
 
 use std::collections::BTreeMap;
 
 pub use configuration::Configuration;
 use serde::{Deserialize, Serialize};
+pub use setting::{Definition, Setting, Value};
 pub use table::*;
 
-use crate::{Error, Priority, Result};
+use crate::{Error, Result};
 
 /// The most bytes of names and values that a job's settings may hold.
 const MAX_TOTAL_BYTES: usize = 1 << 20;
-
-/// A setting that Mayflow acts on.
-#[derive(Debug)]
-pub struct Setting {
-    /// The current name.
-    pub name: &'static str,
-    /// Hadoop 1's name, or none.
-    pub old_name: Option<&'static str>,
-    kind: Kind,
-    /// The value when the user gives none; empty if that depends on the job.
-    pub default: &'static str,
-    /// What it does, in Markdown.
-    pub meaning: &'static str,
-}
-
-#[derive(Debug)]
-enum Kind {
-    Text,
-    Flag,
-    Number(u64, u64),
-    Decimal,
-    OneOf(&'static [&'static str]),
-}
-
-impl Setting {
-    /// The canonical spelling of `value`, if it is allowed.
-    fn check(&self, value: &str) -> Result<String> {
-        // Hadoop's ways to ask for the default.
-        let word = match value.trim() {
-            "DEFAULT" if self.name == PRIORITY.name => self.default,
-            "-1" if [MAP_LIMIT.name, REDUCE_LIMIT.name].contains(&self.name) => self.default,
-            word => word,
-        };
-        let choose = |words: &[&str]| {
-            let found = words.iter().find(|allowed| allowed.eq_ignore_ascii_case(word));
-            found.map(ToString::to_string).ok_or_else(|| format!("one of {}", words.join(", ")))
-        };
-        let checked = match self.kind {
-            Kind::Text => Ok(value.to_owned()),
-            Kind::Flag => choose(&["true", "false"]),
-            Kind::OneOf(words) => choose(words),
-            Kind::Decimal => match word.parse::<f64>() {
-                Ok(number) if number.is_finite() && number >= 0.0 => Ok(word.to_owned()),
-                _ => Err("a number that is not negative, such as 0.25".to_owned()),
-            },
-            Kind::Number(min, max) => match word.parse::<u64>() {
-                Ok(number) if (min..=max).contains(&number) => Ok(number.to_string()),
-                _ => Err(format!("a whole number from {min} to {max}")),
-            },
-        };
-        checked.map_err(|allowed| Error::invalid(format!("{} cannot be {value:?}: it must be {allowed}", self.name)))
-    }
-}
 
 /// The settings that a user gave, checked, under their current names.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -76,7 +25,9 @@ impl Settings {
     pub fn set(&mut self, name: &str, value: &str) -> Result<()> {
         let name = name.trim();
         let (name, value) = match find(name) {
-            Some(setting) => (setting.name, setting.check(value)?),
+            Some(setting) => {
+                (setting.name, setting.check(if asks_for_default(setting, value) { setting.default } else { value })?)
+            }
             None if name.is_empty() => return Err(Error::invalid("a setting needs a name: write name=value")),
             None if name.starts_with("mayflow.") => return Err(unknown(name)),
             // Hadoop's file system settings mean nothing here, and hold keys that must not reach the spec.
@@ -95,42 +46,32 @@ impl Settings {
         self.set(name, &value.to_string()).map(|()| self)
     }
 
-    /// The value under `name` (old or current), or its default.
-    pub fn get(&self, name: &str) -> Option<&str> {
+    /// The value of `setting`, or its default.
+    pub fn get<T: Value>(&self, setting: &Setting<T>) -> T::Read<'_> {
+        T::read(self.text(setting))
+    }
+
+    /// The text under `name` (old or current), or its default.
+    pub fn named(&self, name: &str) -> Option<&str> {
         match find(name) {
             Some(setting) => self.text(setting),
             None => self.0.get(name).map(String::as_str),
         }
     }
 
-    /// The value of `setting`, or its default if it has one.
-    pub fn text(&self, setting: &Setting) -> Option<&str> {
+    /// The text of a setting of any type, or its default if it has one.
+    pub fn text(&self, setting: &Definition) -> Option<&str> {
         let default = Some(setting.default).filter(|default| !default.is_empty());
         self.0.get(setting.name).map(String::as_str).or(default)
     }
 
-    /// The value of a numeric setting whose default depends on the job.
-    pub fn optional_number(&self, setting: &Setting) -> Option<u64> {
-        self.text(setting)?.parse().ok()
-    }
-
-    /// The value of a numeric setting that has a default.
-    pub fn number(&self, setting: &Setting) -> u64 {
-        self.optional_number(setting).unwrap_or_default()
-    }
-
-    /// The value of a setting that may have a fraction.
-    pub fn decimal(&self, setting: &Setting) -> Option<f64> {
-        self.text(setting)?.parse().ok()
-    }
-
     /// The bytes of a separator; none if it has no value.
-    pub fn bytes(&self, setting: &Setting) -> Vec<u8> {
-        self.text(setting).unwrap_or_default().into()
+    pub fn bytes(&self, setting: &Setting<String>) -> Vec<u8> {
+        self.get(setting).into()
     }
 
     /// Whether the user gave `setting`.
-    pub fn has(&self, setting: &Setting) -> bool {
+    pub fn has(&self, setting: &Definition) -> bool {
         self.0.contains_key(setting.name)
     }
 
@@ -142,33 +83,23 @@ impl Settings {
     /// What the user gave that could change what a job computes. The rest may change freely between reruns.
     pub fn deciding(&self) -> Vec<(&str, &str)> {
         let free = [
-            JOB_NAME,
-            PRIORITY,
-            INCREMENTAL_DAYS,
-            BUDGET,
-            PRICE_GB_SECOND,
-            PRICE_READS,
-            PRICE_WRITES,
-            MAX_THROTTLES,
-            COMMIT_TIMEOUT,
+            JOB_NAME.name,
+            PRIORITY.name,
+            INCREMENTAL_DAYS.name,
+            BUDGET.name,
+            PRICE_GB_SECOND.name,
+            PRICE_READS.name,
+            PRICE_WRITES.name,
+            MAX_THROTTLES.name,
+            COMMIT_TIMEOUT.name,
         ];
-        self.iter().filter(|(name, _)| free.iter().all(|setting| setting.name != *name)).collect()
+        self.iter().filter(|(name, _)| free.iter().all(|free| free != name)).collect()
     }
 
     /// These settings, overridden by `others`.
     #[must_use]
     pub fn overlaid(&self, others: &Self) -> Self {
         Self(self.0.iter().chain(&others.0).map(|(name, value)| (name.clone(), value.clone())).collect())
-    }
-
-    /// The value of a setting that is true or false.
-    pub fn flag(&self, setting: &Setting) -> bool {
-        self.text(setting) == Some("true")
-    }
-
-    /// The priority that the job was submitted with.
-    pub fn priority(&self) -> Priority {
-        self.text(&PRIORITY).and_then(|name| name.parse().ok()).unwrap_or_default()
     }
 }
 
@@ -181,7 +112,16 @@ pub fn is_secret(name: &str, value: &str) -> bool {
         .any(|word| name.contains(word))
 }
 
-fn find(name: &str) -> Option<&'static Setting> {
+/// Whether `value` is one of Hadoop's ways to do that.
+fn asks_for_default(setting: &Definition, value: &str) -> bool {
+    match value.trim() {
+        "DEFAULT" => setting.name == PRIORITY.name,
+        "-1" => [MAP_LIMIT.name, REDUCE_LIMIT.name].contains(&setting.name),
+        _ => false,
+    }
+}
+
+fn find(name: &str) -> Option<&'static Definition> {
     ALL.iter().copied().find(|setting| setting.name == name || setting.old_name == Some(name))
 }
 
@@ -210,8 +150,8 @@ mod tests {
         let mut settings = Settings::default();
         settings.set("mapreduce.job.reduces", "3").unwrap();
         settings.set("mapred.reduce.tasks", " 5 ").unwrap();
-        assert_eq!(settings.optional_number(&REDUCES), Some(5));
-        assert_eq!(settings.get("mapred.reduce.tasks"), Some("5"));
+        assert_eq!(settings.get(&REDUCES), Some(5));
+        assert_eq!(settings.named("mapred.reduce.tasks"), Some("5"));
     }
 
     #[test]

@@ -1,176 +1,185 @@
 //! Every setting. A test keeps `docs/settings.md` equal to this table.
 
-use super::{
-    Kind::{Decimal, Flag, Number, OneOf, Text},
-    Setting,
+use std::marker::PhantomData;
+
+use super::setting::{
+    Allowed::{Number, OneOf, Word},
+    Definition, Setting, Value,
 };
 use crate::{
     Priority,
     plan::{MAX_MAPS, MAX_REDUCES},
 };
 
+/// Each row has a type, a name, perhaps Hadoop 1's name, a default and a limit on its values, and a meaning.
 macro_rules! settings {
-    ($($constant:ident: $name:literal $(or $old_name:literal)?, $kind:expr, $default:literal, $meaning:literal;)+) => {
+    ($(
+        $constant:ident: $type:ty = $name:literal $(or $old_name:literal)?,
+        $(default $default:literal,)? $(only $allowed:expr,)? $meaning:literal;
+    )+) => {
         $(
             #[doc = $meaning]
-            pub const $constant: Setting = Setting {
-                name: $name,
-                old_name: [$(Some($old_name),)? None][0],
-                kind: $kind,
-                default: $default,
-                meaning: $meaning,
+            pub const $constant: Setting<$type> = Setting {
+                definition: Definition {
+                    name: $name,
+                    old_name: [$(Some($old_name),)? None][0],
+                    allowed: [$($allowed,)? <$type>::ALLOWED][0],
+                    default: concat!($($default)?),
+                    meaning: $meaning,
+                },
+                value: PhantomData,
             };
         )+
         /// The whole table.
-        pub const ALL: &[&Setting] = &[$(&$constant),+];
+        pub const ALL: &[&Definition] = &[$(&$constant.definition),+];
     };
 }
 
 settings! {
-    JOB_NAME: "mapreduce.job.name" or "mapred.job.name", Text, "",
+    JOB_NAME: Option<String> = "mapreduce.job.name" or "mapred.job.name",
         "The name in listings. By default, the job type's.";
-    PRIORITY: "mapreduce.job.priority" or "mapred.job.priority", OneOf(&Priority::NAMES), "NORMAL",
+    PRIORITY: Priority = "mapreduce.job.priority" or "mapred.job.priority", default "NORMAL",
         "`VERY_HIGH`, `HIGH`, `NORMAL`, `LOW` or `VERY_LOW`.";
-    REDUCES: "mapreduce.job.reduces" or "mapred.reduce.tasks", Number(0, MAX_REDUCES), "",
+    REDUCES: Option<u64> = "mapreduce.job.reduces" or "mapred.reduce.tasks", only Number(0, MAX_REDUCES),
         "How many reduces; 0 makes the job map-only. By default 1, unless `mayflow.reduces.auto` is set.";
-    AUTO_REDUCES: "mayflow.reduces.auto", Flag, "false",
+    AUTO_REDUCES: bool = "mayflow.reduces.auto", default "false",
         "Choose the number of reduces from the input's size: one per 64 MiB up to 16, then one per GiB up to 10,000. The built-in jobs set it.";
-    MAPS: "mapreduce.job.maps" or "mapred.map.tasks", Number(0, MAX_MAPS as u64), "",
+    MAPS: Option<u64> = "mapreduce.job.maps" or "mapred.map.tasks", only Number(0, MAX_MAPS as u64),
         "A hint: the split size is the input's size divided by this. By default 8, or the embedded cluster's slots if those are more and the job has reduces; 2 for a Streaming job under 16 MiB.";
-    SPLIT_MIN: "mapreduce.input.fileinputformat.split.minsize" or "mapred.min.split.size", Number(0, u64::MAX), "",
+    SPLIT_MIN: Option<u64> = "mapreduce.input.fileinputformat.split.minsize" or "mapred.min.split.size", only Number(0, u64::MAX),
         "The smallest split size, in bytes. By default 1 MiB, unless the hint or the largest size asks for less.";
-    SPLIT_MAX: "mapreduce.input.fileinputformat.split.maxsize" or "mapred.max.split.size", Number(1, u64::MAX), "134217728",
+    SPLIT_MAX: u64 = "mapreduce.input.fileinputformat.split.maxsize" or "mapred.max.split.size", default "134217728", only Number(1, u64::MAX),
         "The largest split size, in bytes.";
-    PACK: "mayflow.input.pack", Flag, "true",
+    PACK: bool = "mayflow.input.pack", default "true",
         "Let small files share a split.";
-    RECORD_MAX: "mayflow.record.max.bytes", Number(1, 1 << 30), "67108864",
+    RECORD_MAX: u64 = "mayflow.record.max.bytes", default "67108864", only Number(1, 1 << 30),
         "The longest input line, and the largest key and value together. A larger one fails the job.";
-    SORT_MB: "mapreduce.task.io.sort.mb" or "io.sort.mb", Number(1, 4000), "256",
+    SORT_MB: u64 = "mapreduce.task.io.sort.mb" or "io.sort.mb", default "256", only Number(1, 4000),
         "A task's memory budget for sorting, combining and merging, in MiB. A function with little memory lowers the default.";
-    SORT_FACTOR: "mapreduce.task.io.sort.factor" or "io.sort.factor", Number(2, 10_000), "128",
+    SORT_FACTOR: u64 = "mapreduce.task.io.sort.factor" or "io.sort.factor", default "128", only Number(2, 10_000),
         "The most sorted runs to merge at once. A small memory budget lowers it.";
-    FSYNC: "mayflow.local.fsync", Flag, "true",
+    FSYNC: bool = "mayflow.local.fsync", default "true",
         "Sync local output to disk before writing `_SUCCESS`.";
-    MAP_ATTEMPTS: "mapreduce.map.maxattempts" or "mapred.map.max.attempts", Number(1, 100), "4",
+    MAP_ATTEMPTS: u64 = "mapreduce.map.maxattempts" or "mapred.map.max.attempts", default "4", only Number(1, 100),
         "How many failed attempts fail a map.";
-    REDUCE_ATTEMPTS: "mapreduce.reduce.maxattempts" or "mapred.reduce.max.attempts", Number(1, 100), "4",
+    REDUCE_ATTEMPTS: u64 = "mapreduce.reduce.maxattempts" or "mapred.reduce.max.attempts", default "4", only Number(1, 100),
         "How many failed attempts fail a reduce.";
-    MAX_KILLS: "mayflow.task.maxkills", Number(1, 500), "20",
+    MAX_KILLS: u64 = "mayflow.task.maxkills", default "20", only Number(1, 500),
         "How many lost or killed attempts fail a task.";
-    MAX_THROTTLES: "mayflow.task.maxthrottles", Number(1, 500), "30",
+    MAX_THROTTLES: u64 = "mayflow.task.maxthrottles", default "30", only Number(1, 500),
         "How many of a task's attempts may find the store throttling or out of reach before the job fails.";
-    COMMIT_TIMEOUT: "mayflow.commit.timeout", Number(0, u64::MAX), "3600000",
+    COMMIT_TIMEOUT: u64 = "mayflow.commit.timeout", default "3600000", only Number(0, u64::MAX),
         "Give up a commit that the output still refuses this many milliseconds after the last task ended.";
-    MAP_FAILURES_PERCENT: "mapreduce.map.failures.maxpercent" or "mapred.max.map.failures.percent", Number(0, 100), "0",
+    MAP_FAILURES_PERCENT: u64 = "mapreduce.map.failures.maxpercent" or "mapred.max.map.failures.percent", default "0", only Number(0, 100),
         "The share of maps that may fail while the job succeeds without their input.";
-    TASK_TIMEOUT: "mapreduce.task.timeout" or "mapred.task.timeout", Number(0, u64::MAX), "600000",
+    TASK_TIMEOUT: u64 = "mapreduce.task.timeout" or "mapred.task.timeout", default "600000", only Number(0, u64::MAX),
         "Fail an attempt that does not read, write, count or set its status for this many milliseconds; 0 never does.";
-    TRACKER_FAILURES: "mapreduce.job.maxtaskfailures.per.tracker" or "mapred.max.tracker.failures", Number(1, 1_000_000), "3",
+    TRACKER_FAILURES: u64 = "mapreduce.job.maxtaskfailures.per.tracker" or "mapred.max.tracker.failures", default "3", only Number(1, 1_000_000),
         "Avoid a worker on which this many of the job's attempts have failed.";
-    MAP_SPECULATIVE: "mapreduce.map.speculative" or "mapred.map.tasks.speculative.execution", Flag, "true",
+    MAP_SPECULATIVE: bool = "mapreduce.map.speculative" or "mapred.map.tasks.speculative.execution", default "true",
         "Give a straggling map a second attempt on another worker.";
-    REDUCE_SPECULATIVE: "mapreduce.reduce.speculative" or "mapred.reduce.tasks.speculative.execution", Flag, "true",
+    REDUCE_SPECULATIVE: bool = "mapreduce.reduce.speculative" or "mapred.reduce.tasks.speculative.execution", default "true",
         "The same, for a reduce.";
-    MAP_LIMIT: "mapreduce.job.running.map.limit", Number(0, u64::MAX), "0",
+    MAP_LIMIT: u64 = "mapreduce.job.running.map.limit", default "0", only Number(0, u64::MAX),
         "The most maps to run at once, and so the most workers to start for them; 0 for no limit.";
-    REDUCE_LIMIT: "mapreduce.job.running.reduce.limit", Number(0, u64::MAX), "0",
+    REDUCE_LIMIT: u64 = "mapreduce.job.running.reduce.limit", default "0", only Number(0, u64::MAX),
         "The same, for reduces.";
-    HAND_BACK: "mayflow.map.handback", Flag, "true",
+    HAND_BACK: bool = "mayflow.map.handback", default "true",
         "Let a map that nears its function's time limit leave the rest of its split to another.";
-    INDEX_SEGMENTS: "mayflow.shuffle.index.segments", Number(0, u64::MAX), "10000",
+    INDEX_SEGMENTS: u64 = "mayflow.shuffle.index.segments", default "10000", only Number(0, u64::MAX),
         "Run index tasks when maps times reduces passes this.";
-    MERGE_SEGMENTS: "mayflow.shuffle.merge.segments", Number(0, u64::MAX), "100000",
+    MERGE_SEGMENTS: u64 = "mayflow.shuffle.merge.segments", default "100000", only Number(0, u64::MAX),
         "Run merge tasks when maps times reduces passes this, and segments average under 256 KiB.";
 
-    INCREMENTAL: "mayflow.incremental", Flag, "false",
+    INCREMENTAL: bool = "mayflow.incremental", default "false",
         "Keep the maps' outputs, and reuse them in later runs.";
-    INCREMENTAL_DAYS: "mayflow.incremental.days", Number(1, 3650), "30",
+    INCREMENTAL_DAYS: u64 = "mayflow.incremental.days", default "30", only Number(1, 3650),
         "For how many days a kept output is reused.";
-    BAD_RECORDS_MAX: "mayflow.bad.records.max", Number(0, 1_000_000_000), "0",
+    BAD_RECORDS_MAX: u64 = "mayflow.bad.records.max", default "0", only Number(0, 1_000_000_000),
         "How many records the job may set aside before it fails.";
-    BUDGET: "mayflow.budget.usd", Decimal, "",
+    BUDGET: Option<f64> = "mayflow.budget.usd",
         "Kill the job when its receipt passes this many dollars.";
-    PRICE_GB_SECOND: "mayflow.price.gb.second", Decimal, "0.0000166667",
+    PRICE_GB_SECOND: f64 = "mayflow.price.gb.second", default "0.0000166667",
         "Dollars for a GB-second. The default prices are AWS's for us-east-1 and x86.";
-    PRICE_READS: "mayflow.price.1000.reads", Decimal, "0.0004",
+    PRICE_READS: f64 = "mayflow.price.1000.reads", default "0.0004",
         "Dollars for 1,000 GET or HEAD requests.";
-    PRICE_WRITES: "mayflow.price.1000.writes", Decimal, "0.005",
+    PRICE_WRITES: f64 = "mayflow.price.1000.writes", default "0.005",
         "Dollars for 1,000 PUT, POST or LIST requests.";
 
-    REQUESTER_PAYS: "mayflow.s3.requester.pays" or "fs.s3a.requester.pays.enabled", Flag, "false",
+    REQUESTER_PAYS: bool = "mayflow.s3.requester.pays" or "fs.s3a.requester.pays.enabled", default "false",
         "Agree to pay for reading inputs and side files in requester-pays buckets.";
-    INPUT_FORMAT: "mayflow.input.format", OneOf(&["text", "keyvalue", "nline", "wholefile", "jsonl", "csv", "sequencefile", "parquet"]), "text",
+    INPUT_FORMAT: String = "mayflow.input.format", default "text", only Word,
         "`text`, `keyvalue`, `nline`, `wholefile`, `jsonl`, `csv`, `sequencefile` or `parquet`.";
-    RECORD_DELIMITER: "textinputformat.record.delimiter", Text, "",
+    RECORD_DELIMITER: String = "textinputformat.record.delimiter",
         "What ends a record of text, in place of LF, CRLF and CR.";
-    KEY_VALUE_SEPARATOR: "mapreduce.input.keyvaluelinerecordreader.key.value.separator" or "key.value.separator.in.input.line", Text, "\t",
+    KEY_VALUE_SEPARATOR: String = "mapreduce.input.keyvaluelinerecordreader.key.value.separator" or "key.value.separator.in.input.line", default "\t",
         "What ends the key in `keyvalue` input. As in Hadoop, only its first byte counts.";
-    LINES_PER_MAP: "mapreduce.input.lineinputformat.linespermap" or "mapred.line.input.format.linespermap", Number(1, u64::MAX), "1",
+    LINES_PER_MAP: u64 = "mapreduce.input.lineinputformat.linespermap" or "mapred.line.input.format.linespermap", default "1", only Number(1, u64::MAX),
         "How many lines of `nline` input each map gets.";
-    INPUT_ENCODING: "mayflow.input.encoding", Text, "",
+    INPUT_ENCODING: Option<String> = "mayflow.input.encoding",
         "The encoding of CSV or JSON Lines input that is not UTF-8, such as `utf-16` or `windows-1252`. Such a file is one split.";
-    INPUT_COLUMNS: "mayflow.input.columns", Text, "",
+    INPUT_COLUMNS: String = "mayflow.input.columns",
         "The Parquet columns to read, with commas between them. A file may lack one whose name ends in `?`. By default, all.";
-    INPUT_HEX: "mayflow.input.hex", Flag, "false",
+    INPUT_HEX: bool = "mayflow.input.hex", default "false",
         "Give a SequenceFile's `BytesWritable` as hexadecimal pairs, as Hadoop's `SequenceFileAsTextInputFormat` does.";
-    CSV_SEPARATOR: "mayflow.csv.separator", Text, ",",
+    CSV_SEPARATOR: String = "mayflow.csv.separator", default ",",
         "The byte between the fields of CSV input, `tab`, or `ctrl-a`, which is Hive's.";
-    CSV_HEADER: "mayflow.csv.header", Flag, "true",
+    CSV_HEADER: bool = "mayflow.csv.header", default "true",
         "Whether each CSV input file names its columns in its first row.";
-    CSV_SKIP_LINES: "mayflow.csv.skip.lines", Number(0, 10_000), "0",
+    CSV_SKIP_LINES: u64 = "mayflow.csv.skip.lines", default "0", only Number(0, 10_000),
         "How many lines stand above the first row of each CSV input file.";
-    CSV_MULTILINE: "mayflow.csv.multiline", Flag, "true",
+    CSV_MULTILINE: bool = "mayflow.csv.multiline", default "true",
         "Whether a quoted CSV field may hold a line end. Only if not can a file be split.";
 
-    OUTPUT_FORMAT: "mayflow.output.format", OneOf(&["text", "jsonl", "csv", "sequencefile", "parquet"]), "text",
+    OUTPUT_FORMAT: String = "mayflow.output.format", default "text", only Word,
         "`text`, `jsonl`, `csv`, `sequencefile` or `parquet`.";
-    OUTPUT_SEPARATOR: "mapreduce.output.textoutputformat.separator" or "mapred.textoutputformat.separator", Text, "\t",
+    OUTPUT_SEPARATOR: String = "mapreduce.output.textoutputformat.separator" or "mapred.textoutputformat.separator", default "\t",
         "What stands between the key and the value in text output.";
-    OUTPUT_CSV_SEPARATOR: "mayflow.output.csv.separator", Text, ",",
+    OUTPUT_CSV_SEPARATOR: String = "mayflow.output.csv.separator", default ",",
         "The same as `mayflow.csv.separator`, for output.";
-    OUTPUT_COLUMNS: "mayflow.output.columns", Text, "",
+    OUTPUT_COLUMNS: Option<String> = "mayflow.output.columns",
         "The columns of JSON Lines, CSV or Parquet output, as `word,count:int`. Types are `string` (the default), `int`, `double` and `bool`.";
-    OUTPUT_FOLDER: "mayflow.output.folder", Text, "",
+    OUTPUT_FOLDER: Option<String> = "mayflow.output.folder",
         "Put each value in the folder `NAME=KEY/`, where this gives the name.";
-    OUTPUT_LAZY: "mayflow.output.lazy", Flag, "false",
+    OUTPUT_LAZY: bool = "mayflow.output.lazy", default "false",
         "Write no empty parts.";
-    COMPRESS: "mapreduce.output.fileoutputformat.compress" or "mapred.output.compress", Flag, "false",
+    COMPRESS: bool = "mapreduce.output.fileoutputformat.compress" or "mapred.output.compress", default "false",
         "Compress the output.";
-    COMPRESS_CODEC: "mapreduce.output.fileoutputformat.compress.codec" or "mapred.output.compression.codec", Text, "deflate",
+    COMPRESS_CODEC: String = "mapreduce.output.fileoutputformat.compress.codec" or "mapred.output.compression.codec", default "deflate",
         "`gzip`, `bzip2`, `zstd` or `deflate`, or Hadoop's class for one of them.";
-    COMPRESS_TYPE: "mapreduce.output.fileoutputformat.compress.type" or "mapred.output.compression.type", OneOf(&["NONE", "RECORD", "BLOCK"]), "RECORD",
+    COMPRESS_TYPE: String = "mapreduce.output.fileoutputformat.compress.type" or "mapred.output.compression.type", default "RECORD", only OneOf(&["NONE", "RECORD", "BLOCK"]),
         "What a compressed SequenceFile compresses: `NONE`, `RECORD` or `BLOCK`.";
-    ARCHIVE_MAX: "mayflow.archive.max.bytes", Number(1, u64::MAX), "4294967296",
+    ARCHIVE_MAX: u64 = "mayflow.archive.max.bytes", default "4294967296", only Number(1, u64::MAX),
         "The most that one archive may unpack to.";
 
-    MAP_INPUT_SEPARATOR: "stream.map.input.field.separator", Text, "\t",
+    MAP_INPUT_SEPARATOR: String = "stream.map.input.field.separator", default "\t",
         "Streaming: what stands between the key and the value that a mapper gets.";
-    IGNORE_KEY: "stream.map.input.ignoreKey", Flag, "",
+    IGNORE_KEY: Option<bool> = "stream.map.input.ignoreKey",
         "Streaming: give the mapper only values. By default true, except for `keyvalue`, `nline` and `sequencefile` input.";
-    MAP_OUTPUT_SEPARATOR: "stream.map.output.field.separator", Text, "\t",
+    MAP_OUTPUT_SEPARATOR: String = "stream.map.output.field.separator", default "\t",
         "Streaming: what separates the fields of a mapper's lines.";
-    MAP_KEY_FIELDS: "stream.num.map.output.key.fields", Number(0, 1_000_000), "1",
+    MAP_KEY_FIELDS: u64 = "stream.num.map.output.key.fields", default "1", only Number(0, 1_000_000),
         "Streaming: how many of those fields are the key.";
-    REDUCE_INPUT_SEPARATOR: "stream.reduce.input.field.separator", Text, "\t",
+    REDUCE_INPUT_SEPARATOR: String = "stream.reduce.input.field.separator", default "\t",
         "Streaming: what stands between the key and the value that a reducer or a combiner gets.";
-    REDUCE_OUTPUT_SEPARATOR: "stream.reduce.output.field.separator", Text, "\t",
+    REDUCE_OUTPUT_SEPARATOR: String = "stream.reduce.output.field.separator", default "\t",
         "Streaming: what separates the fields of a reducer's or a combiner's lines.";
-    REDUCE_KEY_FIELDS: "stream.num.reduce.output.key.fields", Number(0, 1_000_000), "1",
+    REDUCE_KEY_FIELDS: u64 = "stream.num.reduce.output.key.fields", default "1", only Number(0, 1_000_000),
         "Streaming: how many of those fields are the key.";
-    EXIT_IS_FAILURE: "stream.non.zero.exit.is.failure", Flag, "true",
+    EXIT_IS_FAILURE: bool = "stream.non.zero.exit.is.failure", default "true",
         "Streaming: fail an attempt whose command exits with a status other than 0.";
-    REPORTER_PREFIX: "stream.stderr.reporter.prefix", Text, "reporter:",
+    REPORTER_PREFIX: String = "stream.stderr.reporter.prefix", default "reporter:",
         "Streaming: how a line of standard error that sets a counter or the status starts.";
-    PARTITIONER: "mapreduce.job.partitioner.class" or "mapred.partitioner.class", Text, "",
+    PARTITIONER: Option<String> = "mapreduce.job.partitioner.class" or "mapred.partitioner.class",
         "Streaming: Hadoop's `HashPartitioner` or `KeyFieldBasedPartitioner`.";
-    COMPARATOR: "mapreduce.job.output.key.comparator.class" or "mapred.output.key.comparator.class", Text, "",
+    COMPARATOR: Option<String> = "mapreduce.job.output.key.comparator.class" or "mapred.output.key.comparator.class",
         "Streaming: Hadoop's `KeyFieldBasedComparator`.";
-    KEY_FIELD_SEPARATOR: "mapreduce.map.output.key.field.separator" or "map.output.key.field.separator", Text, "\t",
+    KEY_FIELD_SEPARATOR: String = "mapreduce.map.output.key.field.separator" or "map.output.key.field.separator", default "\t",
         "Streaming: what separates the fields inside a key, for those two classes.";
-    PARTITIONER_OPTIONS: "mapreduce.partition.keypartitioner.options" or "mapred.text.key.partitioner.options", Text, "",
+    PARTITIONER_OPTIONS: String = "mapreduce.partition.keypartitioner.options" or "mapred.text.key.partitioner.options",
         "Streaming: the fields that choose a key's reduce, such as `-k1,2`.";
-    PARTITION_FIELDS: "num.key.fields.for.partition", Number(0, 1_000_000), "",
+    PARTITION_FIELDS: Option<u64> = "num.key.fields.for.partition", only Number(0, 1_000_000),
         "Streaming: N means `-k1,N`, and overrides those options.";
-    COMPARATOR_OPTIONS: "mapreduce.partition.keycomparator.options" or "mapred.text.key.comparator.options", Text, "",
+    COMPARATOR_OPTIONS: String = "mapreduce.partition.keycomparator.options" or "mapred.text.key.comparator.options",
         "Streaming: the fields that order keys, such as `-k1,1 -k2,2nr`.";
 }

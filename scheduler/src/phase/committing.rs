@@ -77,7 +77,7 @@ impl Committing {
     fn reason_to_give_up(&self, now_ms: u64) -> Option<Decision> {
         let refusal = self.refusal.as_ref().filter(|_| !self.is_busy)?;
         let Job { spec, ledger, .. } = &self.job;
-        let timeout_ms = spec.settings.number(&COMMIT_TIMEOUT);
+        let timeout_ms = spec.settings.get(&COMMIT_TIMEOUT);
         let deadline_ms = ledger.last_ended_ms.max(spec.submitted_ms).saturating_add(timeout_ms);
         let is_overdue = now_ms >= deadline_ms && self.backoff.failures() >= LEAST_TRIES;
         match refusal.kind() {

@@ -2,15 +2,13 @@
 //! output is exact only if every reduce read the same attempt of every map.
 
 use async_trait::async_trait;
-use bytes::Bytes;
 use mayflow_io::{
     fs::{UploadOptions, if_found},
     store::CacheEntry,
 };
 use mayflow_protocol::{
-    AttemptId, Error, ErrorKind, FeatureLevel, JobId, Result, TaskKind,
+    AttemptId, Error, FeatureLevel, JobId, Result, TaskKind,
     counters::{BAD_RECORDS, Count, FRAMEWORK},
-    file::PendingUpload,
     plan::{Planned, Portion},
     shuffle::{MapOutput, ShuffleInputs, share},
     spec::{JobSpec, SUCCESS_FILE},
@@ -22,7 +20,6 @@ use mayflow_worker::{Attempt, TaskRunner};
 use super::{
     engine::{self, RECORDS_PER_MAP},
     process::Process,
-    world::OpenUpload,
 };
 
 /// The first map of a job with this name always fails.

@@ -8,7 +8,6 @@ use std::{
     time::Duration,
 };
 
-use bytes::Bytes;
 use mayflow_io::{Clock, fs::locate};
 use mayflow_protocol::Location;
 

@@ -1,5 +1,7 @@
 //! CSV, as programs and spreadsheets save it.
 
+use std::rc::Rc;
+
 use csv::ByteRecord;
 use csv_core::{ReadRecordResult, ReaderBuilder, Terminator};
 use mayflow_protocol::{
@@ -8,6 +10,7 @@ use mayflow_protocol::{
 };
 
 use super::{
+    Declaration,
     encoding::{Encoding, Lines, check_first_line},
     line_reader::BYTE_ORDER_MARK,
     separator, too_long,
@@ -24,7 +27,10 @@ use crate::{
 
 const USUAL_SEPARATORS: [(u8, &str); 5] = [(1, "ctrl-a"), (b';', "';'"), (b'\t', "tab"), (b'|', "'|'"), (b',', "','")];
 
-pub(super) struct Csv {
+pub(super) const FORMAT: Declaration =
+    Declaration { gives_rows: true, ..Declaration::new("csv", |settings| Ok(Rc::new(Csv::new(settings)?))) };
+
+struct Csv {
     encoding: Encoding,
     separator: u8,
     is_separator_given: bool,
@@ -34,14 +40,14 @@ pub(super) struct Csv {
 }
 
 impl Csv {
-    pub(super) fn new(settings: &Settings) -> mayflow_protocol::Result<Self> {
+    fn new(settings: &Settings) -> mayflow_protocol::Result<Self> {
         Ok(Self {
             encoding: Encoding::new(settings)?,
             separator: separator(settings, &CSV_SEPARATOR)?,
             is_separator_given: settings.has(&CSV_SEPARATOR),
-            has_header: settings.flag(&CSV_HEADER),
-            skip_lines: settings.number(&CSV_SKIP_LINES),
-            is_multiline: settings.flag(&CSV_MULTILINE),
+            has_header: settings.get(&CSV_HEADER),
+            skip_lines: settings.get(&CSV_SKIP_LINES),
+            is_multiline: settings.get(&CSV_MULTILINE),
         })
     }
 

@@ -19,7 +19,7 @@ pub(super) struct Encoding(Option<&'static encoding_rs::Encoding>);
 
 impl Encoding {
     pub(super) fn new(settings: &Settings) -> mayflow_protocol::Result<Self> {
-        let Some(label) = settings.text(&INPUT_ENCODING) else { return Ok(Self(None)) };
+        let Some(label) = settings.get(&INPUT_ENCODING) else { return Ok(Self(None)) };
         let unknown =
             || Error::invalid(format!("{} cannot be {label:?}. Try utf-16 or windows-1252", INPUT_ENCODING.name));
         let encoding = encoding_rs::Encoding::for_label_no_replacement(label.as_bytes()).ok_or_else(unknown)?;

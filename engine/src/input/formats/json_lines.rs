@@ -1,8 +1,11 @@
 //! JSON Lines.
 
+use std::rc::Rc;
+
 use mayflow_protocol::{Error, settings::Settings};
 
 use super::{
+    Declaration,
     encoding::{Encoding, Lines, check_first_line},
     line_reader::BYTE_ORDER_MARK,
 };
@@ -11,10 +14,13 @@ use crate::{
     input::{InputFile, InputFormat, RawRecord, RecordReader, format::Form},
 };
 
-pub(super) struct JsonLines(Encoding);
+pub(super) const FORMAT: Declaration =
+    Declaration { gives_rows: true, ..Declaration::new("jsonl", |settings| Ok(Rc::new(JsonLines::new(settings)?))) };
+
+struct JsonLines(Encoding);
 
 impl JsonLines {
-    pub(super) fn new(settings: &Settings) -> mayflow_protocol::Result<Self> {
+    fn new(settings: &Settings) -> mayflow_protocol::Result<Self> {
         Encoding::new(settings).map(Self)
     }
 }

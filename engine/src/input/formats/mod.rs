@@ -1,6 +1,7 @@
 //! The formats that Mayflow has built in, and the choice among them.
 
 mod csv;
+mod declaration;
 mod encoding;
 mod json_lines;
 mod line_reader;
@@ -13,6 +14,8 @@ mod writable;
 
 use std::rc::Rc;
 
+use declaration::Compression;
+pub use declaration::{Declaration, Splitting};
 use mayflow_protocol::{
     Error, Result,
     plan::FileRange,
@@ -20,7 +23,20 @@ use mayflow_protocol::{
 };
 
 use super::{InputFile, InputFormat, Origin, ReadAs};
-use crate::codec::Codec;
+use crate::{codec::Codec, format_name};
+
+/// Every input format that needs no code of the job's.
+pub const BUILT_IN: &[Declaration] = &[
+    text::LINES,
+    text::KEY_VALUE,
+    text::N_LINES,
+    whole_file::FORMAT,
+    json_lines::FORMAT,
+    csv::FORMAT,
+    sequence_file::FORMAT,
+    #[cfg(feature = "parquet")]
+    parquet::FORMAT,
+];
 
 /// The formats of a job's inputs, by their number in its spec.
 #[derive(Clone)]
@@ -34,10 +50,8 @@ pub(super) struct Format {
     pub(super) is_keyed: bool,
     /// Whether a range is read from its start to its end.
     pub(super) is_sequential: bool,
-    /// Whether its files say inside how they are compressed.
-    is_container: bool,
-    /// Whether the job's own code interprets a file, which may then be an archive of any kind.
-    takes_any_file: bool,
+    splitting: Splitting,
+    compression: Compression,
     max_record_bytes: usize,
 }
 
@@ -57,7 +71,8 @@ impl Formats {
 
     pub(crate) fn is_splittable(&self, file: &FileRange) -> Result<bool> {
         let format = self.of(file)?;
-        Ok(format.codec(file)?.is_none() && format.reader.is_splittable(file.location.as_str()))
+        let codec_splits = format.codec(file)?.is_none_or(|codec| codec.splits);
+        Ok(codec_splits && format.splitting == Splitting::Bytes && format.reader.is_splittable(file.location.as_str()))
     }
 
     pub(super) fn open(&self, range: FileRange, origin: Origin) -> Result<InputFile> {
@@ -70,42 +85,29 @@ impl Formats {
 impl Format {
     fn new(settings: &Settings, custom: Option<Rc<dyn InputFormat>>) -> Result<Self> {
         let custom = custom.filter(|_| !settings.has(&settings::INPUT_FORMAT));
-        let name = settings.text(&settings::INPUT_FORMAT).unwrap_or_default();
-        let takes_any_file = custom.is_some() || name == "wholefile";
-        let reader: Rc<dyn InputFormat> = match (custom, name) {
-            (Some(custom), _) => custom,
-            (None, "jsonl") => Rc::new(json_lines::JsonLines::new(settings)?),
-            (None, "csv") => Rc::new(csv::Csv::new(settings)?),
-            (None, "wholefile") => Rc::new(whole_file::WholeFile),
-            (None, "sequencefile") => Rc::new(sequence_file::SequenceFile::new(settings)),
-            #[cfg(feature = "parquet")]
-            (None, "parquet") => Rc::new(parquet::Parquet::new(settings)),
-            #[cfg(not(feature = "parquet"))]
-            (None, "parquet") => return Err(crate::codec::no_parquet()),
-            (None, _) => Rc::new(text::TextFormat::new(name, settings)),
-        };
+        let declared = format_name::choose(BUILT_IN, |format| format.name, settings, &settings::INPUT_FORMAT)?;
         Ok(Self {
-            reader,
-            lines_per_map: (name == "nline").then(|| settings.number(&settings::LINES_PER_MAP)),
-            is_keyed: matches!(name, "keyvalue" | "nline" | "sequencefile"),
-            is_sequential: name != "parquet",
-            is_container: matches!(name, "sequencefile" | "parquet"),
-            takes_any_file,
-            max_record_bytes: settings.number(&settings::RECORD_MAX) as usize,
+            compression: if custom.is_some() { Compression::ByKnownExtension } else { declared.compression },
+            reader: custom.map_or_else(|| (declared.make)(settings), Ok)?,
+            lines_per_map: (declared.splitting == Splitting::Lines).then(|| settings.get(&settings::LINES_PER_MAP)),
+            is_keyed: declared.is_keyed,
+            is_sequential: !declared.takes_projection,
+            splitting: declared.splitting,
+            max_record_bytes: settings.get(&settings::RECORD_MAX) as usize,
         })
     }
 
     pub(super) fn codec(&self, file: &FileRange) -> Result<Option<Codec>> {
-        match Codec::of_file(file.location.as_str()) {
-            _ if self.is_container => Ok(None),
-            Err(_) if self.takes_any_file => Ok(None),
-            codec => codec,
+        match self.compression {
+            Compression::ByExtension => Codec::of_file(file.location.as_str()),
+            Compression::ByKnownExtension => Ok(Codec::of_file(file.location.as_str()).unwrap_or(None)),
+            Compression::Inside => Ok(None),
         }
     }
 }
 
 /// The byte that a setting names as CSV's separator.
-pub(crate) fn separator(settings: &Settings, setting: &Setting) -> Result<u8> {
+pub(crate) fn separator(settings: &Settings, setting: &Setting<String>) -> Result<u8> {
     match settings.bytes(setting)[..] {
         [b't', b'a', b'b'] | [b'\\', b't'] => Ok(b'\t'),
         [b'c', b't', b'r', b'l', b'-', b'a'] | [b'\\', b'0', b'0', b'1'] => Ok(1),

@@ -2,7 +2,10 @@
 //!
 //! A range owns the records that follow each sync mark which starts in it. The first also owns those after the header.
 
-use std::io::{self, BufRead, BufReader, Read};
+use std::{
+    io::{self, BufRead, BufReader, Read},
+    rc::Rc,
+};
 
 use mayflow_protocol::{
     Error,
@@ -10,7 +13,7 @@ use mayflow_protocol::{
 };
 
 use super::{
-    too_long,
+    Compression, Declaration, too_long,
     writable::{Decode, decoder, wrong_length},
 };
 use crate::{
@@ -24,13 +27,19 @@ const SYNC_ESCAPE: [u8; 4] = [0xFF; 4];
 /// Hadoop closes a block once it has 1 MB, so a block can pass the longest record by that much.
 const BLOCK_SLACK_BYTES: usize = 16 << 20;
 
-pub(super) struct SequenceFile {
+pub(super) const FORMAT: Declaration = Declaration {
+    is_keyed: true,
+    compression: Compression::Inside,
+    ..Declaration::new("sequencefile", |settings| Ok(Rc::new(SequenceFile::new(settings))))
+};
+
+struct SequenceFile {
     is_hex: bool,
 }
 
 impl SequenceFile {
-    pub(super) fn new(settings: &Settings) -> Self {
-        Self { is_hex: settings.flag(&INPUT_HEX) }
+    fn new(settings: &Settings) -> Self {
+        Self { is_hex: settings.get(&INPUT_HEX) }
     }
 }
 

@@ -1,27 +1,42 @@
 //! Hadoop's text formats: lines, lines with keys, and a number of lines for each map.
 
+use std::rc::Rc;
+
 use mayflow_protocol::settings::{self, Settings};
 
-use super::line_reader::LineReader;
+use super::{Declaration, Splitting, line_reader::LineReader};
 use crate::{
     Result,
     input::{InputFile, InputFormat, RawRecord, RecordReader},
 };
 
-pub(super) struct TextFormat {
+pub(super) const LINES: Declaration = Declaration::new("text", |settings| Ok(Rc::new(TextFormat::new(settings))));
+
+pub(super) const KEY_VALUE: Declaration = Declaration {
+    is_keyed: true,
+    ..Declaration::new("keyvalue", |settings| {
+        let separator = settings.get(&settings::KEY_VALUE_SEPARATOR).bytes().next().unwrap_or(b'\t');
+        Ok(Rc::new(TextFormat { key_separator: Some(separator), ..TextFormat::new(settings) }))
+    })
+};
+
+pub(super) const N_LINES: Declaration = Declaration {
+    is_keyed: true,
+    splitting: Splitting::Lines,
+    ..Declaration::new("nline", |settings| {
+        Ok(Rc::new(TextFormat { is_cut_at_lines: true, ..TextFormat::new(settings) }))
+    })
+};
+
+struct TextFormat {
     delimiter: Vec<u8>,
     key_separator: Option<u8>,
     is_cut_at_lines: bool,
 }
 
 impl TextFormat {
-    pub(super) fn new(name: &str, settings: &Settings) -> Self {
-        let separator = settings.bytes(&settings::KEY_VALUE_SEPARATOR).first().copied().unwrap_or(b'\t');
-        Self {
-            delimiter: settings.bytes(&settings::RECORD_DELIMITER),
-            key_separator: (name == "keyvalue").then_some(separator),
-            is_cut_at_lines: name == "nline",
-        }
+    fn new(settings: &Settings) -> Self {
+        Self { delimiter: settings.bytes(&settings::RECORD_DELIMITER), key_separator: None, is_cut_at_lines: false }
     }
 }
 
@@ -30,7 +45,7 @@ impl InputFormat for TextFormat {
         // In the middle of "aaa", there is no telling where the delimiter "aa" starts.
         let overlaps_itself =
             (1..self.delimiter.len()).any(|length| self.delimiter.ends_with(&self.delimiter[..length]));
-        !self.is_cut_at_lines && !overlaps_itself
+        !overlaps_itself
     }
 
     fn open(&self, file: InputFile) -> Result<Box<dyn RecordReader>> {

@@ -1,20 +1,22 @@
 //! Each file is one record.
 
-use std::io::Read;
+use std::{io::Read, rc::Rc};
 
-use super::too_long;
+use super::{Compression, Declaration, Splitting, too_long};
 use crate::{
     Result,
     input::{InputFile, InputFormat, RawRecord, RecordReader},
 };
 
-pub(super) struct WholeFile;
+pub(super) const FORMAT: Declaration = Declaration {
+    splitting: Splitting::Never,
+    compression: Compression::ByKnownExtension,
+    ..Declaration::new("wholefile", |_| Ok(Rc::new(WholeFile)))
+};
+
+struct WholeFile;
 
 impl InputFormat for WholeFile {
-    fn is_splittable(&self, _: &str) -> bool {
-        false
-    }
-
     fn open(&self, file: InputFile) -> Result<Box<dyn RecordReader>> {
         let (mut content, max_bytes) = (Vec::new(), file.max_record_bytes());
         if file.take(max_bytes as u64 + 1).read_to_end(&mut content)? > max_bytes {

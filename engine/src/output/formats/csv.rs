@@ -1,10 +1,10 @@
 //! CSV, with a header in each file.
 
-use std::io::Write;
+use std::{io::Write, rc::Rc};
 
 use mayflow_protocol::settings::{OUTPUT_CSV_SEPARATOR, Settings};
 
-use super::rows::Columns;
+use super::{Declaration, rows::Columns};
 use crate::{
     Result,
     input::separator,
@@ -13,13 +13,16 @@ use crate::{
 
 const BATCH_BYTES: usize = 64 << 10;
 
-pub(super) struct Csv {
+pub(super) const FORMAT: Declaration =
+    Declaration { name: "csv", compresses_inside: false, make: |settings, _| Ok(Rc::new(Csv::new(settings)?)) };
+
+struct Csv {
     columns: Columns,
     separator: u8,
 }
 
 impl Csv {
-    pub(super) fn new(settings: &Settings) -> mayflow_protocol::Result<Self> {
+    fn new(settings: &Settings) -> mayflow_protocol::Result<Self> {
         Ok(Self { columns: Columns::new(settings)?, separator: separator(settings, &OUTPUT_CSV_SEPARATOR)? })
     }
 }

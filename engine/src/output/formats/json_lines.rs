@@ -1,24 +1,30 @@
 //! JSON Lines.
 
-use std::io::Write;
+use std::{io::Write, rc::Rc};
 
 use mayflow_protocol::settings::Settings;
 use serde::Serializer;
 
-use super::rows::{Columns, lone_object};
+use super::{
+    Declaration,
+    rows::{Columns, lone_object},
+};
 use crate::{
     Result,
     output::{OutputFile, OutputFormat, RecordWriter},
 };
 
+pub(super) const FORMAT: Declaration =
+    Declaration { name: "jsonl", compresses_inside: false, make: |settings, _| Ok(Rc::new(JsonLines::new(settings)?)) };
+
 #[derive(Clone)]
-pub(super) struct JsonLines {
+struct JsonLines {
     columns: Columns,
     has_columns: bool,
 }
 
 impl JsonLines {
-    pub(super) fn new(settings: &Settings) -> mayflow_protocol::Result<Self> {
+    fn new(settings: &Settings) -> mayflow_protocol::Result<Self> {
         Columns::new(settings).map(|columns| Self { has_columns: !columns.0.is_empty(), columns })
     }
 }

@@ -16,7 +16,28 @@ use mayflow_protocol::{
 };
 
 use super::{OutputFormat, WriteAs, target::check_name};
-use crate::codec::Codec;
+use crate::{codec::Codec, format_name};
+
+/// Every output format that needs no code of the job's.
+const BUILT_IN: &[Declaration] = &[
+    text::FORMAT,
+    json_lines::FORMAT,
+    csv::FORMAT,
+    sequence_file::FORMAT,
+    #[cfg(feature = "parquet")]
+    parquet::FORMAT,
+];
+
+/// What a built-in output format says of itself.
+struct Declaration {
+    /// Its name in `mayflow.output.format`.
+    name: &'static str,
+    /// Whether it applies the job's codec to pieces of a file. If not, each file is compressed as a whole.
+    compresses_inside: bool,
+    make: fn(&Settings, Option<Codec>) -> Result<Writer>,
+}
+
+type Writer = Rc<dyn OutputFormat>;
 
 #[derive(Clone)]
 pub(crate) struct Format {
@@ -29,7 +50,7 @@ impl Format {
     /// The job's settings override its code's.
     pub(crate) fn of_job(code: WriteAs, job: &Settings) -> Result<Self> {
         let settings = code.settings?.overlaid(job);
-        settings.text(&settings::OUTPUT_FOLDER).map(check_name).transpose()?;
+        settings.get(&settings::OUTPUT_FOLDER).map(check_name).transpose()?;
         Self::new(&settings, code.custom.filter(|_| !job.has(&settings::OUTPUT_FORMAT)))
     }
 
@@ -40,16 +61,12 @@ impl Format {
 
     fn new(settings: &Settings, custom: Option<Rc<dyn OutputFormat>>) -> Result<Self> {
         let codec = Codec::of_output(settings)?;
-        let (writer, codec): (Rc<dyn OutputFormat>, _) = match (custom, settings.text(&settings::OUTPUT_FORMAT)) {
-            (Some(custom), _) => (custom, codec),
-            (None, Some("jsonl")) => (Rc::new(json_lines::JsonLines::new(settings)?), codec),
-            (None, Some("csv")) => (Rc::new(csv::Csv::new(settings)?), codec),
-            (None, Some("sequencefile")) => (Rc::new(sequence_file::SequenceFile::new(settings, codec)), None),
-            #[cfg(feature = "parquet")]
-            (None, Some("parquet")) => (Rc::new(parquet::Parquet::new(settings, codec)?), None),
-            #[cfg(not(feature = "parquet"))]
-            (None, Some("parquet")) => return Err(crate::codec::no_parquet()),
-            (None, _) => (Rc::new(text::TextFormat::new(settings)), codec),
+        let (writer, codec) = match custom {
+            Some(custom) => (custom, codec),
+            None => {
+                let declared = format_name::choose(BUILT_IN, |format| format.name, settings, &settings::OUTPUT_FORMAT)?;
+                ((declared.make)(settings, codec)?, codec.filter(|_| !declared.compresses_inside))
+            }
         };
         if writer.extension().contains('/') {
             return Err(Error::invalid("an output format's extension cannot hold a slash"));
@@ -58,6 +75,6 @@ impl Format {
     }
 
     pub(super) fn extension(&self) -> String {
-        [self.writer.extension(), self.codec.map_or("", Codec::extension)].concat()
+        [self.writer.extension(), self.codec.map_or("", |codec| codec.extension)].concat()
     }
 }

@@ -1,6 +1,6 @@
 //! Parquet, with flat columns that may hold nulls.
 
-use std::{io::Write, sync::Arc};
+use std::{io::Write, rc::Rc, sync::Arc};
 
 use bytes::Bytes;
 use mayflow_protocol::{
@@ -17,7 +17,10 @@ use parquet::{
     schema::types::Type,
 };
 
-use super::rows::{Cell, Columns, Kind, lone_object, unnamed_fields};
+use super::{
+    Declaration,
+    rows::{Cell, Columns, Kind, lone_object, unnamed_fields},
+};
 use crate::{
     Result,
     codec::Codec,
@@ -28,20 +31,26 @@ use crate::{
 const ROW_GROUP_BYTES: usize = 16 << 20;
 const STRINGS_PER_BATCH: usize = 1024;
 
-pub(super) struct Parquet {
+pub(super) const FORMAT: Declaration = Declaration {
+    name: "parquet",
+    compresses_inside: true,
+    make: |settings, codec| Ok(Rc::new(Parquet::new(settings, codec)?)),
+};
+
+struct Parquet {
     columns: Columns,
     compression: Compression,
 }
 
 impl Parquet {
-    pub(super) fn new(settings: &Settings, codec: Option<Codec>) -> mayflow_protocol::Result<Self> {
-        let compression = match codec {
+    fn new(settings: &Settings, codec: Option<Codec>) -> mayflow_protocol::Result<Self> {
+        let compression = match codec.map(|codec| codec.name) {
             None => Compression::SNAPPY,
-            Some(Codec::Gzip | Codec::Deflate) => Compression::GZIP(Default::default()),
-            Some(Codec::Zstd) => Compression::ZSTD(Default::default()),
-            Some(Codec::Bzip2) => {
+            Some("gzip" | "deflate") => Compression::GZIP(Default::default()),
+            Some("zstd") => Compression::ZSTD(Default::default()),
+            Some(other) => {
                 return Err(Error::invalid(format!(
-                    "Parquet has no bzip2. Set {} to gzip or zstd",
+                    "Parquet has no {other}. Set {} to gzip or zstd",
                     COMPRESS_CODEC.name
                 )));
             }

@@ -42,7 +42,7 @@ pub(super) struct Columns(pub(super) Vec<(String, Kind)>);
 impl Columns {
     pub(super) fn new(settings: &Settings) -> mayflow_protocol::Result<Self> {
         let (mut columns, mut seen) = (Vec::new(), HashSet::new());
-        for column in settings.text(&OUTPUT_COLUMNS).into_iter().flat_map(|columns| columns.split(',')) {
+        for column in settings.get(&OUTPUT_COLUMNS).into_iter().flat_map(|columns| columns.split(',')) {
             let (name, kind) =
                 column.split_once(':').map_or((column.trim(), "string"), |(name, kind)| (name.trim(), kind.trim()));
             let kind = KINDS.into_iter().find(|(known, _)| known.eq_ignore_ascii_case(kind));

@@ -1,9 +1,10 @@
 //! Hadoop's SequenceFile, version 6, with `Text` keys and values.
 
-use std::io::Write;
+use std::{io::Write, rc::Rc};
 
 use mayflow_protocol::settings::{COMPRESS_TYPE, Settings};
 
+use super::Declaration;
 use crate::{
     Result,
     codec::Codec,
@@ -16,8 +17,14 @@ const TEXT_CLASS: &[u8] = b"org.apache.hadoop.io.Text";
 const SYNC_INTERVAL_BYTES: usize = 100 << 10;
 const BLOCK_BYTES: usize = 1_000_000;
 
+pub(super) const FORMAT: Declaration = Declaration {
+    name: "sequencefile",
+    compresses_inside: true,
+    make: |settings, codec| Ok(Rc::new(SequenceFile::new(settings, codec))),
+};
+
 #[derive(Clone, Default)]
-pub(super) struct SequenceFile {
+struct SequenceFile {
     codec: Option<Codec>,
     has_blocks: bool,
     /// The escape and the mark, once the header is written.
@@ -29,9 +36,9 @@ pub(super) struct SequenceFile {
 }
 
 impl SequenceFile {
-    pub(super) fn new(settings: &Settings, codec: Option<Codec>) -> Self {
-        let codec = codec.filter(|_| settings.text(&COMPRESS_TYPE) != Some("NONE"));
-        Self { codec, has_blocks: codec.is_some() && settings.text(&COMPRESS_TYPE) == Some("BLOCK"), ..Self::default() }
+    fn new(settings: &Settings, codec: Option<Codec>) -> Self {
+        let codec = codec.filter(|_| settings.get(&COMPRESS_TYPE) != "NONE");
+        Self { codec, has_blocks: codec.is_some() && settings.get(&COMPRESS_TYPE) == "BLOCK", ..Self::default() }
     }
 
     /// The mark is a hash of the first record: the same in every attempt, and unlike that of a file held inside.

@@ -1,21 +1,25 @@
 //! Each record is a line: key, separator, value.
 
-use std::io::Write;
+use std::{io::Write, rc::Rc};
 
 use mayflow_protocol::settings::{OUTPUT_SEPARATOR, Settings};
 
+use super::Declaration;
 use crate::{
     Result,
     output::{OutputFile, OutputFormat, RecordWriter},
 };
 
+pub(super) const FORMAT: Declaration =
+    Declaration { name: "text", compresses_inside: false, make: |settings, _| Ok(Rc::new(TextFormat::new(settings))) };
+
 #[derive(Clone)]
-pub(super) struct TextFormat {
+struct TextFormat {
     separator: Vec<u8>,
 }
 
 impl TextFormat {
-    pub(super) fn new(settings: &Settings) -> Self {
+    fn new(settings: &Settings) -> Self {
         Self { separator: settings.bytes(&OUTPUT_SEPARATOR) }
     }
 }

@@ -73,7 +73,7 @@ impl Running {
         if self.is_probing() {
             waiting = waiting.min(usize::from(now_ms >= self.next_probe_ms));
         }
-        match self.job.spec.settings.number(if kind.reads_shuffle() {
+        match self.job.spec.settings.get(if kind.reads_shuffle() {
             &settings::REDUCE_LIMIT
         } else {
             &settings::MAP_LIMIT
@@ -92,7 +92,7 @@ impl Running {
         if self.job.ledger.tracker_failures.is_empty() {
             return Vec::new();
         }
-        let limit = self.job.spec.settings.number(&settings::TRACKER_FAILURES);
+        let limit = self.job.spec.settings.get(&settings::TRACKER_FAILURES);
         let failing = self.job.ledger.tracker_failures.iter().filter(|(_, failures)| u64::from(**failures) >= limit);
         let is_able = |tracker: &&TrackerId| {
             trackers.ready().contains(tracker) && trackers.level_of(tracker) >= self.job.spec.needs

@@ -75,7 +75,7 @@ impl Running {
 
     fn on_throttled(&mut self, task: TaskId, diagnostic: &str, turn: &mut Turn<'_>) {
         let throttles = self.job.ledger.task(task).throttles;
-        if u64::from(throttles) >= self.job.spec.settings.number(&settings::MAX_THROTTLES) {
+        if u64::from(throttles) >= self.job.spec.settings.get(&settings::MAX_THROTTLES) {
             let reason = format!(
                 "{task} could not use the store {}. Check that workers can reach it and the job's buckets, or raise {}. \
                  The last time: {diagnostic}",
@@ -98,7 +98,7 @@ impl Running {
     fn on_settled(&mut self, task: TaskId, reason: &str, turn: &mut Turn<'_>) {
         self.dequeue(task);
         self.release_attempts_of(task, reason, turn);
-        let (bad, allowed) = (self.job.ledger.bad_records(), self.job.spec.settings.number(&settings::BAD_RECORDS_MAX));
+        let (bad, allowed) = (self.job.ledger.bad_records(), self.job.spec.settings.get(&settings::BAD_RECORDS_MAX));
         let excess = if self.job.ledger.user_counters() > MAX_USER_COUNTERS {
             counters::too_many()
         } else if bad > allowed {
@@ -116,15 +116,15 @@ impl Running {
         let (task, settings) = (self.job.ledger.task(attempt.task), &self.job.spec.settings);
         let limit =
             if attempt.task.kind.reads_shuffle() { &settings::REDUCE_ATTEMPTS } else { &settings::MAP_ATTEMPTS };
-        let history = if u64::from(task.failures) >= settings.number(limit) {
+        let history = if u64::from(task.failures) >= settings.get(limit) {
             format!("failed {}", times(task.failures))
-        } else if u64::from(task.kills) >= settings.number(&settings::MAX_KILLS) {
+        } else if u64::from(task.kills) >= settings.get(&settings::MAX_KILLS) {
             format!("was lost or killed {}", times(task.kills))
         } else {
             return;
         };
         let maps = self.job.ledger.tasks_of(TaskKind::Map);
-        let allowed = settings.number(&settings::MAP_FAILURES_PERCENT) * u64::from(maps.len()) / 100;
+        let allowed = settings.get(&settings::MAP_FAILURES_PERCENT) * u64::from(maps.len()) / 100;
         if attempt.task.kind == TaskKind::Map && u64::from(maps.given_up) < allowed {
             self.job.record(Event::GaveUp(attempt));
             self.on_settled(attempt.task, "the task was given up", turn);

@@ -13,7 +13,7 @@ const MIN_BACKUPS: usize = 10;
 impl Running {
     pub(in crate::phase) fn on_tick(&mut self, turn: &mut Turn<'_>) {
         let now_ms = turn.now_ms;
-        let timeout_ms = self.job.spec.settings.number(&settings::TASK_TIMEOUT);
+        let timeout_ms = self.job.spec.settings.get(&settings::TASK_TIMEOUT);
         let expired =
             |(attempt, running): (&AttemptId, &mut LiveAttempt)| Some((*attempt, running.check(timeout_ms, turn)?));
         for (attempt, outcome) in self.attempts.iter_mut().filter_map(expired).collect::<Vec<_>>() {
@@ -51,7 +51,7 @@ impl Running {
     fn find_stragglers(&mut self, kind: TaskKind, now_ms: u64) {
         let tasks = self.job.ledger.tasks_of(kind);
         let setting = if kind.reads_shuffle() { &settings::REDUCE_SPECULATIVE } else { &settings::MAP_SPECULATIVE };
-        if !self.job.spec.settings.flag(setting) || (tasks.won as usize) < tasks.all.len().div_ceil(20).max(1) {
+        if !self.job.spec.settings.get(setting) || (tasks.won as usize) < tasks.all.len().div_ceil(20).max(1) {
             return;
         }
         let mean_ms = tasks.won_ms / u64::from(tasks.won);

@@ -4,7 +4,7 @@ mod json;
 mod pages;
 mod row_group;
 
-use std::{io::Read, sync::Arc};
+use std::{io::Read, rc::Rc, sync::Arc};
 
 use bytes::Bytes;
 use mayflow_protocol::{
@@ -18,6 +18,7 @@ use parquet::{
 };
 use row_group::RowGroup;
 
+use super::Declaration;
 use crate::{
     Result,
     attempt::catch_panic,
@@ -28,15 +29,21 @@ const MAX_FOOTER_BYTES: u64 = 256 << 20;
 /// This much of the end of a file usually holds its footer, which saves a request.
 const TAIL_BYTES: u64 = 64 << 10;
 
-pub(super) struct Parquet {
+pub(super) const FORMAT: Declaration = Declaration {
+    gives_rows: true,
+    takes_projection: true,
+    compression: super::Compression::Inside,
+    ..Declaration::new("parquet", |settings| Ok(Rc::new(Parquet::new(settings))))
+};
+
+struct Parquet {
     /// Each name, and whether a file may lack it. None stands for all.
     columns: Vec<(String, bool)>,
 }
 
 impl Parquet {
-    pub(super) fn new(settings: &Settings) -> Self {
-        let names =
-            settings.text(&INPUT_COLUMNS).unwrap_or_default().split(',').map(str::trim).filter(|name| !name.is_empty());
+    fn new(settings: &Settings) -> Self {
+        let names = settings.get(&INPUT_COLUMNS).split(',').map(str::trim).filter(|name| !name.is_empty());
         Self { columns: names.map(|name| (name.trim_end_matches('?').to_owned(), name.ends_with('?'))).collect() }
     }
 
