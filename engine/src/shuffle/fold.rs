@@ -7,6 +7,7 @@ use foldhash::fast::RandomState;
 use super::{
     Collector,
     prefix::{Prefix, prefetch},
+    slot_key::SlotKey,
 };
 use crate::{Result, types::Value};
 
@@ -19,12 +20,23 @@ const MAX_KEY_BYTES: usize = 1 << 16;
 const JUDGED_KEYS: u64 = 100_000;
 const SKIP_FACTOR: u64 = 8;
 
-/// A key of up to 15 bytes is its [`Prefix`] plus one, so that zero is no key. A longer one is its hash, then its
-/// offset in `long_keys` (32 bits), its length (24 bits) and [`LONG`].
-type SlotKey = [u64; 2];
+#[derive(Clone, Copy)]
+struct Slot<V> {
+    key: SlotKey,
+    value: V,
+}
 
-const EMPTY: SlotKey = [0; 2];
-const LONG: u8 = 0xFF;
+impl<V> Slot<V> {
+    /// `filler` is never read. Values have no default.
+    fn empty(filler: V) -> Self {
+        Self { key: SlotKey::EMPTY, value: filler }
+    }
+
+    #[inline]
+    fn is_empty(&self) -> bool {
+        self.key == SlotKey::EMPTY
+    }
+}
 
 /// A [`HashFold`] without the type of its function.
 pub(crate) trait FoldTable<V: ?Sized> {
@@ -37,11 +49,11 @@ pub(crate) trait FoldTable<V: ?Sized> {
 /// Open addressing with linear probing.
 pub(crate) struct HashFold<V, F> {
     fold: F,
-    slots: Vec<(SlotKey, V)>,
+    slots: Vec<Slot<V>>,
     /// How many more keys the slots take before they are too full.
     room: usize,
     long_keys: Vec<u8>,
-    queue: Vec<(SlotKey, V)>,
+    queue: Vec<Slot<V>>,
     queued: usize,
     hasher: RandomState,
     seeds: [u64; 2],
@@ -57,58 +69,66 @@ impl<V: Value + Copy, F: Fn(V, V) -> Result<V>> HashFold<V, F> {
     pub(crate) fn new(fold: F) -> Self {
         let hasher = RandomState::default();
         let seeds = [0, 1].map(|seed: u64| hasher.hash_one(seed));
-        let (slots, long_keys, queue, scratch) = Default::default();
         Self {
             fold,
-            slots,
+            slots: Vec::new(),
             room: 0,
-            long_keys,
-            queue,
+            long_keys: Vec::new(),
+            queue: Vec::new(),
             queued: 0,
             hasher,
             seeds,
             added: 0,
             key_bytes: 0,
             skipping: 0,
-            scratch,
+            scratch: Vec::new(),
         }
+    }
+
+    /// Brings a place into the table, whose size is a power of two.
+    #[inline]
+    fn wrap(&self, place: usize) -> usize {
+        place & self.slots.len().wrapping_sub(1)
     }
 
     #[inline]
     fn home(&self, key: SlotKey) -> usize {
-        let second = if key[1] as u8 == LONG { 0 } else { key[1] };
-        let wide = u128::from(key[0] ^ self.seeds[0]) * u128::from(second ^ self.seeds[1]);
-        let mixed = (wide as u64 ^ (wide >> 64) as u64).wrapping_mul(0x9E37_79B9_7F4A_7C15);
-        (mixed >> 32) as usize & self.slots.len().wrapping_sub(1)
+        self.wrap(key.hash(self.seeds))
     }
 
-    /// Folds `value` into the slot that `is_same` picks, or puts it in an empty one. Returns whether it was new.
+    /// Folds `new` into the slot that `is_same` picks, or puts it in an empty one. Returns whether its key was new.
     #[inline]
-    fn update(&mut self, key: SlotKey, value: V, is_same: impl Fn(SlotKey, &[u8]) -> bool) -> Result<bool> {
-        let (mut at, mask) = (self.home(key), self.slots.len() - 1);
+    fn update(&mut self, new: Slot<V>, is_same: impl Fn(SlotKey, &[u8]) -> bool) -> Result<bool> {
+        let mut at = self.home(new.key);
         loop {
             let slot = &mut self.slots[at];
-            if is_same(slot.0, &self.long_keys) {
-                slot.1 = (self.fold)(slot.1, value)?;
+            if is_same(slot.key, &self.long_keys) {
+                slot.value = (self.fold)(slot.value, new.value)?;
                 return Ok(false);
             }
-            if slot.0 == EMPTY {
-                *slot = (key, value);
+            if slot.is_empty() {
+                *slot = new;
                 self.room -= 1;
                 return Ok(true);
             }
-            at = (at + 1) & mask;
+            at = self.wrap(at + 1);
         }
     }
 
-    fn add_long(&mut self, key: &[u8], value: V, collector: &mut Collector) -> Result<()> {
-        let hash = self.hasher.hash_one(key);
-        let slot_key = [hash, (self.long_keys.len() as u64) << 32 | (key.len() as u64) << 8 | u64::from(LONG)];
-        let is_same = |other: SlotKey, keys: &[u8]| {
-            other[0] == hash && other[1] as u32 == slot_key[1] as u32 && long_key(other, keys) == key
-        };
-        if self.update(slot_key, value, is_same)? {
-            self.long_keys.extend_from_slice(key);
+    /// Applies an update that has left the queue, if that place held one.
+    #[inline]
+    fn apply_queued(&mut self, queued: Slot<V>) -> Result<()> {
+        if !queued.is_empty() {
+            self.update(queued, |other, _| other == queued.key)?;
+        }
+        Ok(())
+    }
+
+    fn add_long(&mut self, bytes: &[u8], value: V, collector: &mut Collector) -> Result<()> {
+        let key = SlotKey::long(self.hasher.hash_one(bytes), self.long_keys.len(), bytes.len());
+        let is_same = |other: SlotKey, long_keys: &[u8]| key.may_equal(other) && other.among(long_keys) == bytes;
+        if self.update(Slot { key, value }, is_same)? {
+            self.long_keys.extend_from_slice(bytes);
         }
         if self.long_keys.len() > collector.fold_budget() / 4 { self.drain(collector) } else { Ok(()) }
     }
@@ -117,34 +137,34 @@ impl<V: Value + Copy, F: Fn(V, V) -> Result<V>> HashFold<V, F> {
     #[cold]
     fn make_room(&mut self, filler: V, collector: &mut Collector) -> Result<()> {
         let keys = (self.capacity() - self.room) as u64;
-        if keys >= JUDGED_KEYS && keys * 100 >= self.added * 99 {
+        let has_few_repeats = keys * 100 >= self.added * 99;
+        if keys >= JUDGED_KEYS && has_few_repeats {
             self.drain(collector)?;
             self.skipping = keys * SKIP_FACTOR;
         }
-        // The old slots stand beside the new for a moment, and a quarter of the budget is for long keys.
-        let fits =
-            |slots: usize| (slots + self.slots.len()) * size_of::<(SlotKey, V)>() <= collector.fold_budget() / 4 * 3;
-        let larger = match [4, 2].map(|factor| self.slots.len() * factor).into_iter().find(|slots| fits(*slots)) {
-            Some(0) | None if self.slots.is_empty() => FIRST_SLOTS,
-            Some(slots) => slots,
-            None => return self.drain(collector),
-        };
-        let old = std::mem::replace(&mut self.slots, vec![(EMPTY, filler); larger]);
+        let Some(larger) = self.larger_size(collector.fold_budget()) else { return self.drain(collector) };
+        let old = std::mem::replace(&mut self.slots, vec![Slot::empty(filler); larger]);
         self.room = self.capacity();
-        for (key, value) in old.into_iter().filter(|(key, _)| *key != EMPTY) {
-            self.update(key, value, |_, _| false)?;
+        for slot in old.into_iter().filter(|slot| !slot.is_empty()) {
+            self.update(slot, |_, _| false)?;
         }
-        self.queue.resize(QUEUE, (EMPTY, filler));
+        self.queue.resize(QUEUE, Slot::empty(filler));
         Ok(())
+    }
+
+    /// How many slots the table can grow to, if it can grow.
+    fn larger_size(&self, budget: usize) -> Option<usize> {
+        if self.slots.is_empty() {
+            return Some(FIRST_SLOTS);
+        }
+        // The old slots stand beside the new for a moment, and a quarter of the budget is for long keys.
+        let fits = |slots: &usize| (slots + self.slots.len()) * size_of::<Slot<V>>() <= budget / 4 * 3;
+        [4, 2].map(|factor| self.slots.len() * factor).into_iter().find(fits)
     }
 
     fn capacity(&self) -> usize {
         self.slots.len() / 2
     }
-}
-
-fn long_key(key: SlotKey, long_keys: &[u8]) -> &[u8] {
-    &long_keys[(key[1] >> 32) as usize..][..(key[1] as u32 >> 8) as usize]
 }
 
 impl<V: Value + Copy, F: Fn(V, V) -> Result<V>> FoldTable<V> for HashFold<V, F> {
@@ -164,32 +184,24 @@ impl<V: Value + Copy, F: Fn(V, V) -> Result<V>> FoldTable<V> for HashFold<V, F> 
         if key.len() > Prefix::WHOLE_BYTES {
             return self.add_long(key, *value, collector);
         }
-        let Prefix(prefix) = Prefix::of(key);
-        let key = [(prefix >> 64) as u64, prefix as u64 + 1];
+        let key = SlotKey::short(key);
         prefetch(&self.slots, self.home(key));
         self.queued = (self.queued + 1) % QUEUE;
-        match std::mem::replace(&mut self.queue[self.queued], (key, *value)) {
-            (EMPTY, _) => Ok(()),
-            (key, value) => self.update(key, value, |other, _| other == key).map(drop),
-        }
+        let oldest = std::mem::replace(&mut self.queue[self.queued], Slot { key, value: *value });
+        self.apply_queued(oldest)
     }
 
     fn drain(&mut self, collector: &mut Collector) -> Result<()> {
         for age in 1..=self.queue.len() {
-            let (key, value) = &mut self.queue[(self.queued + age) % QUEUE];
-            let (key, value) = (std::mem::replace(key, EMPTY), *value);
-            if key != EMPTY {
-                self.update(key, value, |other, _| other == key)?;
-            }
+            let place = &mut self.queue[(self.queued + age) % QUEUE];
+            let queued = std::mem::replace(place, Slot::empty(place.value));
+            self.apply_queued(queued)?;
         }
-        for (key, value) in self.slots.iter_mut().filter(|(key, _)| *key != EMPTY) {
-            let short = key.map(u64::to_be_bytes);
-            let bytes = match key[1] as u8 {
-                LONG => long_key(*key, &self.long_keys),
-                length => &short.as_flattened()[..usize::from(length - 1)],
-            };
-            collector.collect_folded(bytes, value.encode(&mut self.scratch)?)?;
-            *key = EMPTY;
+        let mut buffer = Default::default();
+        for slot in self.slots.iter_mut().filter(|slot| !slot.is_empty()) {
+            let key = slot.key.bytes(&self.long_keys, &mut buffer);
+            collector.collect_folded(key, slot.value.encode(&mut self.scratch)?)?;
+            slot.key = SlotKey::EMPTY;
         }
         collector.count_folded(std::mem::take(&mut self.added), std::mem::take(&mut self.key_bytes));
         self.long_keys.clear();

@@ -10,7 +10,9 @@ mod middle;
 mod object;
 mod prefix;
 mod segment;
+mod slot_key;
 mod sort_buffer;
+mod sort_entry;
 mod spill;
 
 pub(crate) use collector::{Collector, Combining};

@@ -10,17 +10,13 @@ use memmap2::MmapMut;
 
 use super::{
     SortedRecords,
-    prefix::{first_word, prefetch},
+    prefix::prefetch,
     segment::{SegmentWriter, parse_record, record_header},
+    sort_entry::{self, Entry, are_tied, offset},
 };
 use crate::arena::ArenaPool;
 
-/// From the top: partition (24 bits), eight bytes of the key, how many it has from there up to 9 (8 bits), and the
-/// record's offset (32 bits). The offset keeps equal keys in the order in which they came.
-type Entry = u128;
-
 const ENTRY_BYTES: usize = size_of::<Entry>();
-const GOES_ON: u8 = 9;
 /// Shorter runs of tied entries are sorted by their whole keys.
 const SHORT_RUN: usize = 4;
 /// How many records ahead of the one being read are fetched into the cache.
@@ -59,7 +55,7 @@ impl SortBuffer {
         free[..header.len()].copy_from_slice(&header);
         free[used..][..key.len()].copy_from_slice(key);
         free[used + key.len()..length].copy_from_slice(value);
-        let entry = with_key(Entry::from(partition) << 104 | self.records_end as Entry, key);
+        let entry = sort_entry::new(partition, key, self.records_end);
         self.records_end += length;
         self.entries_start -= ENTRY_BYTES;
         self.arena[self.entries_start..][..ENTRY_BYTES].copy_from_slice(&entry.to_ne_bytes());
@@ -79,14 +75,8 @@ impl SortBuffer {
 }
 
 #[inline]
-fn with_key(entry: Entry, key: &[u8]) -> Entry {
-    const KEY_BITS: Entry = ((1 << 72) - 1) << 32;
-    entry & !KEY_BITS | Entry::from(first_word(key)) << 40 | (key.len().min(GOES_ON.into()) as Entry) << 32
-}
-
-#[inline]
 fn record_of(records: &[u8], entry: Entry) -> (Range<usize>, usize) {
-    parse_record(records, entry as u32 as usize).unwrap_or_default()
+    parse_record(records, offset(entry)).unwrap_or_default()
 }
 
 /// Sorts each run of entries that tie on the key's next eight bytes, until none does.
@@ -94,24 +84,23 @@ fn break_ties(records: &[u8], entries: &mut [Entry]) {
     // What is left to scan at each depth. An explicit stack, since keys can share megabytes.
     let mut stack = vec![(0..entries.len(), 0)];
     while let Some((span, depth)) = stack.pop() {
-        let ties = |a: &Entry, b: &Entry| a >> 32 == b >> 32 && (a >> 32) as u8 == GOES_ON;
-        let Some(skipped) = entries[span.clone()].windows(2).position(|pair| ties(&pair[0], &pair[1])) else {
+        let Some(skipped) = entries[span.clone()].windows(2).position(|pair| are_tied(pair[0], pair[1])) else {
             continue;
         };
         let start = span.start + skipped;
-        let end = start + entries[start..span.end].iter().take_while(|entry| ties(entry, &entries[start])).count();
+        let end = start + entries[start..span.end].iter().take_while(|entry| are_tied(**entry, entries[start])).count();
         if end < span.end {
             stack.push((end..span.end, depth));
         }
-        let (run, depth) = (&mut entries[start..end], depth + 8);
+        let (run, depth) = (&mut entries[start..end], depth + sort_entry::KEY_BYTES);
         let rest = |entry: Entry| &records[record_of(records, entry).0][depth..];
         if run.len() <= SHORT_RUN {
-            run.sort_unstable_by_key(|entry| (rest(*entry), *entry as u32));
+            run.sort_unstable_by_key(|entry| (rest(*entry), offset(*entry)));
             continue;
         }
         for at in 0..run.len() {
             prefetch_record(records, run.get(at + PREFETCH_DISTANCE));
-            run[at] = with_key(run[at], rest(run[at]));
+            run[at] = sort_entry::with_key(run[at], rest(run[at]));
         }
         run.sort_unstable();
         stack.push((start..end, depth));
@@ -120,7 +109,7 @@ fn break_ties(records: &[u8], entries: &mut [Entry]) {
 
 #[inline]
 fn prefetch_record(records: &[u8], entry: Option<&Entry>) {
-    if let Some(offset) = entry.map(|entry| *entry as u32 as usize) {
+    if let Some(offset) = entry.copied().map(offset) {
         prefetch(records, offset);
         prefetch(records, offset + 64);
     }
@@ -136,7 +125,7 @@ impl<'a> Run<'a> {
     /// Takes the records of `partition`. Partitions must be taken in order.
     pub(super) fn take(&mut self, partition: u32) -> Run<'a> {
         let (taken, rest) =
-            self.entries.split_at(self.entries.partition_point(|entry| (entry >> 104) as u32 <= partition));
+            self.entries.split_at(self.entries.partition_point(|entry| sort_entry::partition(*entry) <= partition));
         self.entries = rest;
         Run { records: self.records, entries: taken }
     }
@@ -148,7 +137,7 @@ impl<'a> Run<'a> {
     pub(super) fn write_to(&self, writer: &mut SegmentWriter<'_>) -> Result<()> {
         for (at, entry) in self.entries.iter().enumerate() {
             prefetch_record(self.records, self.entries.get(at + PREFETCH_DISTANCE));
-            writer.append_encoded(&self.records[*entry as u32 as usize..record_of(self.records, *entry).1])?;
+            writer.append_encoded(&self.records[offset(*entry)..record_of(self.records, *entry).1])?;
         }
         Ok(())
     }
