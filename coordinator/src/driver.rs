@@ -83,7 +83,18 @@ struct Driver<'a> {
     last_load: u64,
 }
 
-pub(crate) async fn lead(tracker: &JobTracker, epoch: u64, drain: &CancellationToken) -> Result<TermEnd> {
+/// Schedules until the term ends.
+///
+/// It is boxed so that it is compiled here, and not again in each crate that awaits it.
+pub(crate) fn lead<'a>(
+    tracker: &'a JobTracker,
+    epoch: u64,
+    drain: &'a CancellationToken,
+) -> BoxFuture<'a, Result<TermEnd>> {
+    drive(tracker, epoch, drain).boxed()
+}
+
+async fn drive(tracker: &JobTracker, epoch: u64, drain: &CancellationToken) -> Result<TermEnd> {
     let mut messages = tracker.bus.listen(&[Topic::Leader, Topic::Probes, Topic::Nudges, Topic::Heartbeats]).await?;
     let mut ticks = tokio::time::interval(TICK);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);

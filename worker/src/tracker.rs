@@ -123,7 +123,13 @@ impl TaskTracker {
     }
 
     /// Takes tasks until `drain` is cancelled or its function has reason to end, then finishes or hands back what it has.
-    pub async fn run(mut self, drain: &CancellationToken) -> Result<()> {
+    ///
+    /// It is boxed so that it is compiled here, and not again in each crate that awaits it.
+    pub fn run(self, drain: &CancellationToken) -> BoxFuture<'_, Result<()>> {
+        Box::pin(self.serve(drain))
+    }
+
+    async fn serve(mut self, drain: &CancellationToken) -> Result<()> {
         let mut messages = self.bus.listen(&[Topic::Tracker(&self.config.id), Topic::Leader]).await?;
         let (mut kill_at, mut leave_at, mut next_check) = (None, None, Instant::now());
         loop {

@@ -10,7 +10,7 @@ mod submission;
 
 use std::{collections::BTreeSet, path::Path, sync::Arc, time::Duration};
 
-use futures::{StreamExt, TryStreamExt};
+use futures::{StreamExt, TryStreamExt, future::BoxFuture};
 pub use job_plan::JobPlan;
 use mayflow_io::{
     bus::Bus,
@@ -77,19 +77,19 @@ impl JobClient {
 
     /// Plans a job and puts it in the queue. No JobTracker need be running: the job waits for one.
     pub async fn submit(&self, job: Job) -> Result<RunningJob> {
-        let id = Submission::new(self, job).await?.submit(self).await?;
+        let id = self.queue_job(job).await?;
         self.nudge().await;
         Ok(RunningJob::just_submitted(self.clone(), id))
     }
 
     /// A dry run: checks and plans a job, but runs none of its code and writes nothing.
     pub async fn plan(&self, job: Job) -> Result<JobPlan> {
-        Submission::new(self, job).await?.show(self).await
+        self.show_plan(job).await
     }
 
     /// Submits every step of a pipeline that an earlier submission has not finished or started.
     pub async fn submit_pipeline(&self, pipeline: Pipeline) -> Result<RunningPipeline> {
-        pipeline::submit(self, pipeline).await
+        self.queue_pipeline(pipeline).await
     }
 
     /// Attaches to the latest submission of a pipeline.
@@ -120,6 +120,20 @@ impl JobClient {
     /// Stores an executable, so that applications can submit its jobs by [hash](crate::Program::Published).
     pub async fn publish(&self, program: impl AsRef<Path>) -> Result<ProgramHash> {
         payload::publish(self.store(), program.as_ref()).await
+    }
+
+    // The large futures are boxed, so that they are compiled here and not after each edit of an application.
+
+    fn queue_job(&self, job: Job) -> BoxFuture<'_, Result<JobId>> {
+        Box::pin(async { Submission::new(self, job).await?.submit(self).await })
+    }
+
+    fn show_plan(&self, job: Job) -> BoxFuture<'_, Result<JobPlan>> {
+        Box::pin(async { Submission::new(self, job).await?.show(self).await })
+    }
+
+    fn queue_pipeline(&self, pipeline: Pipeline) -> BoxFuture<'_, Result<RunningPipeline>> {
+        Box::pin(pipeline::submit(self, pipeline))
     }
 
     pub(crate) fn store(&self) -> &Store {

@@ -8,7 +8,7 @@ use std::{
 use async_nats::{Client, ClientError, ConnectErrorKind, Event, ServerAddr, connection::State};
 use async_trait::async_trait;
 use bytes::Bytes;
-use futures::{FutureExt, StreamExt, stream::BoxStream};
+use futures::{FutureExt, StreamExt, future::BoxFuture, stream::BoxStream};
 use mayflow_protocol::{Error, ErrorKind, Result, lock};
 
 use super::{NatsAccess, Transport};
@@ -27,7 +27,13 @@ pub struct Nats {
 
 impl Nats {
     /// Starts to connect to `urls`, which are separated by commas. An unreachable server is no error.
-    pub async fn connect(urls: &str, access: &NatsAccess) -> Result<Self> {
+    ///
+    /// It is boxed so that it is compiled here, and not again in each crate that awaits it.
+    pub fn connect<'a>(urls: &'a str, access: &'a NatsAccess) -> BoxFuture<'a, Result<Self>> {
+        Self::start(urls, access).boxed()
+    }
+
+    async fn start(urls: &str, access: &NatsAccess) -> Result<Self> {
         crate::process::install_tls();
         // The URL stays out of messages: it may hold a password.
         let malformed = |_| Error::invalid("the NATS URL is malformed. It looks like nats://127.0.0.1:4222");
