@@ -50,7 +50,8 @@ pub(crate) async fn run(options: ClientOptions, format: &Format) -> Result<ExitC
 }
 
 async fn examine(client: &JobClient) -> Vec<Check> {
-    let (store, root) = (store_of(client), store_of(client).layout.root());
+    let store = store_of(client);
+    let root = store_of(client).layout.root();
     let stored = tokio::time::timeout(STORE_PATIENCE, Stored::read(store)).await;
     let stored =
         stored.map_err(|_| "it does not answer".to_owned()).and_then(|read| read.map_err(|error| error.to_string()));

@@ -27,7 +27,8 @@ impl Telemetry {
     }
 
     fn try_install(is_server: bool) -> Result<Self, BoxError> {
-        let (mut telemetry, [has_traces, has_metrics]) = (Self::default(), ["TRACES", "METRICS"].map(is_exported));
+        let mut telemetry = Self::default();
+        let [has_traces, has_metrics] = ["TRACES", "METRICS"].map(is_exported);
         if !(is_server || has_traces || has_metrics) {
             return Ok(telemetry);
         }
@@ -59,7 +60,8 @@ impl Telemetry {
 
     /// Exports what is waiting, for a short time at most. It blocks.
     pub(crate) fn flush(&self) {
-        let (Self { traces, metrics, .. }, (done, ended)) = (self.clone(), mpsc::channel());
+        let Self { traces, metrics, .. } = self.clone();
+        let (done, ended) = mpsc::channel();
         if traces.is_none() && metrics.is_none() {
             return;
         }

@@ -141,7 +141,8 @@ impl Job {
     /// Adds an input that has a format of its own.
     pub fn input_as(self, input: impl AsRef<Path>, format: ReadAs) -> Self {
         self.attempt(|job| {
-            let (location, format) = (locate_given(input.as_ref())?, settings_of(format)?);
+            let location = locate_given(input.as_ref())?;
+            let format = settings_of(format)?;
             let known = job.formats.iter().position(|known| *known == format).unwrap_or_else(|| {
                 job.formats.push(format);
                 job.formats.len() - 1

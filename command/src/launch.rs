@@ -24,7 +24,8 @@ pub async fn run(mut job: Job, args: RunArgs, cluster: &ClusterArgs) -> Result<E
 
 /// Submits `job` as `args` say and, unless detaching, follows it to its end.
 pub async fn run_job(job: Job, args: &JobArgs, cluster: &ClusterArgs) -> Result<ExitCode> {
-    let (job, client) = (args.apply(job)?, connect(&args.launch, cluster).await?);
+    let job = args.apply(job)?;
+    let client = connect(&args.launch, cluster).await?;
     if args.dry_run {
         let plan = client.plan(job).await?;
         return if args.json { print_json(&plan) } else { print(plan_lines(&plan)) }.map(|()| ExitCode::SUCCESS);

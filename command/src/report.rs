@@ -70,7 +70,8 @@ async fn show_progress(job: &RunningJob) -> Result<JobStatus> {
         if bar.is_hidden() && line != last_line {
             say(&line);
         }
-        let (maps, reduces) = (status.maps.progress, status.reduces.progress);
+        let maps = status.maps.progress;
+        let reduces = status.reduces.progress;
         let done = if status.reduces.total == 0 { maps } else { maps.midpoint(reduces) };
         bar.set_position((done * BAR_STEPS as f32) as u64);
         bar.set_message(line.clone());
@@ -91,7 +92,9 @@ fn closing_lines(status: &JobStatus) -> String {
         return format!("Receipt: {receipt}");
     }
     let count = |name| status.counters.get(FRAMEWORK, name);
-    let (read, bad, mut lines) = (count("MAP_INPUT_RECORDS"), count(BAD_RECORDS), String::new());
+    let read = count("MAP_INPUT_RECORDS");
+    let bad = count(BAD_RECORDS);
+    let mut lines = String::new();
     if bad > 0 {
         let [shuffled, written] = match status.reduces.total {
             0 => [0, count("MAP_OUTPUT_RECORDS")],
@@ -109,7 +112,8 @@ fn closing_lines(status: &JobStatus) -> String {
 
 pub(crate) fn plan_lines(plan: &JobPlan) -> String {
     let JobPlan { files, maps, merges, reduces, estimate, .. } = plan;
-    let (bytes, largest) = (HumanBytes(plan.bytes), HumanBytes(plan.largest_split_bytes));
+    let bytes = HumanBytes(plan.bytes);
+    let largest = HumanBytes(plan.largest_split_bytes);
     let foreseen = |list| format!("about {list} (${:.6}), if each phase writes as much as it reads", estimate.usd);
     let requests = list_requests(estimate).map_or_else(|| "none to S3".to_owned(), foreseen);
     format!(
@@ -131,7 +135,8 @@ pub fn progress_line(status: &JobStatus) -> String {
 
 /// Counters as Hadoop prints them.
 pub fn counter_lines(counters: &Counters) -> String {
-    let (mut lines, mut last_group) = (format!("Counters: {}", counters.iter().count()), None);
+    let mut lines = format!("Counters: {}", counters.iter().count());
+    let mut last_group = None;
     for (group, name, value) in counters.iter() {
         if last_group.replace(group) != Some(group) {
             lines += &format!("\n\t{group}");

@@ -71,7 +71,8 @@ pub fn init_logging(level: &str) {
 /// Starts to catch SIGINT and SIGTERM, and resolves at the first.
 pub fn stop_signal() -> Result<impl Future<Output = ()> + use<>> {
     let catch = |kind| signal(kind).map_err(|error| Error::io("catch signals", &error));
-    let (mut interrupt, mut terminate) = (catch(SignalKind::interrupt())?, catch(SignalKind::terminate())?);
+    let mut interrupt = catch(SignalKind::interrupt())?;
+    let mut terminate = catch(SignalKind::terminate())?;
     Ok(async move {
         tokio::select! {
             _ = interrupt.recv() => {}

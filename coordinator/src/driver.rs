@@ -149,14 +149,16 @@ async fn drive(tracker: &JobTracker, epoch: u64, drain: &CancellationToken) -> R
 
 impl<'a> Driver<'a> {
     fn start_what_is_due(&mut self) {
-        let (now, tracker) = (Instant::now(), self.tracker);
+        let now = Instant::now();
+        let tracker = self.tracker;
         if now >= self.next_announcement {
             self.next_announcement = now + ANNOUNCE_INTERVAL;
             let roll_call = self.scheduler.roll_call();
             tracker.bus.send(&Message::Leading { epoch: self.epoch, roll_call, level: tracker.config.level });
         }
         if now >= self.next_scan && !self.scanning {
-            (self.next_scan, self.scanning) = (now + SCAN_INTERVAL, true);
+            self.next_scan = now + SCAN_INTERVAL;
+            self.scanning = true;
             self.start(None, async move {
                 let started_ms = tracker.clock.now_ms();
                 let listing = retry::while_unavailable(|| tracker.store.list_live(tracker.config.queue)).await?;
@@ -173,8 +175,10 @@ impl<'a> Driver<'a> {
     }
 
     fn take_census(&mut self) {
-        let (tracker, now_ms) = (self.tracker, self.tracker.clock.now_ms());
-        let (leader, updated_ms) = (tracker.config.host.clone(), self.cluster.updated_ms);
+        let tracker = self.tracker;
+        let now_ms = self.tracker.clock.now_ms();
+        let leader = tracker.config.host.clone();
+        let updated_ms = self.cluster.updated_ms;
         let cluster = ClusterStatus { leader, updated_ms, ..self.scheduler.cluster() };
         metrics().cluster(cluster.backlog, cluster.slots, cluster.busy_slots);
         let is_due = cluster != self.cluster || now_ms >= updated_ms + cluster::REFRESH_INTERVAL_MS;
@@ -236,7 +240,8 @@ impl<'a> Driver<'a> {
 
     /// Runs one step of the scheduler. Returns an epoch if that step ends the term.
     fn feed(&mut self, input: Input) -> Option<u64> {
-        let (tracker, epoch) = (self.tracker, self.epoch);
+        let tracker = self.tracker;
+        let epoch = self.epoch;
         for effect in self.scheduler.step(input, tracker.clock.now_ms()) {
             match effect {
                 Effect::StepDown(by_epoch) => return Some(by_epoch),

@@ -71,7 +71,8 @@ impl JobTracker {
     }
 
     pub(crate) async fn freeze(&self, job: JobId, (reader, round): PhaseRound, content: Frozen) -> Result<()> {
-        let (store, layout) = (&self.store, &self.store.layout);
+        let store = &self.store;
+        let layout = &self.store.layout;
         let write = async || match &content {
             Frozen::Plan(plan) => store.write(&layout.plan(job), plan).await,
             Frozen::Shuffle(inputs) => store.write(&layout.shuffle_inputs(job, reader, round), inputs).await,

@@ -72,7 +72,8 @@ impl JobTracker {
             return Heard::OnlyItself;
         }
         self.bus.send(&Message::Probe { replica: self.config.scheduler.replica });
-        let (deadline, mut heard) = (Instant::now() + PROBE_WAIT, Heard::Nothing);
+        let deadline = Instant::now() + PROBE_WAIT;
+        let mut heard = Heard::Nothing;
         while let Ok(Some(message)) = timeout_at(deadline, messages.next()).await {
             match message {
                 Message::Leading { epoch, level, .. } => {

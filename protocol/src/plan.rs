@@ -69,7 +69,8 @@ pub struct Plan {
 impl Planned {
     /// Its summary.
     pub fn plan(&self, id: u32) -> Plan {
-        let (mut pages, mut files) = (Vec::new(), FILES_PER_PAGE);
+        let mut pages = Vec::new();
+        let mut files = FILES_PER_PAGE;
         for (index, split) in (0..).zip(&self.splits) {
             if files >= FILES_PER_PAGE {
                 pages.push(index);
@@ -109,7 +110,8 @@ impl Portion {
 
     /// Cuts before each of `records`, which must rise. Any that is not inside is ignored.
     pub fn cut(self, records: impl IntoIterator<Item = u64>) -> Vec<Self> {
-        let (mut pieces, mut rest) = (Vec::new(), self);
+        let mut pieces = Vec::new();
+        let mut rest = self;
         for record in records {
             if record > rest.first && rest.end.is_none_or(|end| record < end) {
                 pieces.push(Self { end: Some(record), ..rest });

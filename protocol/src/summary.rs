@@ -86,7 +86,8 @@ pub fn failure(attempt: AttemptId, diagnostic: String) -> AttemptFailure {
 
 /// One of its running attempts.
 pub fn running(attempt: AttemptId, tracker: String, progress: &Progress) -> RunningAttempt {
-    let (status, elapsed_ms) = (progress.status.clone(), progress.elapsed_ms);
+    let status = progress.status.clone();
+    let elapsed_ms = progress.elapsed_ms;
     RunningAttempt { attempt, tracker, progress: progress.fraction, status, elapsed_ms }
 }
 

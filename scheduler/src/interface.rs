@@ -161,7 +161,8 @@ pub struct Replayed {
 impl Replayed {
     /// A job with an empty log.
     pub fn new(store: Location, spec: JobSpec) -> Self {
-        let (ledger, submission) = (Ledger::new(&spec), Usage::default());
+        let ledger = Ledger::new(&spec);
+        let submission = Usage::default();
         Self { store, spec: Arc::new(spec), ledger, sequence: 0, epoch: 0, since_snapshot: 0, submission }
     }
 }

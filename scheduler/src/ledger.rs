@@ -172,7 +172,8 @@ impl Ledger {
 
     fn end_attempt(&mut self, ended: &Ended) {
         let Ended { launch, tracker, duration_ms, outcome, usage, .. } = ended;
-        let (attempt, index) = (launch.attempt, launch.attempt.task.index);
+        let attempt = launch.attempt;
+        let index = launch.attempt.task.index;
         self.usage += *usage;
         self.last_ended_ms = ended.time_ms;
         match outcome {
@@ -223,7 +224,8 @@ impl Ledger {
 
     fn win(&mut self, attempt: AttemptId, success: &Success, duration_ms: u64) {
         let Success { shuffle_bytes, is_reused, has_files, stopped_at, .. } = *success;
-        let (counters, cached) = (self.add_counters(&success.counters), success.cached.clone());
+        let counters = self.add_counters(&success.counters);
+        let cached = success.cached.clone();
         let tasks = self.tasks_of_mut(attempt.task.kind);
         let winner =
             Winner { number: attempt.number, shuffle_bytes, cached, is_reused, has_files, duration_ms, counters };

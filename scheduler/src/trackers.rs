@@ -91,8 +91,11 @@ impl Trackers {
             }
         }
         self.change(id, |tracker| {
-            (tracker.sequence, tracker.heard_ms, tracker.suspect) = (heartbeat.sequence, now_ms, false);
-            (tracker.slots, tracker.health) = (heartbeat.slots, heartbeat.health);
+            tracker.sequence = heartbeat.sequence;
+            tracker.heard_ms = now_ms;
+            tracker.suspect = false;
+            tracker.slots = heartbeat.slots;
+            tracker.health = heartbeat.health;
             tracker.time_left = match heartbeat.function {
                 None => TimeLeft::Unlimited,
                 Some(function) if function.fresh => TimeLeft::WholeFunction,

@@ -30,13 +30,17 @@ impl MapReduce for Sessionize {
     }
 
     fn reduce(&mut self, (user, first): &(String, u64), mut clicks: Values<'_, Self>, out: &mut Output) -> Result<()> {
-        let (mut start, mut end, mut count) = (*first, *first, 0u64);
+        let mut start = *first;
+        let mut end = *first;
+        let mut count = 0u64;
         while let Some((&(_, time), ())) = clicks.next_entry() {
             if time - end > self.gap_seconds {
                 out.write(user, &(start, end, count))?;
-                (start, count) = (time, 0);
+                start = time;
+                count = 0;
             }
-            (end, count) = (time, count + 1);
+            end = time;
+            count = count + 1;
         }
         out.write(user, &(start, end, count))
     }

@@ -40,8 +40,10 @@ fn fits(value: &Value, schema: &Value, document: &Value) -> bool {
 fn every_operation_answers_as_the_document_says() {
     let mut cluster = Cluster::default();
     cluster.sandbox.env.insert("MAYFLOW_API_TOKEN", TOKEN.into());
-    let (_leader, standby) = (cluster.leader(&[]), cluster.coordinator(&[]));
-    let (site, called) = (Site::of(&standby), RefCell::new(BTreeSet::new()));
+    let _leader = cluster.leader(&[]);
+    let standby = cluster.coordinator(&[]);
+    let site = Site::of(&standby);
+    let called = RefCell::new(BTreeSet::new());
     let document = site.call("/api/v1/openapi.json", &[]).json();
     let check = |method: &str, template: &str, answer: Answer, status: u16| {
         let responses = &document["paths"][format!("/api/v1{template}")][method]["responses"];
@@ -124,11 +126,13 @@ fn changes_need_the_token_and_no_other_site_gets_in() {
     let without = sandbox.start(&["ui", "--listen", "127.0.0.1:0"]);
     sandbox.env.insert("MAYFLOW_API_TOKEN", TOKEN.into());
     let with = sandbox.start(&["ui", "--listen", "127.0.0.1:0"]);
-    let (site, kill) = (Site::of(&with), "/jobs/job_202601010000_0001/kill");
+    let site = Site::of(&with);
+    let kill = "/jobs/job_202601010000_0001/kill";
     assert_eq!(Site::of(&without).post(kill, &json!({})).status, 401);
     sandbox.write("large", vec![b' '; 2 << 20]);
-    let (password, own, large) =
-        (format!("anyone:{TOKEN}"), format!("Origin: {}", site.0), format!("@{}", sandbox.path("large").display()));
+    let password = format!("anyone:{TOKEN}");
+    let own = format!("Origin: {}", site.0);
+    let large = format!("@{}", sandbox.path("large").display());
     for (path, args, status) in [
         ("/api/v1/jobs", &[][..], 200),
         ("/api/v1/jobs", &["-H", "Host: rebound.example"], 403),

@@ -13,7 +13,8 @@ fn sandbox() -> Sandbox {
 #[test]
 fn mistakes_in_a_command_are_named() {
     let sandbox = sandbox();
-    let (missing, taken) = (sandbox.s3("missing"), sandbox.s3("taken"));
+    let missing = sandbox.s3("missing");
+    let taken = sandbox.s3("taken");
     sandbox.write("taken/old", "");
     sandbox.write(&format!("{taken}/old"), "");
     let cases: [(&[&str], &[&str]); 13] = [

@@ -12,7 +12,8 @@ use mayflow_tests::{
 fn a_cluster_writes_the_same_parts_as_the_embedded_one() {
     let cluster = Cluster::default();
     let _servers = (cluster.leader(&[]), cluster.worker(1, &[]), cluster.worker(1, &[]));
-    let (input, text) = (cluster.s3("in"), random_text(1, 40_000));
+    let input = cluster.s3("in");
+    let text = random_text(1, 40_000);
     cluster.write(&format!("{input}/a"), text.clone());
     cluster.write(&format!("{input}/b"), "one more\n");
     for job in ["wordcount", "sort", "grep", "example"] {

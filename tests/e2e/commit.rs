@@ -49,7 +49,8 @@ fn files_that_cannot_be_an_output_fail_the_job_before_any_is_visible() {
 fn a_refused_commit_waits_and_rolls_forward_through_a_failover() {
     for denied in [SECOND_PART, MARKER, &["/out/_COMMITTING"]] {
         let cluster = Cluster::default();
-        let (leader, _worker) = (cluster.leader(&[]), cluster.worker(2, &[]));
+        let leader = cluster.leader(&[]);
+        let _worker = cluster.worker(2, &[]);
         cluster.proxy.deny(&[denied]);
         let job = cluster.submit(three_parts(&cluster));
         await_refusal(&job);
@@ -94,7 +95,8 @@ fn a_commit_that_times_out_names_what_it_may_not_delete() {
 #[test]
 fn a_job_whose_log_is_damaged_in_its_commit_takes_it_back() {
     let cluster = Cluster::default();
-    let (leader, _worker) = (cluster.leader(&[]), cluster.worker(2, &[]));
+    let leader = cluster.leader(&[]);
+    let _worker = cluster.worker(2, &[]);
     cluster.proxy.deny(&[SECOND_PART]);
     let job = cluster.submit(three_parts(&cluster));
     await_refusal(&job);

@@ -57,13 +57,15 @@ async fn reads_are_pinned(fs: &dyn FileSystem, file: Location) {
 }
 
 async fn listings_are_exact(fs: &dyn FileSystem, root: &Location) {
-    let (logs, names) = (root.join("logs"), ["a b+c", "a%20", "deep/er/x", "log#1", "é"]);
+    let logs = root.join("logs");
+    let names = ["a b+c", "a%20", "deep/er/x", "log#1", "é"];
     for file in names.map(|name| logs.join(name)).into_iter().chain([root.join("logs-old/x")]) {
         fs.put(&file, Bytes::new()).await.unwrap();
     }
     let list =
         async |after| fs.list(&logs, after).await.unwrap().into_iter().map(|file| file.location).collect::<Vec<_>>();
-    let (all, second) = (names.map(|name| logs.join(name)), logs.join(names[1]));
+    let all = names.map(|name| logs.join(name));
+    let second = logs.join(names[1]);
     assert_eq!(list(None).await, all);
     assert_eq!(list(Some(&second)).await, all[2..]);
     let children = fs.children(&logs).await.unwrap().unwrap();

@@ -34,7 +34,8 @@ fn the_receipt_of_a_small_job_has_the_polls_of_a_client_without_nats() {
     let cluster = Cluster::default();
     let _servers = cluster.serve(2);
     cluster.write(&cluster.s3("in"), "a\n");
-    let (input, output) = (cluster.s3("in"), cluster.s3("out"));
+    let input = cluster.s3("in");
+    let output = cluster.s3("out");
     let (seen, receipt) = count_requests(
         &cluster,
         &format!("MAYFLOW_NATS= $0 streaming -input {input} -output {output} -mapper 'sleep 6' --json"),
@@ -66,7 +67,8 @@ fn the_receipt_is_what_a_proxy_sees_and_the_dry_run_foresees_it() {
 #[test]
 fn the_running_total_survives_a_failover_and_stops_the_job_at_its_budget() {
     let cluster = Cluster::default();
-    let (leader, _worker) = (cluster.leader(&[]), cluster.worker(1, &[]));
+    let leader = cluster.leader(&[]);
+    let _worker = cluster.worker(1, &[]);
     // Each map costs at least 1.7 GB x 0.3 s, so the budget pays for under 20 of the 60.
     let job = cluster.job("out", Probe { delay_ms: 300, ..cluster.probe() }, &["line"; 60]);
     let job = cluster.submit(job.set("mayflow.price.gb.second", 1).set("mayflow.budget.usd", 10));

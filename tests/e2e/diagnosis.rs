@@ -37,7 +37,8 @@ fn a_skewed_embedded_job_names_its_hot_key() {
 #[test]
 fn a_crashing_script_shows_its_last_words_as_text_and_no_secret() {
     let cluster = Cluster::default();
-    let (leader, _worker) = (cluster.leader(&[]), cluster.worker(1, &[]));
+    let leader = cluster.leader(&[]);
+    let _worker = cluster.worker(1, &[]);
     cluster.write(&cluster.s3("in/a"), "fine\n");
     cluster.write(&cluster.s3("in/b<i>"), MARKUP);
     let commands = Streaming::new().mapper("sh -c 'tee /dev/stderr | grep -q fine'").env("DB_PASSWORD", "hunter2");
@@ -49,7 +50,8 @@ fn a_crashing_script_shows_its_last_words_as_text_and_no_secret() {
         .set("mapreduce.map.env", "A=1,DB_TOKEN=hunter2");
     let job = cluster.submit(job.set("mapred.map.tasks", 1));
     job.wait().unwrap_err();
-    let (id, site) = (job.id(), Site::of(&leader));
+    let id = job.id();
+    let site = Site::of(&leader);
     let attempt = attempt_id(&job, "m_000001_0");
 
     let [history, logs, list] = [format!("history {id}"), format!("logs {id} --json"), "list".into()]
@@ -81,9 +83,12 @@ fn a_crashing_script_shows_its_last_words_as_text_and_no_secret() {
 fn a_lost_worker_is_named_and_a_running_job_can_be_steered_from_its_page() {
     let mut cluster = Cluster::default();
     cluster.sandbox.env.insert("MAYFLOW_API_TOKEN", TOKEN.into());
-    let (leader, worker) = (cluster.leader(&["--tracker-expiry", "4s"]), cluster.worker(1, &[]));
+    let leader = cluster.leader(&["--tracker-expiry", "4s"]);
+    let worker = cluster.worker(1, &[]);
     let job = cluster.submit(cluster.job("out", cluster.probe(), &["talk\nwait\n"]));
-    let (id, site, lost) = (job.id(), Site::of(&leader), worker.says("tracker=").split(' ').next().unwrap().to_owned());
+    let id = job.id();
+    let site = Site::of(&leader);
+    let lost = worker.says("tracker=").split(' ').next().unwrap().to_owned();
     let mut following = cluster.start(&["job", "logs", "--follow", &id.to_string()]);
     following.says("out of attempt_");
     let attempt = format!("/attempts/{}", attempt_id(&job, "m_000000_0"));
@@ -99,7 +104,10 @@ fn a_lost_worker_is_named_and_a_running_job_can_be_steered_from_its_page() {
     let _worker = cluster.worker(1, &[]);
     cluster.await_attempt(&job, "m_000000_1");
     // The job ends between the browser's first load of the page and its second, which only the page's script asks for.
-    let (relay, gate, ending, mut loads) = (Proxy::start(&site.0), cluster.path("gate"), job.clone(), 0);
+    let relay = Proxy::start(&site.0);
+    let gate = cluster.path("gate");
+    let ending = job.clone();
+    let mut loads = 0;
     relay.set(move |request| {
         loads += u32::from(request.contains("/jobs/"));
         if loads == 2 {

@@ -12,7 +12,8 @@ const TINY_SPLITS: &str = "-Dmapreduce.input.fileinputformat.split.maxsize=";
 
 #[test]
 fn word_count_is_exact_through_spills_and_merge_passes() {
-    let (sandbox, text) = (Sandbox::default(), random_text(1, 60_000));
+    let sandbox = Sandbox::default();
+    let text = random_text(1, 60_000);
     sandbox.write("in", text.clone());
     let said = sandbox
         .mayflow(&["run", "wordcount", "-Dio.sort.mb=1", "-Dio.sort.factor=2", "--reducers=3", "in", "out"])
@@ -30,7 +31,8 @@ fn word_count_is_exact_through_spills_and_merge_passes() {
 
 #[test]
 fn sort_balances_its_parts_even_when_the_input_is_sorted() {
-    let (sandbox, sorted) = (Sandbox::default(), sorted_lines(&random_text(2, 30_000)));
+    let sandbox = Sandbox::default();
+    let sorted = sorted_lines(&random_text(2, 30_000));
     sandbox.write("in", sorted.clone());
     sandbox.mayflow(&["run", "sort", "--reducers=4", "in", "out"]).ok();
     assert_eq!(sandbox.text("out"), sorted);
@@ -48,7 +50,8 @@ fn grep_takes_hadoops_setting_or_a_flag() {
 
 #[test]
 fn two_thousand_reducers_need_few_descriptors() {
-    let (sandbox, text) = (Sandbox::default(), random_text(3, 3_000));
+    let sandbox = Sandbox::default();
+    let text = random_text(3, 3_000);
     sandbox.write("in", text.clone());
     sandbox
         .shell("ulimit -n 256; $0 run sort --reducers 2000 -Dmapred.map.tasks=3 -Dmayflow.local.fsync=false in out")
@@ -59,7 +62,8 @@ fn two_thousand_reducers_need_few_descriptors() {
 
 #[test]
 fn a_thousand_maps_need_few_descriptors() {
-    let (sandbox, text) = (Sandbox::default(), random_text(4, 2_000));
+    let sandbox = Sandbox::default();
+    let text = random_text(4, 2_000);
     sandbox.write("in", text.clone());
     sandbox.shell("ulimit -n 64; $0 run sort --slots 2 -Dmapred.map.tasks=1000 in out").ok();
     assert_eq!(sandbox.text("out"), sorted_lines(&text));
@@ -134,7 +138,8 @@ fn after_kill_9_the_same_command_works() {
 
 #[test]
 fn runs_share_a_store_and_only_one_gets_an_output() {
-    let (sandbox, text) = (Sandbox::default(), random_text(6, 2_000));
+    let sandbox = Sandbox::default();
+    let text = random_text(6, 2_000);
     sandbox.write("in", text.clone());
     let splits = format!("{TINY_SPLITS}1000");
     let start = |store, output| sandbox.start(&["run", "wordcount", &splits, "--store", store, "in", output]);
@@ -187,7 +192,8 @@ fn local_never_touches_a_clusters_store() {
 
 #[test]
 fn fs_copies_to_s3_and_back() {
-    let (sandbox, large) = (Sandbox::default(), "0123456789abcdef\n".repeat(600_000));
+    let sandbox = Sandbox::default();
+    let large = "0123456789abcdef\n".repeat(600_000);
     for (name, content) in [("data/a b%é", "one\n"), ("data/deep/large", &large), ("data/_empty", "")] {
         sandbox.write(name, content);
     }

@@ -30,7 +30,9 @@ fn finish(cluster: &Cluster, job: &RunningJob) -> mayflow::Counters {
 #[test]
 fn a_standby_adopts_running_attempts_and_repeats_no_logged_task() {
     let cluster = Cluster::default();
-    let (leader, standby, _worker) = (cluster.leader(&[]), cluster.coordinator(&[]), cluster.worker(1, &[]));
+    let leader = cluster.leader(&[]);
+    let standby = cluster.coordinator(&[]);
+    let _worker = cluster.worker(1, &[]);
     standby.says("standing by");
     let job = half_done(&cluster, cluster.probe());
     drop(leader);
@@ -43,7 +45,9 @@ fn a_standby_adopts_running_attempts_and_repeats_no_logged_task() {
 #[test]
 fn a_frozen_leader_that_wakes_changes_nothing() {
     let cluster = Cluster::default();
-    let (leader, standby, _worker) = (cluster.leader(&[]), cluster.coordinator(&[]), cluster.worker(1, &[]));
+    let leader = cluster.leader(&[]);
+    let standby = cluster.coordinator(&[]);
+    let _worker = cluster.worker(1, &[]);
     let job = half_done(&cluster, cluster.probe());
     leader.signal(Signal::STOP);
     standby.says("leading");
@@ -59,7 +63,8 @@ fn a_frozen_leader_that_wakes_changes_nothing() {
 #[test]
 fn a_kill_and_a_result_both_wait_for_the_next_jobtracker() {
     let cluster = Cluster::default();
-    let (leader, _worker) = (cluster.leader(&[]), cluster.worker(1, &[]));
+    let leader = cluster.leader(&[]);
+    let _worker = cluster.worker(1, &[]);
     let job = half_done(&cluster, cluster.probe());
     let doomed = cluster.submit(cluster.job("doomed", cluster.probe(), &FILES));
     until("the job to be adopted", || doomed.status().unwrap().waiting_for.is_some());
@@ -75,7 +80,8 @@ fn a_kill_and_a_result_both_wait_for_the_next_jobtracker() {
 #[test]
 fn an_outage_of_nats_longer_than_the_expiry_loses_no_attempt() {
     let mut cluster = Cluster::default();
-    let (leader, _worker) = (cluster.leader(QUICK_EXPIRY), cluster.worker(1, &[]));
+    let leader = cluster.leader(QUICK_EXPIRY);
+    let _worker = cluster.worker(1, &[]);
     let job = half_done(&cluster, cluster.probe());
     cluster.stop_nats();
     leader.says("cannot reach NATS");
@@ -88,9 +94,11 @@ fn an_outage_of_nats_longer_than_the_expiry_loses_no_attempt() {
 #[test]
 fn a_killed_worker_leaves_no_process_and_loses_no_finished_map() {
     let cluster = Cluster::default();
-    let (_leader, worker) = (cluster.leader(QUICK_EXPIRY), cluster.worker(1, &[]));
+    let _leader = cluster.leader(QUICK_EXPIRY);
+    let worker = cluster.worker(1, &[]);
     let job = half_done(&cluster, Probe { grandchild: true, ..cluster.probe() });
-    let (processes, scratch) = (cluster.await_attempt(&job, "m_000001_0"), cluster.list("tmp"));
+    let processes = cluster.await_attempt(&job, "m_000001_0");
+    let scratch = cluster.list("tmp");
     drop(worker);
     until("its processes to end", || !processes.iter().any(|id| is_alive(*id)));
     let _next = cluster.worker(1, &[]);
@@ -103,7 +111,8 @@ fn a_killed_worker_leaves_no_process_and_loses_no_finished_map() {
 #[test]
 fn a_paused_worker_that_wakes_after_its_replacement_counts_once() {
     let cluster = Cluster::default();
-    let (_leader, paused) = (cluster.leader(QUICK_EXPIRY), cluster.worker(1, &[]));
+    let _leader = cluster.leader(QUICK_EXPIRY);
+    let paused = cluster.worker(1, &[]);
     let job = half_done(&cluster, Probe { reduce_gate: Some(cluster.path("reduce-gate")), ..cluster.probe() });
     paused.signal(Signal::STOP);
     let _replacement = cluster.worker(1, &[]);
@@ -119,7 +128,8 @@ fn a_paused_worker_that_wakes_after_its_replacement_counts_once() {
 #[test]
 fn sigterm_lets_a_task_finish_and_then_hands_back_what_cannot() {
     let cluster = Cluster::default();
-    let (_leader, mut hasty) = (cluster.leader(&[]), cluster.worker(1, &["--drain-timeout", "0s"]));
+    let _leader = cluster.leader(&[]);
+    let mut hasty = cluster.worker(1, &["--drain-timeout", "0s"]);
     let job = half_done(&cluster, cluster.probe());
     hasty.signal(Signal::TERM);
     assert!(hasty.wait().success());

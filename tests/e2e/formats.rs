@@ -34,9 +34,11 @@ fn duckdb(sandbox: &Sandbox, sql: &str) -> String {
 fn assert_read_once(sandbox: &Sandbox, file: &str, format: ReadAs, expected: &str) {
     let client =
         JobClient::connect(ClientOptions::new().store(sandbox.path("store")).s3_endpoint(s3_endpoint())).unwrap();
-    let (size, mut random) = (sandbox.read(file).len(), fastrand::Rng::with_seed(expected.len() as u64));
+    let size = sandbox.read(file).len();
+    let mut random = fastrand::Rng::with_seed(expected.len() as u64);
     for maps in [1, random.usize(2..8), random.usize(8..30), random.usize(30..90)] {
-        let (output, split_bytes) = (format!("{file}-{maps}"), size / maps);
+        let output = format!("{file}-{maps}");
+        let split_bytes = size / maps;
         let job = Job::new(Echo).input_as(sandbox.path(file), format.clone()).output(sandbox.path(&output)).reducers(0);
         let job = job.set("mapred.max.split.size", split_bytes).set("mayflow.local.fsync", false);
         let status = client.submit(job).unwrap().wait().unwrap();
@@ -47,7 +49,8 @@ fn assert_read_once(sandbox: &Sandbox, file: &str, format: ReadAs, expected: &st
 
 #[test]
 fn every_text_format_yields_each_record_once_at_any_split_size() {
-    let (sandbox, text) = (Sandbox::default(), random_text(1, 40));
+    let sandbox = Sandbox::default();
+    let text = random_text(1, 40);
     let each = |form: &dyn Fn(&str) -> String| text.lines().map(form).collect::<String>();
     let json = each(&|line| format!("{{\"a\":\"{line}\"}}\n"));
     let rows = each(&|line| format!("\"{line}\",\"x,y\"\n"));
@@ -184,14 +187,15 @@ fn a_damaged_binary_file_gives_an_error_and_no_crash() {
         [("sequencefile", "sequencefile"), ("sequencefile", block), ("parquet", "parquet")].into_iter().enumerate()
     {
         sandbox.run(&format!("streaming -input in -output {output} -mapper cat -outputformat {flags}")).ok();
-        let (whole, mut random) =
-            (sandbox.parts(&output.to_string()).pop_first().unwrap().1, fastrand::Rng::with_seed(3));
+        let whole = sandbox.parts(&output.to_string()).pop_first().unwrap().1;
+        let mut random = fastrand::Rng::with_seed(3);
         let read =
             |file: &[u8]| TestJob::new(Echo).reducers(0).set("mayflow.input.format", format).input("file", file).run();
         assert_eq!(read(&whole).unwrap().lines().len(), 20);
         assert!(read(&whole[..whole.len() - 5]).unwrap_err().to_string().contains("/input/file"));
         let damage = |_: &u32| {
-            let (mut file, at) = (whole.clone(), random.usize(..whole.len() - 4));
+            let mut file = whole.clone();
+            let at = random.usize(..whole.len() - 4);
             file[at..at + 4].copy_from_slice(
                 &[[0x7F, 0xFF, 0xFF, 0xFF], [0xFF, 0xFF, 0xFF, 0x07], [0x8C, 0x7F, 0xFF, 0xFF]][random.usize(..3)],
             );

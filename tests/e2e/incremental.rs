@@ -30,10 +30,8 @@ fn write_day(cluster: &Cluster, day: usize, word: &str) -> String {
 fn only_what_changed_is_mapped_again_though_files_are_packed() {
     let cluster = Cluster::default();
     let _servers = cluster.serve(2);
-    let (job, mut days) = (
-        "run wordcount -D mapred.max.split.size=150",
-        Vec::from_iter((1..=12).map(|day| write_day(&cluster, day, "old"))),
-    );
+    let job = "run wordcount -D mapred.max.split.size=150";
+    let mut days = Vec::from_iter((1..=12).map(|day| write_day(&cluster, day, "old")));
     assert_eq!(rerun(&cluster, job, &days), (4, 0));
     days.push(write_day(&cluster, 13, "old"));
     assert_eq!(rerun(&cluster, job, &days), (1, 4));
@@ -92,7 +90,8 @@ fn a_script_that_is_edited_while_it_runs_leaves_no_entry() {
     let sandbox = Sandbox::default();
     sandbox.write("in", "line\n");
     // The first version's map gives the second's answer, as if an editor had saved the script just before it started.
-    let (first, second) = ("[ -e $0.next ] && mv $0.next $0 && exec sh $0; echo first", "echo second");
+    let first = "[ -e $0.next ] && mv $0.next $0 && exec sh $0; echo first";
+    let second = "echo second";
     let run = |output: &str| {
         let flags = "-D mayflow.incremental=true -D mapred.map.tasks=1 -input in -mapper \"sh $PWD/map\"";
         sandbox.run(&format!("streaming {flags} -output {output}")).ok();
@@ -114,7 +113,8 @@ fn a_sweep_spares_a_fresh_entry_though_it_has_no_output_and_an_older_one_has_exp
     cluster.run(&format!("{job} -output {}", cluster.s3("first"))).ok();
     drop(servers);
     let cache = || cluster.list(&cluster.s3("store/cache"));
-    let (fresh, object) = (cache(), cache().into_iter().find(|name| name.contains(".attempt_")).unwrap());
+    let fresh = cache();
+    let object = cache().into_iter().find(|name| name.contains(".attempt_")).unwrap();
     let [name, _, object] = object.split('/').collect::<Vec<_>>()[..] else { panic!("{object}") };
     cluster.write(&cluster.s3(&format!("store/cache/{name}/20200101/{object}")), "");
     cluster.write(&cluster.s3("store/cache/swept-last/20200101/object"), "");
@@ -126,8 +126,8 @@ fn a_sweep_spares_a_fresh_entry_though_it_has_no_output_and_an_older_one_has_exp
 
 #[test]
 fn a_variable_that_the_worker_fills_in_is_part_of_the_key() {
-    let (sandbox, flags) =
-        (Sandbox::default(), "-D mayflow.incremental=true -D 'mapreduce.map.env=GIVEN=$DAY' -input in");
+    let sandbox = Sandbox::default();
+    let flags = "-D mayflow.incremental=true -D 'mapreduce.map.env=GIVEN=$DAY' -input in";
     sandbox.write("in", "a");
     for day in ["monday", "tuesday"] {
         sandbox.shell(&format!("DAY={day} $0 streaming {flags} -mapper 'printenv GIVEN' -output {day}")).ok();

@@ -70,7 +70,8 @@ fn every_line_is_read_once_at_any_split_size() {
 
 #[test]
 fn a_line_longer_than_splits_and_buffers_is_whole_or_refused() {
-    let (sandbox, text) = (Sandbox::default(), format!("a\n{}\nc\n", "b".repeat(6 << 20)));
+    let sandbox = Sandbox::default();
+    let text = format!("a\n{}\nc\n", "b".repeat(6 << 20));
     for input in ["in".to_owned(), sandbox.s3("in")] {
         sandbox.write(&input, text.clone());
         assert!(read(&sandbox, &["-Dio.sort.mb=1", &input]) == text);
@@ -98,7 +99,8 @@ fn empty_input_gives_empty_parts() {
 #[test]
 fn more_files_than_a_listing_page_share_a_few_splits() {
     let sandbox = Sandbox::default();
-    let (folder, lines) = (sandbox.locate(&sandbox.s3("in")), (0..1100).map(|number| format!("{number}\n")));
+    let folder = sandbox.locate(&sandbox.s3("in"));
+    let lines = (0..1100).map(|number| format!("{number}\n"));
     let puts = futures::stream::iter(lines.clone())
         .map(async |line| sandbox.storage.put(&folder.join(line.trim()), line.clone().into()).await);
     sandbox.runtime.block_on(puts.buffer_unordered(8).try_collect::<()>()).unwrap();

@@ -84,7 +84,8 @@ fn a_job_that_loses_its_log_midway_keeps_its_slots_and_can_be_killed() {
 #[test]
 fn a_newer_record_leaves_the_job_to_a_newer_jobtracker() {
     let cluster = Cluster::default();
-    let (leader, _worker) = (cluster.leader(&[]), cluster.worker(2, &[]));
+    let leader = cluster.leader(&[]);
+    let _worker = cluster.worker(2, &[]);
     let job = cluster.submit(cluster.job("out", cluster.probe(), &["a", "wait"]));
     until("the first map to be logged", || job.status().unwrap().maps.done == 1);
     drop(leader);
@@ -173,7 +174,8 @@ fn a_damaged_spec_frees_its_output() {
 #[test]
 fn retirement_spares_an_intermediate_output_until_its_reader_ends() {
     let cluster = Cluster::default();
-    let (leader, _worker) = (cluster.leader(&[]), cluster.worker(1, &[]));
+    let leader = cluster.leader(&[]);
+    let _worker = cluster.worker(1, &[]);
     cluster.write(&cluster.s3("lines"), "a\nb\nc\n");
     let first = Job::streaming(Streaming::new().mapper("cat")).input(cluster.s3("lines")).reducers(3);
     let mapper = format!("sh -c 'until [ -e {} ]; do sleep 0.1; done; cat'", cluster.path("gate").display());

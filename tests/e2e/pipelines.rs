@@ -22,7 +22,8 @@ fn the_jobtracker_drives_a_pipeline_and_a_resubmit_resumes_it() {
     cluster.write("jobs/top.toml", file);
     cluster.write("jobs/top.sh", "exit 9");
     let id = cluster.run("pipeline run jobs/top.toml --detach").ok().stdout.trim().to_owned();
-    let (leader, _worker) = (cluster.leader(&[]), cluster.worker(2, &[]));
+    let leader = cluster.leader(&[]);
+    let _worker = cluster.worker(2, &[]);
     cluster.run(&format!("pipeline wait {id}")).fails_with(&["step \"top\"", "status 9", "resume"]);
     let steps = || cluster.run(&format!("pipeline status {id} --json")).json()["steps"].take();
     let failed = steps();

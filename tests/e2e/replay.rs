@@ -14,7 +14,8 @@ fn a_failed_map_replays_with_its_own_program_or_another_and_under_a_debugger() {
         cluster.submit(cluster.job("out", Probe::default(), &["talk\npanic\n"])).wait().unwrap_err().to_string();
     cluster.await_clean_store();
     drop(servers);
-    let (replay, before) = (format!("job replay{}", replay_command(&error)), cluster.list(&cluster.s3("store")));
+    let replay = format!("job replay{}", replay_command(&error));
+    let before = cluster.list(&cluster.s3("store"));
 
     let said = cluster.run(&replay);
     assert!(said.stdout.starts_with("out of attempt_"), "{said:?}");

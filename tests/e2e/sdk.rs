@@ -80,7 +80,8 @@ fn a_panic_fails_the_job_after_four_attempts_and_names_the_record() {
 
 #[test]
 fn a_thousand_tasks_may_each_fail_once() {
-    let (sandbox, text) = (Sandbox::default(), "123456789\n".repeat(1000));
+    let sandbox = Sandbox::default();
+    let text = "123456789\n".repeat(1000);
     let job = job(&sandbox, Probe { failures: 1, ..Probe::default() }, &text).set("mapred.max.split.size", 10);
     let counters =
         blocking::JobClient::connect(options(&sandbox)).unwrap().submit(job).unwrap().wait().unwrap().counters;

@@ -41,7 +41,8 @@ fn a_damaged_log_stops_only_its_own_job() {
 #[test]
 fn a_damaged_snapshot_costs_only_a_longer_replay() {
     let cluster = Cluster::default();
-    let (leader, _worker) = (cluster.leader(&[]), cluster.worker(1, &[]));
+    let leader = cluster.leader(&[]);
+    let _worker = cluster.worker(1, &[]);
     let job = cluster.submit(cluster.job("out", cluster.probe(), &["a", "wait"]));
     until("the first map to be logged", || job.status().unwrap().maps.done == 1);
     drop(leader);
@@ -57,7 +58,8 @@ fn a_damaged_snapshot_costs_only_a_longer_replay() {
 /// `tests/fixtures/v1` is a store of format 1, as `tests/fixtures/make` describes it.
 #[test]
 fn a_store_of_format_1_opens_and_its_job_finishes() {
-    let (cluster, fixture) = (Cluster::default(), Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures/v1"));
+    let cluster = Cluster::default();
+    let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures/v1");
     // The specs name this output, so the test owns that prefix and not a random one.
     let output = format!("s3://{BUCKET}/fixture-v1/unfinished");
     cluster.mayflow(&["fs", "rm", "-rf", &output]).ok();
@@ -105,7 +107,8 @@ fn retirement_keeps_the_summary_and_removes_the_rest() {
 
     let kept_after = |days: u64| {
         let store = Store::new(cluster.storage.clone(), cluster.locate(&cluster.s3("store")));
-        let (bus, drain) = (Bus::new(Arc::new(InProcess::default()), store.layout.root()), CancellationToken::new());
+        let bus = Bus::new(Arc::new(InProcess::default()), store.layout.root());
+        let drain = CancellationToken::new();
         let clock = Clock::starting_at(Clock::system().now_ms() + Duration::from_hours(24 * days).as_millis() as u64);
         drain.cancel();
         cluster.runtime.block_on(JobTracker::new(store, bus, clock, Config::new(Queue::Cluster)).run(&drain));

@@ -22,7 +22,8 @@ pub struct Received {
 
 pub fn start_receiver(sandbox: &mut Sandbox) -> Arc<Mutex<Received>> {
     let received = Arc::new(Mutex::new(Received::default()));
-    let (for_spans, for_metrics) = (received.clone(), received.clone());
+    let for_spans = received.clone();
+    let for_metrics = received.clone();
     let spans = async move |body: Bytes| {
         let scopes = ExportTraceServiceRequest::decode(body)
             .unwrap()
@@ -52,12 +53,14 @@ pub fn start_receiver(sandbox: &mut Sandbox) -> Arc<Mutex<Received>> {
 #[test]
 fn one_trace_runs_from_the_caller_to_the_commit_across_a_failover() {
     let mut cluster = Cluster::default();
-    let (received, trace) = (start_receiver(&mut cluster.sandbox), "11".repeat(16));
+    let received = start_receiver(&mut cluster.sandbox);
+    let trace = "11".repeat(16);
     cluster
         .sandbox
         .env
         .extend([("TRACEPARENT", format!("00-{trace}-{}-01", "22".repeat(8))), ("MAYFLOW_LOG_FORMAT", "json".into())]);
-    let (leader, worker) = (cluster.leader(&[]), cluster.worker(1, &[]));
+    let leader = cluster.leader(&[]);
+    let worker = cluster.worker(1, &[]);
     cluster.write(&cluster.s3("in"), "a\n");
     let reducer = format!("sh -c 'until [ -e {} ]; do sleep 0.1; done; cat'", cluster.path("gate").display());
     let id = cluster
@@ -121,7 +124,8 @@ fn one_trace_runs_from_the_caller_to_the_commit_across_a_failover() {
 
 #[test]
 fn a_collector_that_never_answers_costs_only_the_telemetry() {
-    let (mut sandbox, silent) = (Sandbox::default(), std::net::TcpListener::bind("127.0.0.1:0").unwrap());
+    let mut sandbox = Sandbox::default();
+    let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     // Far longer than the test waits for anything.
     sandbox.env.extend([
         ("OTEL_EXPORTER_OTLP_ENDPOINT", format!("http://{}", silent.local_addr().unwrap())),

@@ -42,7 +42,8 @@ struct Chaos {
 
 /// Runs `jobs` jobs one after another, checking each. Returns how many strikes of each kind there were.
 pub fn run(jobs: u32, seed: u64) -> BTreeMap<&'static str, u32> {
-    let (random, cluster) = (fastrand::Rng::with_seed(seed), Cluster::default());
+    let random = fastrand::Rng::with_seed(seed);
+    let cluster = Cluster::default();
     let mut chaos = Chaos {
         random,
         processes: Vec::new(),
@@ -67,18 +68,21 @@ impl Chaos {
 
     fn run_job(&mut self, number: u32) {
         let file = |map| (0..LINES_PER_MAP).map(|line| format!("{number} {map} {line}\n")).collect::<String>();
-        let (name, files) = (format!("out-{number}"), (0..MAPS).map(file).collect::<Vec<_>>());
+        let name = format!("out-{number}");
+        let files = (0..MAPS).map(file).collect::<Vec<_>>();
         // Scattered lines come out once each only if every reduce read the same attempt of every map.
         let probe = Probe { scatter: true, delay_ms: 300, ..Probe::default() };
         let job = self.cluster.job(&name, probe, &files).reducers(3).set("mapreduce.map.speculative", true);
         let job = self.cluster.submit(job.set("mapreduce.reduce.speculative", true));
-        let (started, mut strikes, mut next_strike) = (Instant::now(), 0, Instant::now());
+        let started = Instant::now();
+        let mut strikes = 0;
+        let mut next_strike = Instant::now();
         until("the job to end", || {
             self.recover();
             if strikes < STRIKES_PER_JOB && Instant::now() >= next_strike {
                 self.strike();
-                (strikes, next_strike) =
-                    (strikes + 1, Instant::now() + Duration::from_millis(self.random.u64(200..1200)));
+                strikes = strikes + 1;
+                next_strike = Instant::now() + Duration::from_millis(self.random.u64(200..1200));
             }
             job.status().unwrap().state.is_finished()
         });
@@ -113,7 +117,8 @@ impl Chaos {
                 "spell of denials"
             }
             _ => {
-                let (mut random, percent) = (self.random.fork(), [20, 50, 100][self.random.usize(..3)]);
+                let mut random = self.random.fork();
+                let percent = [20, 50, 100][self.random.usize(..3)];
                 let faults = [Fault::Throttle, Fault::CutBefore, Fault::CutAfter];
                 self.cluster
                     .proxy

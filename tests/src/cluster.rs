@@ -46,9 +46,11 @@ pub fn attempt_id(job: &RunningJob, attempt: &str) -> String {
 impl Default for Cluster {
     /// NATS runs; no coordinator or worker does yet.
     fn default() -> Self {
-        let (mut sandbox, proxy) = (Sandbox::default(), Proxy::start(&s3_endpoint()));
+        let mut sandbox = Sandbox::default();
+        let proxy = Proxy::start(&s3_endpoint());
         let (nats, nats_port) = start_nats(&sandbox, "-1", &[]);
-        let (store, url) = (sandbox.s3("store"), format!("nats://127.0.0.1:{nats_port}"));
+        let store = sandbox.s3("store");
+        let url = format!("nats://127.0.0.1:{nats_port}");
         let client =
             JobClient::connect(ClientOptions::new().store(&store).nats(&url).s3_endpoint(s3_endpoint())).unwrap();
         sandbox.env.extend([

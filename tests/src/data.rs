@@ -29,12 +29,15 @@ pub enum Shape {
 
 /// Each file holds whole lines, and stops at the first that reaches its share of `bytes`.
 pub fn generate(shape: Shape, folder: &Path, bytes: usize, files: usize) -> io::Result<()> {
-    let (mut seeds, mut number) = (Rng(42), 0u64);
+    let mut seeds = Rng(42);
+    let mut number = 0u64;
     let vocabulary = (shape == Shape::Text).then(|| Vocabulary::new(&mut seeds));
     fs::create_dir_all(folder)?;
     for file in 0..files {
         let mut out = io::BufWriter::with_capacity(1 << 20, fs::File::create(folder.join(format!("part-{file:05}")))?);
-        let (mut rng, mut line, mut written) = (Rng(seeds.next()), Vec::new(), 0);
+        let mut rng = Rng(seeds.next());
+        let mut line = Vec::new();
+        let mut written = 0;
         while written < bytes / files {
             line.clear();
             number += 1;
@@ -92,10 +95,14 @@ struct Vocabulary {
 
 impl Vocabulary {
     fn new(rng: &mut Rng) -> Self {
-        let (mut words, mut cumulative, mut seen, mut sum) = (vec![], vec![], HashSet::new(), 0.0);
+        let mut words = vec![];
+        let mut cumulative = vec![];
+        let mut seen = HashSet::new();
+        let mut sum = 0.0;
         while words.len() < 1_000_000 {
             let rank = words.len() + 1;
-            let (len, mut word) = (2 + rank.ilog10() as usize + rng.below(4), vec![]);
+            let len = 2 + rank.ilog10() as usize + rng.below(4);
+            let mut word = vec![];
             rng.chars(&mut word, b'a', b'z', len);
             if seen.insert(word.clone()) {
                 sum += 1.0 / rank as f64;

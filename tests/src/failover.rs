@@ -16,7 +16,9 @@ pub fn measure() {
     for (name, signal) in [("SIGKILL", Signal::KILL), ("SIGSTOP", Signal::STOP)] {
         let measure = |_| {
             let cluster = Cluster::default();
-            let (leader, standby, _worker) = (cluster.leader(&[]), cluster.coordinator(&[]), cluster.worker(1, &[]));
+            let leader = cluster.leader(&[]);
+            let standby = cluster.coordinator(&[]);
+            let _worker = cluster.worker(1, &[]);
             standby.says("standing by");
             let job = cluster.submit(cluster.job("out", Probe { delay_ms: 100, ..cluster.probe() }, &["line"; 100]));
             cluster.await_attempt(&job, "m_000002_0");

@@ -51,7 +51,8 @@ impl Proxy {
             policy: Arc::new(Mutex::new(Box::new(|_| Fault::None))),
             stopped: Arc::default(),
         };
-        let (policy, stopped) = (proxy.policy.clone(), proxy.stopped.clone());
+        let policy = proxy.policy.clone();
+        let stopped = proxy.stopped.clone();
         thread::spawn(move || {
             for client in listener.incoming().flatten().take_while(|_| !stopped.load(Ordering::Relaxed)) {
                 let policy = policy.clone();
@@ -96,7 +97,8 @@ impl Drop for Proxy {
 
 /// Serves one request, so that the end of the answer is the end of the connection.
 fn relay(mut client: &TcpStream, upstream: SocketAddr, policy: &Mutex<Policy>) -> io::Result<()> {
-    let (mut reader, mut head) = (BufReader::new(client), String::new());
+    let mut reader = BufReader::new(client);
+    let mut head = String::new();
     while reader.read_line(&mut head)? > 2 {}
     let length = head.lines().find_map(|line| line.to_lowercase().strip_prefix("content-length:")?.trim().parse().ok());
     let mut body = vec![0; length.unwrap_or(0)];
@@ -106,7 +108,8 @@ fn relay(mut client: &TcpStream, upstream: SocketAddr, policy: &Mutex<Policy>) -
     let deleted = first_line.contains("?delete").then(|| String::from_utf8_lossy(&body));
     let fault = policy.lock().unwrap()(&format!("{head}{}", deleted.as_deref().unwrap_or_default()));
     let forward = || {
-        let (mut server, mut answer) = (TcpStream::connect(upstream)?, Vec::new());
+        let mut server = TcpStream::connect(upstream)?;
+        let mut answer = Vec::new();
         server.set_nodelay(true)?;
         server.write_all(&[head.trim_end().as_bytes(), b"\r\nConnection: close\r\n\r\n"].concat())?;
         server.write_all(&body)?;

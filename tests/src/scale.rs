@@ -60,7 +60,9 @@ impl TaskRunner for Instantly {
 pub fn measure(trackers: u32, tasks: u32) {
     let mut cluster = Cluster::default();
     cluster.sandbox.env.insert("MAYFLOW_S3_ENDPOINT", s3_endpoint());
-    let (leader, standby, runner) = (cluster.leader(&[]), cluster.coordinator(&[]), Arc::new(Instantly::default()));
+    let leader = cluster.leader(&[]);
+    let standby = cluster.coordinator(&[]);
+    let runner = Arc::new(Instantly::default());
     let store = Store::new(cluster.storage.clone(), cluster.locate(&cluster.s3("store")));
     for first in (0..trackers).step_by(TRACKERS_PER_CONNECTION as usize) {
         let nats = cluster.runtime.block_on(Nats::connect(&cluster.env["MAYFLOW_NATS"], &Default::default())).unwrap();
@@ -79,7 +81,8 @@ pub fn measure(trackers: u32, tasks: u32) {
             .is_some_and(|status| status.slots == u64::from(trackers))
     });
 
-    let (total, spec) = (tasks + tasks / 10, JobSpec::new("scale", cluster.locate(&cluster.s3("out"))));
+    let total = tasks + tasks / 10;
+    let spec = JobSpec::new("scale", cluster.locate(&cluster.s3("out")));
     let planned = Planned { splits: vec![Vec::new(); total as usize], reduces: 0, cuts: None };
     let id = cluster
         .runtime

@@ -87,7 +87,8 @@ impl ChildRunner {
         };
         let spawn = async {
             let folder = private_folder(self.scratch.path(), &format!("{job}-"))?;
-            let (store, s3_endpoint) = (self.store.layout.root().clone(), self.options.s3_endpoint.clone());
+            let store = self.store.layout.root().clone();
+            let s3_endpoint = self.options.s3_endpoint.clone();
             let greeting = Greeting {
                 job,
                 store,
@@ -141,7 +142,8 @@ impl ChildRunner {
 impl TaskRunner for ChildRunner {
     async fn run(&self, attempt: &Attempt) -> Outcome {
         let id = attempt.launch.attempt;
-        let (mut child, mut saver) = (self.take_child(id.job()), LogSaver::new(&self.store, id));
+        let mut child = self.take_child(id.job());
+        let mut saver = LogSaver::new(&self.store, id);
         let outcome = tokio::select! {
             biased;
             outcome = attempt.killed() => outcome,

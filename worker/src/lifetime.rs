@@ -27,7 +27,8 @@ pub struct Lifetime {
 impl Lifetime {
     /// The life of the invocation `token`, which has `left` to run.
     pub fn new(token: InvokeToken, left: Duration) -> Self {
-        let (now, margin) = (Instant::now(), LEAVE.min(left.mul_f32(0.15)));
+        let now = Instant::now();
+        let margin = LEAVE.min(left.mul_f32(0.15));
         Self {
             token,
             fresh_until: now + left / 8,

@@ -39,7 +39,8 @@ impl<'a> LogSaver<'a> {
                 grown.push((stream, log.content()));
             }
         }
-        let (store, attempt) = (self.store, self.attempt);
+        let store = self.store;
+        let attempt = self.attempt;
         async move {
             for (stream, content) in grown {
                 if let Err(error) = store.fs.put(&store.layout.attempt_log(attempt, stream), content).await {

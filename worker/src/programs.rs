@@ -69,7 +69,8 @@ pub async fn download(fs: &dyn FileSystem, from: &Location, hash: ProgramHash, f
         }
         _ => error,
     })?;
-    let (from, folder) = (from.clone(), folder.to_owned());
+    let from = from.clone();
+    let folder = folder.to_owned();
     let install = move || {
         if hash_of(&content) != hash {
             return Err(Error::invalid(format!("the job's program {from} is damaged. Delete it, and submit again")));

@@ -45,8 +45,15 @@ pub struct Attempt {
 
 impl Attempt {
     pub(crate) fn new(launch: Launch, hand_back: Option<Instant>, memory_mb: u32) -> Self {
-        let (meter, kill, progress) = Default::default();
-        Self { launch, meter, kill, started: Instant::now(), hand_back, memory_mb, progress }
+        Self {
+            launch,
+            meter: Default::default(),
+            kill: Default::default(),
+            started: Instant::now(),
+            hand_back,
+            memory_mb,
+            progress: Default::default(),
+        }
     }
 
     /// What the engine must know to run it now.
@@ -75,8 +82,10 @@ impl Attempt {
 
     /// Logs its end, and records its span with one below for each stage.
     pub(crate) fn trace(&self, tracker: &TrackerId, outcome: &Outcome, last: &Progress) {
-        let (attempt, trace) = (self.launch.attempt, self.launch.trace);
-        let (job, diagnostic) = (attempt.job(), outcome.diagnostic());
+        let attempt = self.launch.attempt;
+        let trace = self.launch.trace;
+        let job = attempt.job();
+        let diagnostic = outcome.diagnostic();
         tracing::info!(%job, %attempt, trace_id = trace.trace_id(), outcome = outcome.label(), diagnostic, "attempt ended");
         let start_ms = Clock::system().now_ms().saturating_sub(last.elapsed_ms);
         let span = Span::start(trace, "attempt", start_ms).with("mayflow.job", job).with("mayflow.attempt", attempt);

@@ -131,7 +131,9 @@ impl TaskTracker {
 
     async fn serve(mut self, drain: &CancellationToken) -> Result<()> {
         let mut messages = self.bus.listen(&[Topic::Tracker(&self.config.id), Topic::Leader]).await?;
-        let (mut kill_at, mut leave_at, mut next_check) = (None, None, Instant::now());
+        let mut kill_at = None;
+        let mut leave_at = None;
+        let mut next_check = Instant::now();
         loop {
             let now = Instant::now();
             if now >= next_check {
@@ -142,7 +144,8 @@ impl TaskTracker {
                 kill_at =
                     if drain.is_cancelled() { Some(now + self.config.drain_timeout) } else { self.function_ends(now) };
                 if kill_at.is_some() {
-                    (self.health, self.next_heartbeat) = (Health::Draining, now);
+                    self.health = Health::Draining;
+                    self.next_heartbeat = now;
                 }
             }
             if kill_at.is_some_and(|kill_at| now >= kill_at) {
@@ -214,7 +217,8 @@ impl TaskTracker {
         let now = Instant::now();
         self.heard = now;
         if leader > self.leader {
-            (self.leader, self.next_heartbeat) = (leader, now);
+            self.leader = leader;
+            self.next_heartbeat = now;
             self.results.values_mut().for_each(|result| result.due = now);
         }
     }
@@ -278,7 +282,9 @@ impl TaskTracker {
     }
 
     fn on_finished(&mut self, ended: &Attempt, mut outcome: Outcome) {
-        let (attempt, last, now) = (ended.launch.attempt, ended.progress(), Instant::now());
+        let attempt = ended.launch.attempt;
+        let last = ended.progress();
+        let now = Instant::now();
         let was_running = self.running.remove(&attempt).is_some();
         if let (Some(life), Outcome::Released(_)) = (self.config.lifetime, &outcome)
             && was_running
@@ -293,7 +299,8 @@ impl TaskTracker {
             self.results.insert(attempt, Unacknowledged { result: (ended.launch, outcome, last), due: now });
         }
         self.forget_if_ended(attempt.job());
-        (self.next_heartbeat, self.worked) = (now, now);
+        self.next_heartbeat = now;
+        self.worked = now;
     }
 
     fn send_heartbeat(&mut self) {

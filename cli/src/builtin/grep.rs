@@ -48,7 +48,8 @@ impl MapReduce for Grep {
     }
 
     fn map(&mut self, line: Record<'_>, out: &mut Emitter<Self>) -> Result<()> {
-        let (line, (regex, groups)) = (line.bytes(), self.compiled.as_mut().ok_or("setup did not run")?);
+        let line = line.bytes();
+        let (regex, groups) = self.compiled.as_mut().ok_or("setup did not run")?;
         regex.find_iter(line).try_for_each(|found| {
             let span = match self.group {
                 0 => Some((found.start(), found.end())),

@@ -56,8 +56,8 @@ impl CoordinatorArgs {
         store.verify_create_only().await?;
         let server = self.listen.bind(web::COORDINATOR_PORT).await?;
         let autoscales = config.scheduler.autoscaling.is_some();
-        let (mut tracker, never) =
-            (JobTracker::new(store, bus.clone(), Clock::system(), config), CancellationToken::new());
+        let mut tracker = JobTracker::new(store, bus.clone(), Clock::system(), config);
+        let never = CancellationToken::new();
         if autoscales {
             tracker = tracker.with_functions(Arc::new(self.scheduling.autoscaling.functions(None).await?));
         }

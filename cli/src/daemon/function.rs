@@ -55,7 +55,8 @@ impl FunctionArgs {
         if store.list_live(Queue::Cluster).await?.is_empty() {
             return Ok(());
         }
-        let (bus, name) = (connect(options).await?, &context.env_config.function_name);
+        let bus = connect(options).await?;
+        let name = &context.env_config.function_name;
         let functions = Arc::new(self.scheduling.autoscaling.functions(Some(name)).await?);
         let config = Config { host: name.clone(), ..self.scheduling.config().await? };
         let mut tracker = JobTracker::new(store, bus.clone(), Clock::system(), config).with_functions(functions);

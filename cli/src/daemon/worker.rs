@@ -64,7 +64,8 @@ impl ChildArgs {
 impl WorkerArgs {
     pub(crate) async fn run(self, options: ClientOptions, telemetry: &Telemetry) -> Result<()> {
         let stop = stop_signal()?;
-        let (store, bus) = (open_store(&options)?, connect_bus(&options).await?);
+        let store = open_store(&options)?;
+        let bus = connect_bus(&options).await?;
         tracing::info!(store = %store.layout.root(), "starting");
         // A wrong bucket or missing credentials should stop the worker now, not fail other people's tasks later.
         store.fs.children(&store.layout.epochs(Queue::Cluster)).await?;
@@ -78,7 +79,8 @@ impl WorkerArgs {
             ChildRunner::new(store, Scratch::create(&self.scratch.unwrap_or_else(std::env::temp_dir))?, children);
         let config = Config { drain_timeout: self.drain_timeout, ..Config::new(new_tracker_id(), slots) };
         tracing::info!(tracker = %config.id, slots, "taking tasks");
-        let (tracker, drain) = (TaskTracker::new(bus.clone(), Arc::new(runner), config), CancellationToken::new());
+        let tracker = TaskTracker::new(bus.clone(), Arc::new(runner), config);
+        let drain = CancellationToken::new();
         let signals = async {
             stop.await;
             let again = stop_signal()?;

@@ -69,8 +69,8 @@ fn skew(report: &Report) -> Option<String> {
 }
 
 fn straggler(report: &Report, history: &History) -> Option<String> {
-    let (maps, slowest) =
-        (report.phase(TaskKind::Map)?, history.winners(TaskKind::Map).max_by_key(|map| map.duration_ms)?);
+    let maps = report.phase(TaskKind::Map)?;
+    let slowest = history.winners(TaskKind::Map).max_by_key(|map| map.duration_ms)?;
     if slowest.duration_ms < NOTICEABLE_MS.max(maps.median_ms * OUTLIER) {
         return None;
     }

@@ -63,7 +63,8 @@ pub(crate) struct Attempt {
 impl Attempt {
     pub(super) fn ended(Ended { launch, tracker, time_ms, duration_ms, stages, outcome, .. }: Ended) -> Self {
         let mut attempt = Self::new(launch, tracker.to_string(), time_ms, duration_ms, outcome.diagnostic());
-        (attempt.stages, attempt.is_released) = (stages, matches!(outcome, Outcome::Released(_)));
+        attempt.stages = stages;
+        attempt.is_released = matches!(outcome, Outcome::Released(_));
         match outcome {
             Outcome::Succeeded(success) => {
                 let count =
@@ -96,7 +97,6 @@ impl Attempt {
     }
 
     fn new(launch: Launch, tracker: String, end_ms: u64, duration_ms: u64, diagnostic: Option<&str>) -> Self {
-        let (speculative, records, bytes, stages, hot_keys, is_released) = Default::default();
         let (id, state, start_ms, diagnostic) =
             (launch.attempt, State::Running, end_ms.saturating_sub(duration_ms), diagnostic.map(str::to_owned));
         Self {
@@ -105,14 +105,14 @@ impl Attempt {
             state,
             start_ms,
             duration_ms,
-            speculative,
+            speculative: Default::default(),
             diagnostic,
-            records,
-            bytes,
+            records: Default::default(),
+            bytes: Default::default(),
             launch,
-            stages,
-            hot_keys,
-            is_released,
+            stages: Default::default(),
+            hot_keys: Default::default(),
+            is_released: Default::default(),
         }
     }
 

@@ -114,17 +114,16 @@ impl Phase {
     fn new(history: &History, kind: TaskKind) -> Option<Self> {
         let mut attempts: Vec<_> = history.attempts().filter(|attempt| attempt.id.task.kind == kind).collect();
         attempts.sort_unstable_by_key(|attempt| attempt.duration_ms);
-        let (start_ms, end_ms) = (
-            attempts.iter().map(|attempt| attempt.start_ms).min()?,
-            attempts.iter().map(|attempt| attempt.end_ms()).max()?,
-        );
+        let start_ms = attempts.iter().map(|attempt| attempt.start_ms).min()?;
+        let end_ms = attempts.iter().map(|attempt| attempt.end_ms()).max()?;
         let mut stage_ms = BTreeMap::new();
         for attempt in attempts.iter().filter(|attempt| attempt.state != State::Running) {
             for (stage, from_ms, to_ms) in Stage::spans(&attempt.stages, attempt.duration_ms) {
                 *stage_ms.entry(stage).or_default() += to_ms - from_ms;
             }
         }
-        let (median_ms, longest_ms) = (attempts[(attempts.len() - 1) / 2].duration_ms, attempts.last()?.duration_ms);
+        let median_ms = attempts[(attempts.len() - 1) / 2].duration_ms;
+        let longest_ms = attempts.last()?.duration_ms;
         Some(Self {
             kind: kind.name(),
             attempts: attempts.len(),
@@ -152,10 +151,8 @@ impl Phase {
 impl Skew {
     fn new(history: &History) -> Option<Self> {
         let reduces: Vec<_> = history.winners(TaskKind::Reduce).collect();
-        let (largest, total_records) = (
-            reduces.iter().max_by_key(|reduce| reduce.records)?,
-            reduces.iter().map(|reduce| reduce.records).sum::<u64>(),
-        );
+        let largest = reduces.iter().max_by_key(|reduce| reduce.records)?;
+        let total_records = reduces.iter().map(|reduce| reduce.records).sum::<u64>();
         let others = (total_records - largest.records) as f64 / (reduces.len() - 1).max(1) as f64;
         let mut hot: Vec<_> = reduces.iter().flat_map(|reduce| &reduce.hot_keys).collect();
         hot.sort_by_key(|(_, records)| Reverse(*records));

@@ -40,7 +40,9 @@ type Shown = BTreeMap<(AttemptId, &'static str), (String, usize)>;
 
 impl LogsArgs {
     pub(super) async fn run(self, client: &JobClient) -> Result<()> {
-        let (job, mut history, mut shown) = (client.job(self.id).await?, History::default(), Shown::new());
+        let job = client.job(self.id).await?;
+        let mut history = History::default();
+        let mut shown = Shown::new();
         loop {
             let status = job.status().await?;
             history.catch_up(store_of(client), &status).await?;

@@ -36,10 +36,12 @@ pub(crate) struct ReplayArgs {
 
 impl ReplayArgs {
     pub(super) async fn run(self, client: &JobClient, options: &ClientOptions) -> Result<ExitCode> {
-        let (store, job) = (store_of(client), self.attempt.job());
+        let store = store_of(client);
+        let job = self.attempt.job();
         let launch = find_launch(store, &client.job(job).await?.status().await?, self.attempt).await?;
         let failed = |error| Error::io("prepare the replay", &error);
-        let (spec, scratch) = (store.spec(job).await?, tempfile::tempdir().map_err(failed)?);
+        let spec = store.spec(job).await?;
+        let scratch = tempfile::tempdir().map_err(failed)?;
         let output = locate_path(&self.output.unwrap_or_else(|| scratch.path().join("output")))?;
         store.check_output(&output).await?;
         if output.below(&spec.output).is_some() || output == spec.output {
@@ -55,7 +57,8 @@ impl ReplayArgs {
         };
         let program = program.map_or_else(std::env::current_exe, std::path::absolute).map_err(failed)?;
 
-        let (s3_endpoint, order) = (Endpoints(options).s3_endpoint(), scratch.path().join("replay.json"));
+        let s3_endpoint = Endpoints(options).s3_endpoint();
+        let order = scratch.path().join("replay.json");
         let greeting = Greeting {
             job,
             store: store.layout.root().clone(),

@@ -81,7 +81,8 @@ pub(super) fn report(report: &Report, status: &JobStatus) -> String {
     } else {
         section("Where the time went", phases(report));
         let slowest = report.slowest.iter().map(|attempt| {
-            let (state, read) = (attempt.state.name().to_owned(), attempt.input());
+            let state = attempt.state.name().to_owned();
+            let read = attempt.input();
             [attempt.id.to_string(), duration(attempt.duration_ms), state, read, attempt.tracker.clone()]
         });
         section("Slowest attempts", with_header(["ATTEMPT", "TIME", "STATE", "RECORDS READ", "WORKER"], slowest));
@@ -92,8 +93,8 @@ pub(super) fn report(report: &Report, status: &JobStatus) -> String {
         section("Skew", [skew.summary()].into_iter().chain(keys).collect());
     }
     let failures = report.failures.iter().map(|cause| {
-        let (workers, why) =
-            (cause.trackers.iter().cloned().collect::<Vec<_>>().join(", "), cause.diagnostic.replace('\n', "\n  "));
+        let workers = cause.trackers.iter().cloned().collect::<Vec<_>>().join(", ");
+        let why = cause.diagnostic.replace('\n', "\n  ");
         format!("{} {} on {workers}, such as {}:\n  {why}", cause.attempts, cause.state.name(), cause.example)
     });
     section("Failures by cause", failures.collect::<Vec<_>>().join("\n"));

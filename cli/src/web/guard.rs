@@ -35,7 +35,8 @@ impl Guard {
 
     fn check(&self, request: &Request) -> Result<(), Failure> {
         let text = |name: &str| request.headers().get(name).map(|value| value.to_str().unwrap_or_default());
-        let (host, is_read) = (text("host").unwrap_or_default(), request.method().is_safe());
+        let host = text("host").unwrap_or_default();
+        let is_read = request.method().is_safe();
         // Another site's name can be made to resolve to loopback, and a browser would then let that site read.
         if self.is_loopback && !is_local(host) {
             return Err(Failure::new(

@@ -126,8 +126,10 @@ impl Source {
     }
 
     pub(super) async fn jobs(&self, query: &JobQuery) -> Result<JobPage> {
-        let (store, search) = (self.store(), query.search.as_deref().unwrap_or_default().trim().to_lowercase());
-        let (specs, histories) = (store.layout.specs(), store.layout.histories());
+        let store = self.store();
+        let search = query.search.as_deref().unwrap_or_default().trim().to_lowercase();
+        let specs = store.layout.specs();
+        let histories = store.layout.histories();
         let (kept, done) = tokio::try_join!(store.jobs_in(&specs), store.jobs_in(&histories))?;
         let wanted = query.finished.or(query.state.map(JobState::is_finished));
         let may_match = |id: &&JobId| {
@@ -140,7 +142,9 @@ impl Source {
             let text = format!("{}\n{}\n{}\n{}", job.id, job.name, job.output, job.state).to_lowercase();
             query.state.is_none_or(|state| state == job.state) && text.contains(&search)
         };
-        let (mut jobs, mut searched, limit) = (Vec::new(), 0, page_size(query.limit));
+        let mut jobs = Vec::new();
+        let mut searched = 0;
+        let limit = page_size(query.limit);
         while searched < ids.len().min(MAX_SEARCHED) && jobs.len() < limit {
             let batch = &ids[searched..ids.len().min(searched + PARALLEL_REQUESTS.min(limit - jobs.len()))];
             searched += batch.len();

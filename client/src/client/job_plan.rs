@@ -38,7 +38,9 @@ pub struct JobPlan {
 impl JobPlan {
     pub(super) fn new(spec: &JobSpec, planned: &Planned, is_store_billed: bool) -> Self {
         let ranges = || planned.splits.iter().flatten();
-        let (bytes, maps, reduces) = (total_bytes(ranges()), planned.splits.len() as u64, u64::from(planned.reduces));
+        let bytes = total_bytes(ranges());
+        let maps = planned.splits.len() as u64;
+        let reduces = u64::from(planned.reduces);
         let middle = middle_phase(maps, bytes, planned.reduces, &spec.settings);
         let on_s3 = ranges().filter(|range| range.location.as_s3().is_some());
         let mut usage = Usage::of(&[(Get, on_s3.map(|range| total_bytes([range]).div_ceil(READ_BYTES)).sum())]);

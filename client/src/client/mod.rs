@@ -107,7 +107,8 @@ impl JobClient {
     /// Every unfinished job and the `finished` latest others, oldest first. One whose summary cannot be read is
     /// listed as [`Unknown`](mayflow_protocol::status::JobState::Unknown).
     pub async fn jobs(&self, finished: usize) -> Result<Vec<JobStatus>> {
-        let (store, layout) = (&self.0.store, &self.0.store.layout);
+        let store = &self.0.store;
+        let layout = &self.0.store.layout;
         let mut ids: BTreeSet<_> = store.jobs_in(&layout.specs()).await?.into_iter().collect();
         let done = store.jobs_in(&layout.histories()).await?;
         ids.retain(|id| done.binary_search(id).is_err());

@@ -39,7 +39,8 @@ pub(super) async fn submit(client: &JobClient, Pipeline { name, steps }: Pipelin
     let outputs: BTreeSet<_> = steps.iter().filter_map(|step| step.job.output.as_ref()).collect();
     let id = format!("pipeline_{}", &digest(&json!([name, outputs]).to_string())[..16]);
     check_graph(&steps)?;
-    let (store, mut drafts) = (client.store(), Vec::new());
+    let store = client.store();
+    let mut drafts = Vec::new();
     let earlier = if_found(store.pipeline(&id).await)?.unwrap_or_default();
     for step in steps {
         let context = format!("step {:?}", step.name);
@@ -92,7 +93,8 @@ impl Draft {
     ) -> Result<Self> {
         let PlannedStep { name, after, mut job } = step;
         let after: Vec<_> = (0..before.len()).filter(|at| after.contains(&before[*at].name)).collect();
-        let (is_intermediate, own_inputs) = (job.output.is_none(), job.inputs.len());
+        let is_intermediate = job.output.is_none();
+        let own_inputs = job.inputs.len();
         if !job.settings.has(&JOB_NAME) {
             job = job.name(format_args!("{pipeline}: {name}"));
         }
@@ -104,7 +106,8 @@ impl Draft {
         submission.spec.inputs.truncate(own_inputs);
 
         // The program is left out: rebuilding it to mend a later step must not rerun this one.
-        let (spec, parents): (_, Vec<_>) = (&submission.spec, after.iter().map(|at| &before[*at].definition).collect());
+        let spec = &submission.spec;
+        let parents: Vec<_> = after.iter().map(|at| &before[*at].definition).collect();
         let said = json!([
             spec.job_type,
             spec.parameters,
@@ -171,11 +174,12 @@ impl Draft {
             earlier => earlier.map(|(record, _)| record.job),
         };
         let inputs = inputs?;
-        let (spec, parents) = (&mut submission.spec, || after.iter().map(|at| &before[*at]));
+        let spec = &mut submission.spec;
+        let parents = || after.iter().map(|at| &before[*at]);
         let jobs: Vec<_> = parents().map(|parent| parent.job).collect();
         // A client that dies before it writes the record finds the same jobs when it is run again, unless they died too.
-        let (store, mut key) =
-            (client.store(), digest(&json!([pipeline, name, definition, inputs, earlier, jobs]).to_string()));
+        let store = client.store();
+        let mut key = digest(&json!([pipeline, name, definition, inputs, earlier, jobs]).to_string());
         while let Some(job) = if_found(store.read(&store.layout.key(&key)).await)?
             && is_lost(RunningJob::new(client.clone(), job).poll().await?.state)
         {
@@ -187,7 +191,8 @@ impl Draft {
         }
         spec.inputs.extend(parents().map(|parent| Input { location: parent.output.clone(), format: 0 }));
         spec.step = Some(PipelineStep { pipeline: pipeline.to_owned(), after: jobs, intermediate: is_intermediate });
-        let (output, after) = (spec.output.clone(), parents().map(|parent| parent.name.clone()).collect());
+        let output = spec.output.clone();
+        let after = parents().map(|parent| parent.name.clone()).collect();
         Ok(StepRecord {
             name,
             after,

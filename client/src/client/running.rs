@@ -140,7 +140,8 @@ impl RunningJob {
 
     /// The attempts' logs so far. Code on the embedded cluster's threads has none: it writes to this process's streams.
     pub fn logs(&self) -> impl Stream<Item = Result<AttemptLog>> + Send + Unpin + use<> {
-        let (store, id) = (self.store().clone(), self.id);
+        let store = self.store().clone();
+        let id = self.id;
         let files = async move {
             Ok::<_, Error>(futures::stream::iter(store.attempt_logs(id).await?).then(move |(attempt, stream, file)| {
                 let fs = store.fs.clone();

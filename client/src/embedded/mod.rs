@@ -52,11 +52,13 @@ impl Embedded {
         let storage = Arc::new(Storage::new(storage)?);
         let store = Store::new(storage, root);
         let lock = QueueLock::take_free(&store).await?;
-        let (queue, slots) = (lock.queue, options.slot_count());
+        let queue = lock.queue;
+        let slots = options.slot_count();
         let bus = Bus::new(Arc::new(InProcess::default()), store.layout.root());
         let runner = Arc::new(ThreadRunner::new(store.clone(), options)?);
         let config = mayflow_worker::Config::new(new_tracker_id(), slots);
-        let (shutdown, failure) = (CancellationToken::new(), Arc::new(OnceLock::new()));
+        let shutdown = CancellationToken::new();
+        let failure = Arc::new(OnceLock::new());
 
         let cluster = (bus.clone(), runner.clone(), shutdown.clone(), failure.clone());
         let run = move || {

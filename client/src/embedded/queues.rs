@@ -57,7 +57,8 @@ impl QueueLock {
             return Ok(());
         }
         super::kill_all(store, self.queue).await?;
-        let (bus, now) = (Bus::new(Arc::new(InProcess::default()), store.layout.root()), CancellationToken::new());
+        let bus = Bus::new(Arc::new(InProcess::default()), store.layout.root());
+        let now = CancellationToken::new();
         now.cancel();
         super::schedule(store, bus, self.queue, &now).await
     }

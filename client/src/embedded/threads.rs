@@ -65,7 +65,8 @@ impl ThreadRunner {
     }
 
     async fn try_run(&self, attempt: &Attempt) -> Result<Outcome> {
-        let (launch, id) = (attempt.launch, attempt.launch.attempt.job());
+        let launch = attempt.launch;
+        let id = attempt.launch.attempt.job();
         let cell = self.state().jobs.entry(id).or_default().clone();
         let load = || JobContext::load(self.store.clone(), id, self.scratch.clone(), None);
         let job = cell.get_or_try_init(load).await?.clone();
@@ -77,7 +78,9 @@ impl ThreadRunner {
             code.ok_or_else(|| Error::invalid("the process that had this job's code has ended. Submit the job again"))?;
 
         let monitor = Arc::new(Monitor::new(&attempt.order(), attempt.meter.clone()).on_thread());
-        let (shared, runtime, (sender, ended)) = (monitor.clone(), Handle::current(), oneshot::channel());
+        let shared = monitor.clone();
+        let runtime = Handle::current();
+        let (sender, ended) = oneshot::channel();
         let run = move || {
             let _entered = runtime.enter();
             sender.send(job.run(&code.0, launch, &shared))

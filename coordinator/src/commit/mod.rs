@@ -75,7 +75,8 @@ async fn mark_success(store: &Store, job: JobId, spec: &JobSpec, uploads: &[Pend
     let (bad_records, parts) = names().map(str::to_owned).partition(|name| name.starts_with(BAD_RECORDS_FOLDER));
     let marker = SuccessMarker { version: SuccessMarker::VERSION, write_id: spec.write_id, job, parts, bad_records };
     let content = serde_json::to_string(&marker).map_err(|error| Error::other(error.to_string()))? + "\n";
-    let (file, sync) = (spec.output.join(SUCCESS_FILE), spec.settings.get(&settings::FSYNC));
+    let file = spec.output.join(SUCCESS_FILE);
+    let sync = spec.settings.get(&settings::FSYNC);
     if sync {
         // The attempts synced the parts' bytes; this syncs their names.
         let folders: BTreeSet<_> =

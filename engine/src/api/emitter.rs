@@ -48,8 +48,16 @@ struct Held {
 
 impl<J: MapReduce> Emitter<J> {
     pub(super) fn new(parts: Parts, context: Context, sink: Sink<J>) -> Self {
-        let (key_scratch, value_scratch, records, holding, held) = Default::default();
-        Self { context, parts, sink, key_scratch, value_scratch, records, holding, held }
+        Self {
+            context,
+            parts,
+            sink,
+            key_scratch: Default::default(),
+            value_scratch: Default::default(),
+            records: Default::default(),
+            holding: Default::default(),
+            held: Default::default(),
+        }
     }
 
     /// Emits a key and a value. Both are copied, so they may borrow from the record.
@@ -98,7 +106,8 @@ impl<J: MapReduce> Emitter<J> {
     }
 
     fn pass_held(&mut self) -> Result<()> {
-        let (mut rest, mut slot) = (&self.held.bytes[..], None);
+        let mut rest = &self.held.bytes[..];
+        let mut slot = None;
         for (key_bytes, value_bytes) in &self.held.lengths {
             let (key, value) = rest[..key_bytes + value_bytes].split_at(*key_bytes);
             rest = &rest[key_bytes + value_bytes..];

@@ -88,13 +88,16 @@ pub(crate) fn for_each_group<J: MapReduce>(
     mut visit: impl FnMut(&[u8], &J::Key, Values<'_, J>) -> Result<()>,
 ) -> mayflow_protocol::Result<Groups> {
     let mut state = State::<J> { taken: false, count: 0, error: None, key: Default::default(), value: None };
-    let (mut first_key, mut slot, mut groups) = (Vec::new(), Default::default(), Groups::default());
+    let mut first_key = Vec::new();
+    let mut slot = Default::default();
+    let mut groups = Groups::default();
     while let Some((key, _)) = records.current() {
         first_key.clear();
         first_key.extend_from_slice(key);
         let length = group_fields.map_or(Ok(first_key.len()), |fields| J::Key::prefix_len(&first_key, fields))?;
         // A whole key is no prefix: "a" must not gather "ab".
-        let (group, by_prefix) = (&first_key[..length], length < first_key.len());
+        let group = &first_key[..length];
+        let by_prefix = length < first_key.len();
         let key = J::Key::view(&first_key, &mut slot)?;
         let visited = catch_panic(|| visit(&first_key, key, Values { records, group, by_prefix, state: &mut state }));
         if visited.is_ok() {

@@ -25,8 +25,15 @@ pub struct Context {
 
 impl Context {
     pub(crate) fn new(launch: Launch, settings: Settings, monitor: Arc<Monitor>, environment: TaskEnvironment) -> Self {
-        let (products, user_counters, failure) = Default::default();
-        Self { launch, settings, monitor, environment: Rc::new(environment), products, user_counters, failure }
+        Self {
+            launch,
+            settings,
+            monitor,
+            environment: Rc::new(environment),
+            products: Default::default(),
+            user_counters: Default::default(),
+            failure: Default::default(),
+        }
     }
 
     /// The attempt that is running.

@@ -34,9 +34,17 @@ pub(crate) struct TaskEnvironment {
 impl TaskEnvironment {
     /// The environment of an attempt whose files stay in memory.
     pub(crate) fn in_memory(reduces: u32, side_files: Option<PathBuf>) -> Self {
-        let (cuts, output, arenas) = Default::default();
         let (scratch, destination) = (std::env::temp_dir(), Destination::Memory);
-        Self { maps: 1, reduces, cuts, output, scratch, side_files, arenas, destination }
+        Self {
+            maps: 1,
+            reduces,
+            cuts: Default::default(),
+            output: Default::default(),
+            scratch,
+            side_files,
+            arenas: Default::default(),
+            destination,
+        }
     }
 }
 

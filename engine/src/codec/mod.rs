@@ -126,7 +126,8 @@ mod tests {
     #[test]
     fn streams_are_read_end_to_end_and_a_cut_one_fails() {
         for codec in ALL {
-            let (first, second) = (codec.compress(b"one\n").unwrap(), codec.compress(b"two\n").unwrap());
+            let first = codec.compress(b"one\n").unwrap();
+            let second = codec.compress(b"two\n").unwrap();
             let both = [&first[..], &second].concat();
             let read = |bytes: &[u8]| io::read_to_string(codec.decoder(bytes).unwrap());
             assert_eq!(read(&both).unwrap(), "one\ntwo\n");

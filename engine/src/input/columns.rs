@@ -50,8 +50,8 @@ impl Header {
             .map(str::from_utf8)
             .collect::<Result<Vec<_>, _>>()
             .map_err(|_| Error::invalid(not_utf8().to_string()))?;
-        let (mut names, mut uses): (Vec<_>, HashMap<_, u32>) =
-            (given.iter().map(|name| snake_case(name)).collect(), HashMap::new());
+        let mut names: Vec<_> = given.iter().map(|name| snake_case(name)).collect();
+        let mut uses: HashMap<_, u32> = HashMap::new();
         names.iter().for_each(|name| *uses.entry(name.clone()).or_default() += 1);
         // Where punctuation is all that a name has, or all that sets it apart, it stays.
         for (name, given) in names.iter_mut().zip(given).filter(|(name, _)| name.is_empty() || uses[*name] > 1) {
@@ -129,8 +129,8 @@ impl Row {
         if self.has_stray_quote {
             return Err("text follows a closing quote. Close each quote, and write one inside a field twice".into());
         }
-        let (has, needs) =
-            (self.fields.len(), self.header.as_ref().map_or(self.fields.len(), |header| header.names.len()));
+        let has = self.fields.len();
+        let needs = self.header.as_ref().map_or(self.fields.len(), |header| header.names.len());
         if has < needs || self.fields.iter().skip(needs).any(|field| !field.is_empty()) {
             return Err(format!(
                 "it has {has} fields, but the header has {needs}. Quote any field that holds the separator or, if a title stands above the header, set {}", CSV_SKIP_LINES.name).into());

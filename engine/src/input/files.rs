@@ -67,7 +67,8 @@ async fn files_below(fs: &dyn FileSystem, folder: Location) -> Result<Option<Vec
 /// Matches one name at a time, so that only the folders which can match are listed.
 async fn glob(fs: &dyn FileSystem, root: Location, pattern: &str) -> Result<Vec<FileStatus>> {
     let names: Vec<_> = pattern.split('/').collect();
-    let (mut places, mut files) = (vec![root], Vec::new());
+    let mut places = vec![root];
+    let mut files = Vec::new();
     for (depth, name) in names.iter().enumerate() {
         if *name == "**" {
             return glob_any_depth(fs, places, &names[depth..].join("/")).await;
@@ -123,7 +124,8 @@ fn matcher(pattern: &str) -> Result<GlobMatcher> {
 
 /// Writes out `{a,b}` groups, which may nest and may hold slashes.
 fn expand_braces(pattern: &str) -> Result<Vec<String>> {
-    let (mut todo, mut done) = (vec![pattern.to_owned()], Vec::new());
+    let mut todo = vec![pattern.to_owned()];
+    let mut done = Vec::new();
     while let Some(pattern) = todo.pop() {
         match innermost_group(&pattern) {
             Some((open, close)) => {
@@ -142,7 +144,8 @@ fn expand_braces(pattern: &str) -> Result<Vec<String>> {
 }
 
 fn innermost_group(pattern: &str) -> Option<(usize, usize)> {
-    let (mut open, mut escaped) = (None, false);
+    let mut open = None;
+    let mut escaped = false;
     for (at, character) in pattern.char_indices() {
         match (character, open) {
             _ if std::mem::take(&mut escaped) => {}

@@ -84,13 +84,17 @@ impl SplitReader {
     /// Calls `map` for each record of the attempt's portion, or until its time is up.
     #[inline]
     pub(crate) fn for_each(&mut self, mut map: impl FnMut(Record<'_>) -> Result<()>) -> Result<()> {
-        let (monitor, Portion { first, end, .. }, mut done_bytes) = (self.monitor.clone(), self.portion, 0);
+        let monitor = self.monitor.clone();
+        let Portion { first, end, .. } = self.portion;
+        let mut done_bytes = 0;
         let end = end.unwrap_or(u64::MAX);
         monitor.enter(Stage::Map);
         monitor.set_total(self.total_bytes);
         while let Some(input) = self.next_file()? {
-            let (range, read_bytes) = (input.range.clone(), input.progress.clone());
-            let (file, format) = (range.location.as_str(), self.formats.of(&range)?);
+            let range = input.range.clone();
+            let read_bytes = input.progress.clone();
+            let file = range.location.as_str();
+            let format = self.formats.of(&range)?;
             let unreadable = |error| name_file(Error::from(error), file);
             let mut reader = format.reader.open(input).map_err(unreadable)?;
             for _ in 0..self.records_per_range {

@@ -45,7 +45,8 @@ impl Splitter<'_> {
         let fits = |bytes: u64| bytes <= size.saturating_add(size / 10);
         // Scripts read the name of their one input file.
         let pack = self.settings.get(&settings::PACK) && !self.is_streaming;
-        let (mut splits, mut last_bytes) = (Vec::<Split>::new(), None);
+        let mut splits = Vec::<Split>::new();
+        let mut last_bytes = None;
         for file in files {
             if let Some(lines) = self.formats.of(file)?.lines_per_map {
                 self.cut_at_lines(file, lines, &mut splits)
@@ -53,7 +54,8 @@ impl Splitter<'_> {
                 last_bytes = None;
                 continue;
             }
-            let (splittable, mut start) = (self.formats.is_splittable(file)?, 0);
+            let splittable = self.formats.is_splittable(file)?;
+            let mut start = 0;
             loop {
                 let end = if splittable && !fits(file.size - start) { start + size } else { file.size };
                 match splits.last_mut().zip(last_bytes) {
@@ -83,11 +85,13 @@ impl Splitter<'_> {
             return Err(Error::invalid("a compressed file cannot be cut at lines. Decompress it, or read it as text"));
         }
         let mut reader = format.reader.open(self.formats.open(file.clone(), self.origin.clone())?)?;
-        let (mut start, mut count) = (0, 0);
+        let mut start = 0;
+        let mut count = 0;
         while let Some(record) = reader.next_record()? {
             if count == lines {
                 add(splits, range(file, start, record.offset))?;
-                (start, count) = (record.offset, 0);
+                start = record.offset;
+                count = 0;
             }
             count += 1;
         }
@@ -119,7 +123,8 @@ pub(crate) fn plan_reduces(files: &[FileRange], settings: &Settings) -> u32 {
 /// About `count` ranges that start at even steps through the input, so that sorted input is sampled fairly too.
 pub(crate) fn sample_ranges(files: &[FileRange], count: u64, formats: &Formats) -> Result<Split> {
     let step = total_bytes(files).div_ceil(count).max(1);
-    let (mut ranges, mut next) = (Vec::new(), 0);
+    let mut ranges = Vec::new();
+    let mut next = 0;
     for file in files {
         if next < file.size && (file.size <= step || !formats.is_splittable(file)?) {
             ranges.push(range(file, 0, file.size));

@@ -34,8 +34,15 @@ pub(crate) struct RangeReader {
 impl RangeReader {
     /// Starts to fetch at once, so that opening readers early overlaps their waits.
     pub(crate) fn new(io: &Io, file: Location, etag: Option<&str>, range: Range<u64>, ahead: ReadAhead) -> Self {
-        let (requests, chunk) = Default::default();
-        let mut reader = Self { io: io.clone(), file, etag: etag.map(Into::into), rest: range, ahead, requests, chunk };
+        let mut reader = Self {
+            io: io.clone(),
+            file,
+            etag: etag.map(Into::into),
+            rest: range,
+            ahead,
+            requests: Default::default(),
+            chunk: Default::default(),
+        };
         if reader.file.as_s3().is_some() {
             reader.read_ahead();
         }
@@ -76,7 +83,9 @@ impl RangeReader {
     fn request(&mut self, bytes: u64) {
         let range = self.rest.start..self.rest.end.min(self.rest.start + bytes);
         self.rest.start = range.end;
-        let (storage, file, etag) = (self.io.storage.clone(), self.file.clone(), self.etag.clone());
+        let storage = self.io.storage.clone();
+        let file = self.file.clone();
+        let etag = self.etag.clone();
         self.requests.push_back(self.io.start(async move { storage.get_range(&file, range, etag.as_deref()).await }));
     }
 }

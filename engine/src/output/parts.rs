@@ -33,7 +33,8 @@ pub(crate) enum Naming {
 impl Naming {
     /// The name of an attempt's part. What a map handed back sorts after what it kept.
     pub(super) fn stem(self, context: &Context) -> String {
-        let (kind, portion) = (context.attempt().task.kind.letter(), context.launch.portion());
+        let kind = context.attempt().task.kind.letter();
+        let portion = context.launch.portion();
         let rest = if portion.first > 0 { format!("_{:012}", portion.first) } else { String::new() };
         match self {
             Self::WithKind => format!("part-{kind}-{:05}{rest}", portion.split),
@@ -68,19 +69,18 @@ impl Parts {
     /// Unless output is lazy, the part of a task of the last phase exists even if nothing is written to it.
     pub(crate) fn new(context: &Context, format: WriteAs, naming: Naming) -> mayflow_protocol::Result<Self> {
         let settings = format.settings.clone()?.overlaid(&context.settings);
-        let (main, open, files_by_folder, written, text, records) = Default::default();
         let mut parts = Self {
             environment: context.environment.clone(),
             format: Format::of_job(format, &context.settings)?,
             stem: naming.stem(context),
             folder_name: settings.get(&settings::OUTPUT_FOLDER).map(str::to_owned),
             settings,
-            main,
-            open,
-            files_by_folder,
-            written,
-            text,
-            records,
+            main: Default::default(),
+            open: Default::default(),
+            files_by_folder: Default::default(),
+            written: Default::default(),
+            text: Default::default(),
+            records: Default::default(),
         };
         let is_last = context.attempt().task.kind == TaskKind::Reduce || context.environment.reduces == 0;
         if is_last && !parts.settings.get(&settings::OUTPUT_LAZY) && parts.folder_name.is_none() {

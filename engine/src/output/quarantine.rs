@@ -85,7 +85,9 @@ impl Quarantine {
         }
         self.count += 1;
         if self.count > self.limit {
-            let (limit, name, last) = (self.limit, BAD_RECORDS_MAX.name, record.blame(error));
+            let limit = self.limit;
+            let name = BAD_RECORDS_MAX.name;
+            let last = record.blame(error);
             return Err(Error::invalid(format!(
                 "the bad records pass the limit of {limit}. Fix the job or its input, or raise {name}. The last: {last}"
             )));

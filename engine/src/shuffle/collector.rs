@@ -52,7 +52,8 @@ struct RunWriter {
 
 impl Collector {
     pub(crate) fn new(context: &Context, partition: Partition, combining: Combining) -> Result<Self> {
-        let (environment, budget) = (context.environment.clone(), merge::budget(&context.settings) as usize);
+        let environment = context.environment.clone();
+        let budget = merge::budget(&context.settings) as usize;
         let fold_budget = if matches!(combining, Combining::AfterFold(_)) { budget / 2 } else { 0 };
         Ok(Self {
             monitor: context.monitor.clone(),
@@ -187,7 +188,8 @@ impl Collector {
     fn merge_spills(&mut self, context: &Context, out: Write<'_>) -> Result<Vec<u64>> {
         let Some(file) = self.spill_file.take() else { return Ok(Vec::new()) };
         let mut passes = Passes::new(context);
-        let (mut writer, mut bounds) = (SegmentWriter::new(out), vec![0]);
+        let mut writer = SegmentWriter::new(out);
+        let mut bounds = vec![0];
         for reduce in 0..self.writer.reduces as usize {
             let segments = self.spills.iter().map(|bounds| bounds[reduce]..bounds[reduce + 1]);
             let segments: Vec<Range<u64>> = segments.filter(|segment| !segment.is_empty()).collect();
@@ -208,7 +210,9 @@ impl Collector {
 impl RunWriter {
     /// Sorts and empties `buffer`. Returns where each partition's segment starts, and where the last ends.
     fn write_buffer(&mut self, buffer: &mut SortBuffer, out: Write<'_>) -> Result<Vec<u64>> {
-        let (mut sorted, mut writer, mut bounds) = (buffer.sort(), SegmentWriter::new(out), vec![0]);
+        let mut sorted = buffer.sort();
+        let mut writer = SegmentWriter::new(out);
+        let mut bounds = vec![0];
         for reduce in 0..self.reduces {
             let mut run = sorted.take(reduce);
             let records = run.len() as u64;

@@ -34,8 +34,10 @@ impl ReduceInput {
     pub(crate) fn fetch(objects: &Objects, context: &mut Context) -> Result<Self> {
         context.monitor.enter(Stage::Shuffle);
         context.environment.arenas.release_one();
-        let (opener, reduce) = (Opener::new(objects, context), context.partition());
-        let (mut passes, mut shuffle_bytes) = (Passes::new(context), 0);
+        let opener = Opener::new(objects, context);
+        let reduce = context.partition();
+        let mut passes = Passes::new(context);
+        let mut shuffle_bytes = 0;
         let merger = passes.merge(&sources(objects, &opener, reduce)?, &mut |group| {
             let readers = open(group, &opener, reduce)?;
             shuffle_bytes += readers.iter().map(|reader| reader.unread).sum::<u64>();
@@ -44,7 +46,8 @@ impl ReduceInput {
         context.count_standard(FRAMEWORK, "SPILLED_RECORDS", passes.spilled_records);
         context.count_standard(FRAMEWORK, "SHUFFLED_MAPS", objects.outputs.len() as u64);
         context.count_standard(FRAMEWORK, "REDUCE_SHUFFLE_BYTES", shuffle_bytes);
-        let (total_bytes, monitor) = (merger.unread(), context.monitor.clone());
+        let total_bytes = merger.unread();
+        let monitor = context.monitor.clone();
         monitor.set_total(total_bytes);
         monitor.enter(Stage::Reduce);
         Ok(Self { merger, monitor, total_bytes })

@@ -56,7 +56,8 @@ impl<'a> Passes<'a> {
         if sources.len() <= self.width {
             return Merger::new(open(sources)?, self.monitor);
         }
-        let (mut file, mut runs) = (SpillFile::create(self.scratch.to_owned())?, Vec::new());
+        let mut file = SpillFile::create(self.scratch.to_owned())?;
+        let mut runs = Vec::new();
         for group in sources.chunks(self.width) {
             let start = file.length;
             let mut out = |bytes: &[u8]| file.write(bytes);
@@ -87,7 +88,8 @@ impl Merger {
         let mut merger = Self { readers, heads, tree: vec![0; count], monitor: monitor.clone(), records: 0 };
         let mut winners: Vec<_> = (0..count).chain(0..count).collect();
         for node in (1..count).rev() {
-            let (left, right) = (winners[2 * node], winners[2 * node + 1]);
+            let left = winners[2 * node];
+            let right = winners[2 * node + 1];
             (winners[node], merger.tree[node]) =
                 if merger.precedes(left, right) { (left, right) } else { (right, left) };
         }

@@ -15,7 +15,8 @@ use crate::{attempt::Context, io::Upload};
 /// Gathers the entries of all `objects`, so that a reduce finds its segments with one request.
 pub(crate) fn write_index(objects: &Objects, context: &mut Context) -> Result<()> {
     context.monitor.enter(Stage::Shuffle);
-    let (opener, reduces) = (Opener::new(objects, context), context.environment.reduces);
+    let opener = Opener::new(objects, context);
+    let reduces = context.environment.reduces;
     let columns = opener.each(&objects.outputs, async |object| Ok(opener.segments(object, 0..reduces, 0).await?.0))?;
     let mut upload = context.environment.destination.create_object()?;
     for reduce in 0..reduces {
@@ -28,7 +29,8 @@ pub(crate) fn write_index(objects: &Objects, context: &mut Context) -> Result<()
 pub(crate) fn write_merged(objects: &Objects, context: &mut Context) -> Result<()> {
     context.monitor.enter(Stage::Shuffle);
     context.environment.arenas.release_one();
-    let (opener, reduces) = (Opener::new(objects, context), context.environment.reduces);
+    let opener = Opener::new(objects, context);
+    let reduces = context.environment.reduces;
     let chunk_bytes = opener.chunk_bytes(objects.outputs.len());
     let opened: Vec<(Shared, Vec<u64>)> = opener.each(&objects.outputs, async |object| {
         let (segments, whole) = opener.segments(object, 0..reduces, chunk_bytes).await?;
@@ -36,8 +38,9 @@ pub(crate) fn write_merged(objects: &Objects, context: &mut Context) -> Result<(
         Ok((Shared(Rc::new(RefCell::new(body))), segments.iter().map(|at| at.end - at.start).collect()))
     })?;
 
-    let (mut upload, mut passes, mut bounds) =
-        (context.environment.destination.create_object()?, Passes::new(context), vec![0]);
+    let mut upload = context.environment.destination.create_object()?;
+    let mut passes = Passes::new(context);
+    let mut bounds = vec![0];
     let mut out = |bytes: &[u8]| upload.append(bytes);
     let mut writer = SegmentWriter::new(&mut out);
     context.monitor.set_total(reduces.into());

@@ -73,7 +73,8 @@ impl Object {
 
 impl<'a> Opener<'a> {
     pub(super) fn new(objects: &'a Objects, context: &'a Context) -> Self {
-        let (monitor, reduces) = (&context.monitor, context.environment.reduces);
+        let monitor = &context.monitor;
+        let reduces = context.environment.reduces;
         Self { io: objects.io.as_ref(), monitor, reduces, budget: merge::budget(&context.settings) }
     }
 

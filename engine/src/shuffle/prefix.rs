@@ -94,7 +94,8 @@ mod tests {
         cuts.sort();
         let ranges = Ranges::new(cuts.clone());
         for _ in 0..20_000 {
-            let (a, b) = (key(), key());
+            let a = key();
+            let b = key();
             assert_eq!(Prefix::of(&a).compare(Prefix::of(&b), || a.cmp(&b)), a.cmp(&b), "{a:?} {b:?}");
             assert_eq!(ranges.find(&a) as usize, cuts.iter().filter(|cut| **cut <= a).count());
         }

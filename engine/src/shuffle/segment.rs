@@ -21,11 +21,13 @@ const BLOCKS_UNTRIED: u32 = 31;
 /// The two lengths that start a record.
 #[inline]
 pub(super) fn record_header(key: &[u8], value: &[u8]) -> ([u8; 10], usize) {
-    let (mut header, mut used) = ([0; 10], 0);
+    let mut header = [0; 10];
+    let mut used = 0;
     for mut length in [key.len() as u32, value.len() as u32] {
         while length >= 0x80 {
             header[used] = length as u8 | 0x80;
-            (length, used) = (length >> 7, used + 1);
+            length = length >> 7;
+            used = used + 1;
         }
         header[used] = length as u8;
         used += 1;
@@ -48,7 +50,8 @@ pub(super) fn parse_record(bytes: &[u8], mut at: usize) -> Option<(Range<usize>,
         }
         None
     };
-    let (key, value) = (length()?, length()?);
+    let key = length()?;
+    let value = length()?;
     (at + key + value <= bytes.len()).then_some((at..at + key, at + key + value))
 }
 
@@ -251,7 +254,8 @@ mod tests {
     }
 
     fn read(bytes: Vec<u8>) -> Result<Records> {
-        let (length, mut records) = (bytes.len() as u64, Records::new());
+        let length = bytes.len() as u64;
+        let mut records = Records::new();
         let mut reader = SegmentReader::new(Bytes::from(bytes), length);
         while reader.advance()? {
             records.push((reader.key().to_vec(), reader.value().to_vec()));

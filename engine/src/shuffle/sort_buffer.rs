@@ -64,10 +64,13 @@ impl SortBuffer {
 
     /// Sorts by partition and key, and empties the buffer for when the result has been read.
     pub(super) fn sort(&mut self) -> Run<'_> {
-        let (records_end, entries_start) = (self.records_end, self.entries_start);
-        (self.records_end, self.entries_start) = (0, self.arena.len());
+        let records_end = self.records_end;
+        let entries_start = self.entries_start;
+        self.records_end = 0;
+        self.entries_start = self.arena.len();
         let (records, entries) = self.arena.split_at_mut(entries_start);
-        let (records, entries) = (&records[..records_end], bytemuck::cast_slice_mut(entries));
+        let records = &records[..records_end];
+        let entries = bytemuck::cast_slice_mut(entries);
         entries.sort_unstable();
         break_ties(records, entries);
         Run { records, entries }
@@ -92,7 +95,8 @@ fn break_ties(records: &[u8], entries: &mut [Entry]) {
         if end < span.end {
             stack.push((end..span.end, depth));
         }
-        let (run, depth) = (&mut entries[start..end], depth + sort_entry::KEY_BYTES);
+        let run = &mut entries[start..end];
+        let depth = depth + sort_entry::KEY_BYTES;
         let rest = |entry: Entry| &records[record_of(records, entry).0][depth..];
         if run.len() <= SHORT_RUN {
             run.sort_unstable_by_key(|entry| (rest(*entry), offset(*entry)));
@@ -168,15 +172,17 @@ mod tests {
             let mut expected = Vec::new();
             loop {
                 let tail = (0..random.usize(..12)).map(|_| [0, 0, 0, 0, 9][random.usize(..5)]).collect::<Vec<u8>>();
-                let (partition, key, value) =
-                    (random.u32(..3), [vec![1; shared], tail].concat(), expected.len().to_le_bytes());
+                let partition = random.u32(..3);
+                let key = [vec![1; shared], tail].concat();
+                let value = expected.len().to_le_bytes();
                 if !buffer.push(partition, &key, &value) {
                     break;
                 }
                 expected.push((partition, key, value.to_vec()));
             }
             expected.sort_by(|a, b| (a.0, &a.1).cmp(&(b.0, &b.1)));
-            let (mut sorted, mut found) = (buffer.sort(), Vec::new());
+            let mut sorted = buffer.sort();
+            let mut found = Vec::new();
             for partition in 0..3 {
                 let mut run = sorted.take(partition);
                 while let Some((key, value)) = run.current() {

@@ -38,7 +38,8 @@ impl<'a> Bisection<'a> {
 
     /// Passes on the output of one run on all the records but the bad ones.
     pub(super) fn map(mut self, quarantine: &mut Quarantine, on_line: &mut impl OnLine) -> Result<()> {
-        let (all, mut output) = (self.input.all(), Spool::new(self.scratch)?);
+        let all = self.input.all();
+        let mut output = Spool::new(self.scratch)?;
         let Err(failure) = self.run(all.clone(), &mut |line: &[u8]| output.push([line]))? else {
             return output.read(output.all(), |_, [line]| on_line(line));
         };

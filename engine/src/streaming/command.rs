@@ -66,7 +66,8 @@ fn is_java_class(name: &str) -> bool {
 
 /// Hadoop's rules: a space or a quote ends a word, a quote runs to its twin, and nothing escapes.
 fn words(text: &str) -> Vec<String> {
-    let (mut words, mut rest) = (Vec::new(), text);
+    let mut words = Vec::new();
+    let mut rest = text;
     while let Some(first) = rest.chars().next() {
         let (word, after) = match first {
             '"' | '\'' => rest[1..].split_once(first).unwrap_or((&rest[1..], "")),

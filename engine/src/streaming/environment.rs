@@ -16,7 +16,9 @@ use crate::attempt::Context;
 const MAX_VALUE_BYTES: usize = 100_000;
 
 pub(super) fn variables(context: &Context, input: Option<&FileRange>, output_folder: &Path) -> Vec<(String, String)> {
-    let (attempt, environment, mut variables) = (context.attempt(), &context.environment, Vec::new());
+    let attempt = context.attempt();
+    let environment = &context.environment;
+    let mut variables = Vec::new();
     let mut add = |names: &[&str], value: &dyn ToString| {
         let value = value.to_string();
         for name in names.iter().filter(|_| value.len() <= MAX_VALUE_BYTES && !value.contains('\0')) {

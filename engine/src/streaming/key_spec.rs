@@ -32,7 +32,9 @@ impl KeySpec {
     /// Bare flags apply to each spec that has none of its own or, with no specs, to the whole key.
     pub(super) fn parse_all(settings: &Settings, setting: &Setting<String>) -> Result<Vec<Self>> {
         let options = settings.get(setting);
-        let (mut specs, mut bare, mut words) = (Vec::new(), Self::leading(0), options.split_whitespace());
+        let mut specs = Vec::new();
+        let mut bare = Self::leading(0);
+        let mut words = options.split_whitespace();
         while let Some(word) = words.next() {
             let parsed = match word {
                 "-n" | "-r" | "-nr" => {
@@ -50,7 +52,8 @@ impl KeySpec {
             })?;
         }
         for spec in specs.iter_mut().filter(|spec| !spec.is_numeric && !spec.is_reversed) {
-            (spec.is_numeric, spec.is_reversed) = (bare.is_numeric, bare.is_reversed);
+            spec.is_numeric = bare.is_numeric;
+            spec.is_reversed = bare.is_reversed;
         }
         Ok(if specs.is_empty() && !options.trim().is_empty() { vec![bare] } else { specs })
     }
@@ -116,7 +119,8 @@ fn write_number(text: &[u8], out: &mut Vec<u8>) {
     fn digits(text: &[u8]) -> (&[u8], &[u8]) {
         text.split_at(text.iter().position(|byte| !byte.is_ascii_digit()).unwrap_or(text.len()))
     }
-    let (is_negative, (whole, rest)) = (text.starts_with(b"-"), digits(text.strip_prefix(b"-").unwrap_or(text)));
+    let is_negative = text.starts_with(b"-");
+    let (whole, rest) = digits(text.strip_prefix(b"-").unwrap_or(text));
     let fraction = digits(rest.strip_prefix(b".").unwrap_or_default()).0;
     let whole = &whole[whole.iter().position(|digit| *digit != b'0').unwrap_or(whole.len())..];
     let fraction = &fraction[..fraction.iter().rposition(|digit| *digit != b'0').map_or(0, |last| last + 1)];

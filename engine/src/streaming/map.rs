@@ -26,7 +26,8 @@ use crate::{
 
 pub(super) fn run(job: &Streaming, mut input: SplitReader, mut context: Context) -> Result<Products> {
     let shell = Shell::new(job, &context, input.first_range())?;
-    let (keys, reduces) = (job.keys(&context.settings)?, context.environment.reduces);
+    let keys = job.keys(&context.settings)?;
+    let reduces = context.environment.reduces;
     let sink = if reduces == 0 {
         Sink::Output(Box::new(Parts::new(&context, WriteAs::text(), Naming::Streaming)?))
     } else {
@@ -62,7 +63,8 @@ struct Map {
 impl Map {
     /// The identity mapper. A line of text has its offset as its key, as in Hadoop. A row is its own key.
     fn pass_on(&mut self, input: &mut SplitReader) -> Result<()> {
-        let (mut line, mut offset) = (Vec::new(), itoa::Buffer::new());
+        let mut line = Vec::new();
+        let mut offset = itoa::Buffer::new();
         input.for_each(|record| {
             line.clear();
             if let Err(error) = record.write_line(&mut line) {
@@ -77,7 +79,8 @@ impl Map {
     }
 
     fn pipe(&mut self, input: &mut SplitReader, shell: &Shell, mapper: &Command, context: &Context) -> Result<()> {
-        let (settings, Self { quarantine, out }) = (&context.settings, self);
+        let settings = &context.settings;
+        let Self { quarantine, out } = self;
         let has_keys = match settings.get(&IGNORE_KEY) {
             Some(ignores_key) => !ignores_key,
             None => input.is_keyed()?,
@@ -98,8 +101,8 @@ impl Map {
             return pipe.finish(&mut on_line)?;
         }
         let file = input.first_range().map(|range| range.location.to_string()).unwrap_or_default();
-        let (mut bisection, mut line) =
-            (Bisection::new(shell, mapper, file, &context.environment.scratch)?, Vec::new());
+        let mut bisection = Bisection::new(shell, mapper, file, &context.environment.scratch)?;
+        let mut line = Vec::new();
         input.for_each(|record| {
             line.clear();
             match write_input(record, separator.as_deref(), &mut line) {

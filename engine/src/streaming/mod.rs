@@ -138,7 +138,8 @@ impl Code for Streaming {
     }
 
     fn programs(&self, settings: &Settings) -> Result<Vec<PathBuf>> {
-        let (variables, mut files) = (self.variables(settings), Vec::new());
+        let variables = self.variables(settings);
+        let mut files = Vec::new();
         for command in
             [self.map_processor()?, self.combine_processor()?].into_iter().filter_map(Processor::into_command)
         {

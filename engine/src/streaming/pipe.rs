@@ -125,7 +125,8 @@ impl<'a> Pipe<'a> {
             let length = read(&mut self.ends[1], self.output.space()).map_err(|error| self.broken(&error))?;
             self.output.take(length, on_line)?;
             if self.output.filled > self.shell.max_line_bytes {
-                let (command, limit) = (self.command, self.shell.max_line_bytes);
+                let command = self.command;
+                let limit = self.shell.max_line_bytes;
                 return Err(Error::invalid(format!(
                     "{command} printed a line of more than {limit} bytes. Check that it ends its lines, or raise {}",
                     RECORD_MAX.name
@@ -197,13 +198,15 @@ impl Lines {
 
     /// Passes on each line that `length` more bytes have ended; none mark the end.
     fn take(&mut self, length: usize, on_line: &mut impl OnLine) -> Result<()> {
-        let (scanned, mut start) = (self.filled, 0);
+        let scanned = self.filled;
+        let mut start = 0;
         let data = &self.buffer[..scanned + length];
         for end in memchr::memchr2_iter(b'\n', b'\r', &data[scanned..]).map(|at| scanned + at) {
             if !(self.after_cr && end == start && data[end] == b'\n') {
                 on_line(&data[start..end])?;
             }
-            (self.after_cr, start) = (data[end] == b'\r', end + 1);
+            self.after_cr = data[end] == b'\r';
+            start = end + 1;
         }
         if length == 0 && scanned > 0 {
             on_line(data)?;
@@ -224,8 +227,9 @@ mod tests {
     fn output_has_the_same_lines_however_it_arrives() {
         let output = b"a\r\nb\rc\n\n\r\r\nlong line\rd";
         for piece_bytes in 1..output.len() {
-            let (mut lines, mut seen, mut rest) =
-                (Lines { buffer: vec![0; 2], filled: 0, after_cr: false }, Vec::new(), &output[..]);
+            let mut lines = Lines { buffer: vec![0; 2], filled: 0, after_cr: false };
+            let mut seen = Vec::new();
+            let mut rest = &output[..];
             let mut length = 1;
             while length > 0 {
                 length = (&mut rest).take(piece_bytes as u64).read(lines.space()).unwrap();

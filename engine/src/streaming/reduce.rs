@@ -38,7 +38,8 @@ pub(super) fn run(job: &Streaming, mut input: ReduceInput, mut context: Context)
 }
 
 pub(super) fn combiner(job: &Streaming, shell: &Rc<Shell>, context: &Context) -> Result<Option<Combine>> {
-    let (reducer, max_bytes) = (Reducer::new(job, shell.clone(), context)?, budget(&context.settings) as usize);
+    let reducer = Reducer::new(job, shell.clone(), context)?;
+    let max_bytes = budget(&context.settings) as usize;
     Ok(match job.combine_processor()? {
         Processor::Identity => None,
         Processor::Aggregate => Some(Box::new(move |records, emit| {
@@ -50,9 +51,12 @@ pub(super) fn combiner(job: &Streaming, shell: &Rc<Shell>, context: &Context) ->
         Processor::Command(command) => Some(Box::new(move |records, emit| {
             let Some(is_offset) = records.current().map(|(key, _)| reducer.keys.is_offset(key)) else { return Ok(()) };
             // A command may print its keys in any order, as from a hash table.
-            let (mut bytes, mut places, mut scratch) = (Vec::new(), Vec::new(), Vec::new());
+            let mut bytes = Vec::new();
+            let mut places = Vec::new();
+            let mut scratch = Vec::new();
             reducer.pipe(&command, records, |key, value| {
-                let (start, key) = (bytes.len(), reducer.keys.encode(key, is_offset, &mut scratch));
+                let start = bytes.len();
+                let key = reducer.keys.encode(key, is_offset, &mut scratch);
                 bytes.extend(key.iter().chain(value));
                 places.push([start, start + key.len(), bytes.len()]);
                 if bytes.len() + size_of_val(&places[..]) > max_bytes * 2 {
@@ -93,12 +97,14 @@ impl Reducer {
     where
         R: SortedRecords + ?Sized,
     {
-        let (mut groups, mut first) = (Groups::default(), Vec::new());
+        let mut groups = Groups::default();
+        let mut first = Vec::new();
         while let Some((encoded, _)) = records.current() {
             self.shell.monitor.check()?;
             first.clear();
             first.extend_from_slice(encoded);
-            let ((group, first_key), mut values) = (self.keys.decode(&first), 0);
+            let (group, first_key) = self.keys.decode(&first);
+            let mut values = 0;
             while let Some((encoded, value)) = records.current() {
                 let (its_group, key) = self.keys.decode(encoded);
                 if values > 0 && its_group != group {
@@ -146,7 +152,8 @@ impl Reducer {
         while let Some(encoded) = records.current().map(|(encoded, _)| encoded.to_vec()) {
             self.shell.monitor.check()?;
             let key = self.keys.decode(&encoded).1;
-            let ((mut total, id), mut values) = (Aggregator::of(key)?, 0);
+            let (mut total, id) = Aggregator::of(key)?;
+            let mut values = 0;
             while let Some((_, value)) = records.current().filter(|(its_key, _)| *its_key == encoded) {
                 total
                     .add(value)

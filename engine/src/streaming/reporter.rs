@@ -25,19 +25,19 @@ pub(super) struct Reporter {
 
 impl Reporter {
     pub(super) fn new(context: &Context) -> Self {
-        let (partial, tail, counters) = Default::default();
         Self {
             monitor: context.monitor.clone(),
             prefix: context.settings.bytes(&REPORTER_PREFIX),
-            partial,
-            tail,
-            counters,
+            partial: Default::default(),
+            tail: Default::default(),
+            counters: Default::default(),
         }
     }
 
     /// Takes the next bytes; none mark the end.
     pub(super) fn take(&mut self, bytes: &[u8]) -> Result<()> {
-        let (mut text, mut log) = (std::mem::take(&mut self.partial), Vec::new());
+        let mut text = std::mem::take(&mut self.partial);
+        let mut log = Vec::new();
         text.extend_from_slice(bytes);
         for line in text.split_inclusive(|byte| *byte == b'\n') {
             if !line.ends_with(b"\n") && !bytes.is_empty() && line.len() < MAX_LINE_BYTES {
@@ -66,8 +66,8 @@ impl Reporter {
         let [group, name, amount] = fields[..] else { return Err("a counter is group,name,amount") };
         let amount = amount.parse().map_err(|_| "its amount is no whole number")?;
         let tidy = |text: &str| abridge(&text.replace(char::is_control, " "), MAX_NAME_BYTES - 8);
-        let (group, name) =
-            (if counters::is_standard(group) { format!("{group} (user)") } else { tidy(group) }, tidy(name));
+        let group = if counters::is_standard(group) { format!("{group} (user)") } else { tidy(group) };
+        let name = tidy(name);
         let is_known = self.counters.get(&group, &name) != 0;
         if !is_known
             && self.counters.iter().filter(|(of, called, _)| (*of, *called) != (&group, &name)).count()

@@ -52,7 +52,8 @@ impl<const FIELDS: usize> Spool<FIELDS> {
         let Some(&place) = self.index.get((records.start / INDEX_STEP) as usize) else { return Ok(()) };
         self.file.seek(SeekFrom::Start(place)).map_err(failed)?;
         let mut file = BufReader::new(self.file.get_ref());
-        let (mut lengths, mut fields) = ([[0; 8]; FIELDS], [const { Vec::new() }; FIELDS]);
+        let mut lengths = [[0; 8]; FIELDS];
+        let mut fields = [const { Vec::new() }; FIELDS];
         for number in records.start / INDEX_STEP * INDEX_STEP..records.end {
             file.read_exact(lengths.as_flattened_mut()).map_err(failed)?;
             for (field, length) in fields.iter_mut().zip(lengths) {

@@ -25,7 +25,8 @@ pub(super) fn inside(folder: &Path, name: &Path) -> Result<PathBuf> {
 }
 
 pub(super) fn unpack(kind: Archive, file: File, folder: &Path, max_bytes: u64, monitor: &Monitor) -> Result<()> {
-    let (mut unpacker, file) = (Unpacker { folder, max_bytes, bytes: 0, monitor }, BufReader::new(file));
+    let mut unpacker = Unpacker { folder, max_bytes, bytes: 0, monitor };
+    let file = BufReader::new(file);
     let unpacked = fs::create_dir(folder).and_then(|()| match kind {
         Archive::Zip => unpacker.zip(file),
         Archive::Tar => unpacker.tar(file),
@@ -65,7 +66,8 @@ impl Unpacker<'_> {
     fn tar(&mut self, file: impl Read) -> io::Result<()> {
         for entry in tar::Archive::new(file.take(self.max_bytes.saturating_mul(2))).entries()? {
             let mut entry = entry?;
-            let (path, kind) = (self.admit(&entry.path()?, entry.size())?, entry.header().entry_type());
+            let path = self.admit(&entry.path()?, entry.size())?;
+            let kind = entry.header().entry_type();
             // The library refuses to write through a link that leads out of the folder.
             if entry.unpack_in(self.folder)? && (kind.is_file() || kind.is_dir()) && !path.is_symlink() {
                 fs::set_permissions(path, Permissions::from_mode(EXECUTABLE))?;
@@ -79,7 +81,8 @@ impl Unpacker<'_> {
         let mut archive = zip::ZipArchive::new(file)?;
         for index in 0..archive.len() {
             let entry = archive.by_index(index)?;
-            let (size, name) = (entry.size(), entry.name()?.replace('\\', "/"));
+            let size = entry.size();
+            let name = entry.name()?.replace('\\', "/");
             let path = self.admit(Path::new(&name), size)?;
             fs::create_dir_all(if entry.is_dir() { &path } else { path.parent().unwrap_or(self.folder) })?;
             if !entry.is_dir() {
@@ -127,7 +130,8 @@ mod tests {
 
     #[test]
     fn a_tar_cannot_write_through_a_link() {
-        let (root, mut tar) = (tempfile::tempdir().unwrap(), tar::Builder::new(Vec::new()));
+        let root = tempfile::tempdir().unwrap();
+        let mut tar = tar::Builder::new(Vec::new());
         let mut header = tar::Header::new_gnu();
         header.set_size(0);
         header.set_entry_type(tar::EntryType::Symlink);

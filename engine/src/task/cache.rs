@@ -88,8 +88,8 @@ impl<'a> Slot<'a> {
 
     /// What an earlier attempt left, if that is whole and has not expired.
     pub(super) fn reuse(&self) -> Result<Option<CacheEntry>> {
-        let (entry, today) =
-            (self.io.block_on(self.store.cache_entry(self.cache, &self.key))?, day_stamp(Clock::system().now_ms()));
+        let entry = self.io.block_on(self.store.cache_entry(self.cache, &self.key))?;
+        let today = day_stamp(Clock::system().now_ms());
         let Some(entry) = entry.filter(|entry| entry.expiry_day >= today) else { return Ok(None) };
         if let Some(object) = &entry.object {
             let found = self.io.block_on(self.io.storage.head(&self.store.layout.cache(self.cache).join(object)))?;
@@ -135,7 +135,8 @@ mod tests {
         let folder =
             mayflow_io::fs::locate_path(&Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/fixtures/v1/cache"))
                 .unwrap();
-        let (mut catalogs, mut records) = (Vec::<Catalog>::new(), 0);
+        let mut catalogs = Vec::<Catalog>::new();
+        let mut records = 0;
         for file in list_local(&folder, |_| false).unwrap() {
             let content = std::fs::read(file.location.as_str()).unwrap();
             match file.location.name().strip_suffix(".json") {

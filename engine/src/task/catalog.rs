@@ -60,7 +60,9 @@ impl Catalog {
         let name_of = |batch: &Batch| batch.files().next().map(|first| first.location.to_string()).unwrap_or_default();
         let mut unused: HashMap<_, _> = self.batches.drain(..).map(|batch| (name_of(&batch), batch)).collect();
         // Each kept batch, with the new files before it.
-        let (mut pieces, mut gap_start, mut at) = (Vec::new(), 0, 0);
+        let mut pieces = Vec::new();
+        let mut gap_start = 0;
+        let mut at = 0;
         while at < files.len() {
             let is_next = |batch: &Batch| {
                 batch.files().map(version).eq(files[at..].iter().take(batch.files().count()).map(version))
@@ -77,8 +79,8 @@ impl Catalog {
         }
         pieces.push((&files[gap_start..], Vec::new()));
 
-        let (size, mut splits) =
-            (splitter.split_bytes(pieces.iter().map(|(gap, _)| total_bytes(*gap)).sum()), Vec::new());
+        let size = splitter.split_bytes(pieces.iter().map(|(gap, _)| total_bytes(*gap)).sum());
+        let mut splits = Vec::new();
         for (gap, kept) in pieces {
             splits.extend(splitter.cut(gap, size)?.into_iter().chain(kept));
         }

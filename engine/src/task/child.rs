@@ -52,8 +52,10 @@ async fn load(
 
 /// Runs one attempt again, on this thread and outside its job.
 fn replay(registry: &Registry, file: &Path) -> Result<(), BoxError> {
-    let (Replay { greeting, launch, output }, runtime) = (CHANNEL.decode(&std::fs::read(file)?)?, runtime(1)?);
-    let (context, _entered) = (runtime.block_on(load(greeting))?, runtime.enter());
+    let Replay { greeting, launch, output } = CHANNEL.decode(&std::fs::read(file)?)?;
+    let runtime = runtime(1)?;
+    let context = runtime.block_on(load(greeting))?;
+    let _entered = runtime.enter();
     for (group, name, value) in context.attempt(registry, launch, &Arc::default(), Some(output))?.counters.iter() {
         eprintln!("{group}: {name}={value}");
     }
@@ -74,7 +76,8 @@ fn serve(registry: &Registry) -> Result<(), BoxError> {
     };
     send(&channel, &answer)?;
 
-    let (runtime, meter) = (runtime(1)?, Meter::default());
+    let runtime = runtime(1)?;
+    let meter = Meter::default();
     let context = runtime.block_on(meter.measure(load(greeting)));
     let _entered = runtime.enter();
     let _ends_with_all_it_started = ProcessTree::current();

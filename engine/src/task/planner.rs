@@ -78,7 +78,8 @@ pub struct Planner<'a> {
 impl Planner<'_> {
     /// Plans a job that has been [checked](super::TaskCode::check) on `files`. It blocks, within a runtime's context.
     pub fn plan(self, files: &[FileRange], purpose: Purpose) -> Result<Planned> {
-        let (spec, mut code) = (self.spec, (self.code)(&self.spec.parameters)?);
+        let spec = self.spec;
+        let mut code = (self.code)(&self.spec.parameters)?;
         let io = Io::new(self.storage).metered(&self.monitor.meter);
         let formats = code.formats(&spec.settings, &spec.formats)?;
         let reduces = if code.0.is_map_only() { 0 } else { plan_reduces(files, &spec.settings) };

@@ -53,7 +53,8 @@ fn download(io: &Io, stored: &Location, file: &mut File, monitor: &Monitor) -> R
     let size = io.block_on(io.storage.head(stored))?.map_or(0, |file| file.size);
     let mut reader =
         RangeReader::new(io, stored.clone(), None, 0..size, ReadAhead { chunk_bytes: 8 << 20, chunks: 4, until: size });
-    let (mut hasher, mut buffer) = (blake3::Hasher::new(), vec![0; size.min(1 << 20) as usize]);
+    let mut hasher = blake3::Hasher::new();
+    let mut buffer = vec![0; size.min(1 << 20) as usize];
     while let length @ 1.. = reader.read_some(&mut buffer)? {
         monitor.check()?;
         monitor.tick();

@@ -37,7 +37,8 @@ pub(super) struct Attempt<'a> {
 
 impl Attempt<'_> {
     pub(super) fn run(&self, registry: &Registry) -> Result<Success> {
-        let (JobContext { spec, store, .. }, kind) = (self.job, self.launch.attempt.task.kind);
+        let JobContext { spec, store, .. } = self.job;
+        let kind = self.launch.attempt.task.kind;
         if kind == TaskKind::Setup {
             return self.set_up(registry);
         }
@@ -64,7 +65,9 @@ impl Attempt<'_> {
         let files = files.map_err(|error| {
             if error.kind() == ErrorKind::NotFound { Error::invalid(error.to_string()) } else { error }
         })?;
-        let (code, storage, monitor) = (registry.find(&spec.job_type)?, self.io.storage.clone(), self.monitor.clone());
+        let code = registry.find(&spec.job_type)?;
+        let storage = self.io.storage.clone();
+        let monitor = self.monitor.clone();
         code(&spec.parameters)?.check(&spec.settings, &spec.formats)?;
         let planner = Planner { spec, code, storage, store, slots: 0, side_files: self.side_files()?, monitor };
         let planned = planner.plan(&files, Purpose::Run)?;
@@ -77,7 +80,8 @@ impl Attempt<'_> {
         let JobContext { id, spec, store, .. } = self.job;
         let has_cuts = plan.reduces > 1 && code.needs_sample();
         let cuts = has_cuts.then(|| self.job.cuts.get(store.layout.cuts(*id, plan), |file| self.read(file)));
-        let (cuts, split) = (cuts.transpose()?.unwrap_or_default(), self.split(plan)?);
+        let cuts = cuts.transpose()?.unwrap_or_default();
+        let split = self.split(plan)?;
         match spec.cache.as_deref().filter(|_| plan.reduces > 0 && self.replay.is_none()) {
             Some(cache) => self.conclude(self.map_or_reuse(code, plan, cuts, &split, cache)?),
             None => self.conclude(self.map_split(&mut code, plan, &split, self.context(plan, cuts, None)?)?),
@@ -102,7 +106,8 @@ impl Attempt<'_> {
         split: &Split,
         cache: &str,
     ) -> Result<Products> {
-        let (JobContext { spec, store, shared_digest, .. }, portion) = (self.job, self.launch.portion());
+        let JobContext { spec, store, shared_digest, .. } = self.job;
+        let portion = self.launch.portion();
         let local = LocalCode::look(&self.io, &code, spec)?;
         let digest = |local: &LocalCode| local.digest(spec, (code.0.variables(&spec.settings), plan.reduces, &cuts));
         let shared = &shared_digest.get(local.clone(), digest)?;
@@ -139,7 +144,8 @@ impl Attempt<'_> {
     }
 
     fn split(&self, plan: &Plan) -> Result<Split> {
-        let (id, index) = (self.job.id, self.launch.portion().split);
+        let id = self.job.id;
+        let index = self.launch.portion().split;
         let missing = || Error::corrupt(format!("{id} has no split {index}"));
         let (page, place) = plan.place_of(index).ok_or_else(missing)?;
         let splits = self.job.splits.get(self.job.store.layout.splits(id, plan, page), |file| self.read(file))?;
@@ -148,7 +154,8 @@ impl Attempt<'_> {
 
     /// What this attempt reads from the shuffle.
     fn objects(&self) -> Result<Objects> {
-        let (JobContext { id, spec, store, .. }, task) = (self.job, self.launch.attempt.task);
+        let JobContext { id, spec, store, .. } = self.job;
+        let task = self.launch.attempt.task;
         let inputs = self
             .job
             .shuffle_inputs
@@ -165,8 +172,8 @@ impl Attempt<'_> {
             };
             outputs.iter().map(object).collect()
         };
-        let (outputs, indexes) =
-            (objects(inputs.producer, &inputs.outputs[outputs]), objects(TaskKind::Index, &inputs.indexes));
+        let outputs = objects(inputs.producer, &inputs.outputs[outputs]);
+        let indexes = objects(TaskKind::Index, &inputs.indexes);
         Ok(Objects { io: Some(self.io.clone()), outputs, indexes })
     }
 
@@ -178,7 +185,8 @@ impl Attempt<'_> {
     }
 
     fn context(&self, plan: &Plan, cuts: Arc<Cuts>, shuffle_object: Option<Location>) -> Result<Context> {
-        let (JobContext { spec, store, scratch, arenas, .. }, attempt) = (self.job, self.launch.attempt);
+        let JobContext { spec, store, scratch, arenas, .. } = self.job;
+        let attempt = self.launch.attempt;
         let stored = || StoredJob {
             io: self.io.clone(),
             store: store.clone(),
@@ -210,7 +218,8 @@ impl Attempt<'_> {
     /// Stores the list of the attempt's files, for the JobTracker to commit.
     fn conclude(&self, Products { success, files, .. }: Products) -> Result<Success> {
         let pending = |file| if let Written::Pending(upload) = file { Some(upload) } else { None };
-        let (manifest, store): (Manifest, _) = (files.into_iter().filter_map(pending).collect(), &self.job.store);
+        let manifest: Manifest = files.into_iter().filter_map(pending).collect();
+        let store = &self.job.store;
         if !manifest.is_empty() && self.replay.is_none() {
             self.io.block_on(store.write(&store.layout.manifest(self.launch.attempt), &manifest))?;
         }

@@ -315,8 +315,10 @@ mod tests {
             (bytes(), Reverse(bytes()), random.i32(-2..2))
         };
         for _ in 0..5000 {
-            let (a, b) = (key(), key());
-            let (left, right) = (encoded::<Tuple>(&a), encoded::<Tuple>(&b));
+            let a = key();
+            let b = key();
+            let left = encoded::<Tuple>(&a);
+            let right = encoded::<Tuple>(&b);
             assert_eq!(left.cmp(&right), a.cmp(&b), "{a:?} {b:?}");
             assert_eq!(Tuple::view(&left, &mut b.clone()).unwrap(), &a);
             let group = &left[..Tuple::prefix_len(&left, 2).unwrap()];

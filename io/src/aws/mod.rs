@@ -100,7 +100,8 @@ impl Aws {
         AwsAuthorizer::new(&credential, service, region).try_authorize(&mut request, None).map_err(BoxError::from)?;
         let unreachable = |error| Error::new(ErrorKind::Unavailable, Error::from(BoxError::from(error)).to_string());
         let answer = self.http.execute(request).await.map_err(unreachable)?;
-        let (status, content) = (answer.status(), answer.into_body().bytes().await.map_err(unreachable)?);
+        let status = answer.status();
+        let content = answer.into_body().bytes().await.map_err(unreachable)?;
         let kind = match status.as_u16() {
             200..300 => return Ok(content),
             401 | 403 => ErrorKind::Denied,

@@ -31,7 +31,9 @@ impl CacheEntry {
 
     /// The success of an attempt that reuses it.
     pub fn success(&self) -> Success {
-        let (counters, cached, stopped_at) = (self.counters.clone(), self.object.clone(), self.stopped_at);
+        let counters = self.counters.clone();
+        let cached = self.object.clone();
+        let stopped_at = self.stopped_at;
         Success { counters, shuffle_bytes: self.bytes, cached, stopped_at, is_reused: true, ..Success::default() }
     }
 }

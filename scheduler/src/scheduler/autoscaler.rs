@@ -28,7 +28,8 @@ pub(super) struct Autoscaler {
 
 impl Autoscaler {
     pub(super) fn new(epoch: u64, config: Autoscaling) -> Self {
-        let (max_workers, slots_per_worker) = (config.max_workers as usize, config.slots_per_worker.max(1) as usize);
+        let max_workers = config.max_workers as usize;
+        let slots_per_worker = config.slots_per_worker.max(1) as usize;
         Self {
             epoch,
             max_workers,
@@ -45,7 +46,9 @@ impl Autoscaler {
     pub(super) fn on_reported(&mut self, token: InvokeToken, slots: u32) {
         self.slots_per_worker = slots.max(1) as usize;
         if self.pending.remove(&token).is_some() {
-            (self.window, self.pause_ms, self.fault) = (self.max_workers.min(self.window + 1), 0, None);
+            self.window = self.max_workers.min(self.window + 1);
+            self.pause_ms = 0;
+            self.fault = None;
         }
     }
 
@@ -53,7 +56,8 @@ impl Autoscaler {
         if self.pending.remove(&token).is_none() {
             return;
         }
-        (self.window, self.fault) = ((self.window / 2).max(1), Some(fault.to_owned()));
+        self.window = (self.window / 2).max(1);
+        self.fault = Some(fault.to_owned());
         // The failures of one burst lengthen the pause once.
         if now_ms >= self.resume_ms {
             self.pause_ms = (self.pause_ms * 2).clamp(FIRST_PAUSE_MS, MAX_PAUSE_MS);

@@ -36,8 +36,9 @@ impl Transport for SimBus {
                 u32::from(!lost) + u32::from(state.strikes("messages repeated", |faults| faults.message_repeated));
             for _ in 0..copies {
                 let longest_ms = if state.strikes("messages late", |faults| faults.message_late) { 6000 } else { 5 };
-                let (delay, subscriber, payload) =
-                    (Duration::from_millis(state.random.u64(..longest_ms)), subscriber.clone(), payload.clone());
+                let delay = Duration::from_millis(state.random.u64(..longest_ms));
+                let subscriber = subscriber.clone();
+                let payload = payload.clone();
                 tokio::spawn(async move {
                     tokio::time::sleep(delay).await;
                     !subscriber.process.is_cut_off() && subscriber.inbox.send(payload).is_ok()

@@ -87,7 +87,8 @@ impl Checker {
                     );
                 }
                 TaskTrackerAction::LaunchTask(launch) => {
-                    let (attempt, job) = (launch.attempt, &self.jobs[&launch.attempt.job()]);
+                    let attempt = launch.attempt;
+                    let job = &self.jobs[&launch.attempt.job()];
                     require!(
                         self,
                         job.epochs.contains(epoch),
@@ -128,7 +129,8 @@ impl Checker {
                 self.on_summary(STORE.decode(content).unwrap())
             }
             ["store", "scratch", job, name] if name.contains("-inputs-") => {
-                let (job, inputs): (JobId, ShuffleInputs) = (job.parse().unwrap(), STORE.decode(content).unwrap());
+                let job: JobId = job.parse().unwrap();
+                let inputs: ShuffleInputs = STORE.decode(content).unwrap();
                 let indexes = inputs.indexes.iter().map(|index| index.attempt(job, TaskKind::Index));
                 for attempt in inputs.outputs.iter().map(|output| output.attempt(job, inputs.producer)).chain(indexes) {
                     require!(
@@ -215,7 +217,8 @@ impl Checker {
             match event {
                 Event::Spent(usage) => job.mb_ms += usage.mb_ms,
                 Event::AttemptEnded(ended) => {
-                    let (attempt, outcome) = (ended.launch.attempt, ended.outcome);
+                    let attempt = ended.launch.attempt;
+                    let outcome = ended.outcome;
                     job.mb_ms += ended.usage.mb_ms;
                     let is_cut =
                         attempt.task.kind == TaskKind::Map && matches!(outcome, Outcome::OutOfTime { fresh: true, .. });

@@ -73,8 +73,8 @@ impl Simulation {
 
     pub(super) fn spec(&self, name: &str, output: &str, maps: u64) -> JobSpec {
         let mut spec = JobSpec::new(name, location(output));
-        (spec.key, spec.parameters) =
-            (Some(output.replace('/', "-")), serde_json::json!([maps, self.world.draw(0..4)]));
+        spec.key = Some(output.replace('/', "-"));
+        spec.parameters = serde_json::json!([maps, self.world.draw(0..4)]);
         spec.cache = (self.world.draw(0..3) == 0).then(|| "shared".to_owned());
         spec.needs = self.world.choose(&[FeatureLevel::FIRST, FeatureLevel::FIRST, FeatureLevel::CURRENT]);
         let middle =
@@ -113,7 +113,8 @@ impl Simulation {
         // A setup task plans every step, and some other jobs.
         let planned = (spec.step.is_none() && self.world.draw(0..4) > 0).then(|| planned(spec));
         let submit = async |process: &Process| {
-            let (store, write_id) = (process.store(), self.world.draw(0..u64::MAX));
+            let store = process.store();
+            let write_id = self.world.draw(0..u64::MAX);
             let spec = JobSpec { write_id, submitted_ms: self.world.new_clock().now_ms(), ..spec.clone() };
             let job = match store.resume_by_key(&spec).await? {
                 Some(job) => job,
@@ -130,7 +131,8 @@ impl Simulation {
 
     /// Returns the job of the last step.
     async fn submit_pipeline(&self, first: &JobSpec, last: &JobSpec) -> Option<JobId> {
-        let (mut record, mut inputs) = (PipelineRecord::default(), Vec::new());
+        let mut record = PipelineRecord::default();
+        let mut inputs = Vec::new();
         for (spec, intermediate) in [(first, true), (last, false)] {
             let step = Some(PipelineStep {
                 pipeline: "pipeline".into(),
@@ -138,11 +140,10 @@ impl Simulation {
                 intermediate,
             });
             let job = self.submit(&JobSpec { step, inputs: inputs.clone(), ..spec.clone() }).await?;
-            let (name, after, definition) = Default::default();
             record.steps.push(StepRecord {
-                name,
-                after,
-                definition,
+                name: Default::default(),
+                after: Default::default(),
+                definition: Default::default(),
                 inputs: String::new(),
                 job,
                 output: spec.output.clone(),
@@ -219,8 +220,8 @@ impl Simulation {
     async fn await_last_task(&self, job: JobId) {
         let is_near = || {
             let state = self.world.state();
-            let (spec, manifests) =
-                (&state.checker.jobs[&job].spec, state.below(&location(&format!("store/scratch/{job}/manifests"))));
+            let spec = &state.checker.jobs[&job].spec;
+            let manifests = state.below(&location(&format!("store/scratch/{job}/manifests")));
             let planned = planned(spec);
             let parts = if planned.reduces == 0 { planned.splits.len() } else { planned.reduces as usize };
             manifests.len() + 1 >= parts.max(2) || state.history(job).is_some()

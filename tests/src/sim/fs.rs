@@ -180,7 +180,8 @@ impl FileSystem for SimFs {
 
     /// As on MinIO, a second completion fails.
     async fn complete(&self, upload: &PendingUpload) -> Result<()> {
-        let (id, file) = (upload.id.clone(), upload.location.clone());
+        let id = upload.id.clone();
+        let file = upload.location.clone();
         self.call("completes", &upload.location, move |state| {
             let open = state.uploads.remove(&id).ok_or_else(|| not_found(&file))?;
             if let Some(attempt) = open.attempt {

@@ -55,7 +55,8 @@ impl Process {
 
     /// Runs `body` until it ends, or until the process crashes.
     pub(super) async fn run<T>(&self, body: impl Future<Output = T>) -> Option<T> {
-        let (mut body, mut pause) = (pin!(body), pin!(sleep_until(Instant::now())));
+        let mut body = pin!(body);
+        let mut pause = pin!(sleep_until(Instant::now()));
         poll_fn(|context| {
             let mut fate = self.fate.lock().unwrap();
             fate.waker = Some(context.waker().clone());

@@ -68,7 +68,8 @@ pub(super) async fn run(seed: u64, trace: bool) -> (u64, Tally) {
     has_ended.expect("a job did not end after the faults stopped");
 
     for weeks in 1..=2 {
-        let (process, drain) = (simulation.process("sweeper"), CancellationToken::new());
+        let process = simulation.process("sweeper");
+        let drain = CancellationToken::new();
         drain.cancel();
         let clock = Clock::starting_at(world.state().clock.now_ms() + 2 * weeks * WEEK_MS);
         simulation.job_tracker(&process, clock, FeatureLevel::CURRENT).run(&drain).await;
@@ -229,7 +230,8 @@ impl Simulation {
         let coordinators = (0..shape.coordinators).map(|place| self.supervise(true, place == 0));
         let servers = coordinators.chain((0..shape.workers).map(|place| self.supervise(false, place == 0)));
         let lambda = async {
-            let (mut running, mut schedule) = (FuturesUnordered::new(), tokio::time::interval(SCHEDULE_INTERVAL));
+            let mut running = FuturesUnordered::new();
+            let mut schedule = tokio::time::interval(SCHEDULE_INTERVAL);
             loop {
                 tokio::select! {
                     biased;
@@ -297,7 +299,8 @@ impl Simulation {
 
     /// Runs one life of a server, where the nemesis can reach it.
     async fn live(&self, role: &str, body: impl AsyncFnOnce(&Process, &CancellationToken)) {
-        let (process, drain) = (self.process(role), CancellationToken::new());
+        let process = self.process(role);
+        let drain = CancellationToken::new();
         self.servers.borrow_mut().push((process.clone(), drain.clone()));
         process.run(body(&process, &drain)).await;
         self.servers.borrow_mut().retain(|(other, _)| other.name != process.name);

@@ -62,7 +62,9 @@ impl TaskRunner for SimRunner {
 
 impl SimRunner {
     async fn work(&self, attempt: &Attempt) -> Result<Outcome> {
-        let (world, launch, task) = (&self.process.world, attempt.launch, attempt.launch.attempt.task);
+        let world = &self.process.world;
+        let launch = attempt.launch;
+        let task = attempt.launch.attempt.task;
         let spec = self.process.store().spec(task.job).await?;
         let records = launch.portion().end.unwrap_or(RECORDS_PER_MAP.into());
         attempt.report(Progress { fraction: 0.1, ticks: 1, records, ..Progress::default() });
@@ -88,7 +90,8 @@ impl SimRunner {
     }
 
     async fn set_up(&self, attempt: AttemptId, spec: &JobSpec) -> Result<Success> {
-        let (store, planned) = (self.process.store(), planned(spec));
+        let store = self.process.store();
+        let planned = planned(spec);
         self.check_inputs(spec).await?;
         let plan = planned.plan(attempt.number);
         store.write_plan(attempt.job(), &plan, &planned).await?;
@@ -104,8 +107,10 @@ impl SimRunner {
     }
 
     async fn map(&self, launch: Launch, spec: &JobSpec) -> Result<Success> {
-        let (world, store, id, reduces) =
-            (&self.process.world, self.process.store(), launch.attempt, planned(spec).reduces);
+        let world = &self.process.world;
+        let store = self.process.store();
+        let id = launch.attempt;
+        let reduces = planned(spec).reduces;
         self.check_inputs(spec).await?;
         let Portion { split, first, end } = launch.portion();
         let end = end.unwrap_or(RECORDS_PER_MAP.into());
@@ -129,7 +134,8 @@ impl SimRunner {
         }
         let placed: Placed = records.into_iter().map(|record| (world.draw(0..reduces.into()) as u32, record)).collect();
         let expiry = day_stamp(world.state().clock.now_ms() + DAY_MS);
-        (success.shuffle_bytes, success.cached) = (1, cache.map(|_| format!("{expiry}/{key}.{id}")));
+        success.shuffle_bytes = 1;
+        success.cached = cache.map(|_| format!("{expiry}/{key}.{id}"));
         let output = MapOutput { task: id.task.index, attempt: id.number, bytes: 1, cached: success.cached.clone() };
         store.write(&store.layout.map_output(id.job(), spec, TaskKind::Map, &output), &placed).await?;
         if let Some(cache) = cache {
@@ -140,7 +146,9 @@ impl SimRunner {
 
     /// An index holds a copy of what it covers, so that one which is stale shows in the output.
     async fn read_shuffle(&self, launch: Launch, spec: &JobSpec) -> Result<Result<Success, Lost>> {
-        let (store, id, task) = (self.process.store(), launch.attempt, launch.attempt.task);
+        let store = self.process.store();
+        let id = launch.attempt;
+        let task = launch.attempt.task;
         let inputs: ShuffleInputs = store.read(&store.layout.shuffle_inputs(task.job, task.kind, launch.round)).await?;
         let (kind, outputs) = match task.kind {
             TaskKind::Reduce if inputs.indexes.is_empty() => (inputs.producer, &inputs.outputs[..]),

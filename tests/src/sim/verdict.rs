@@ -37,8 +37,10 @@ impl State {
     /// Checks the fate and the output of a job that a client was told it had submitted.
     pub(super) fn judge(&mut self, id: JobId, excuses: Excuses) {
         let Excuses { may_be_killed, may_fail } = excuses;
-        let (status, job) = (self.history(id).unwrap(), &self.checker.jobs[&id]);
-        let (maps, reduces) = (planned(&job.spec).splits.len() as u32, planned(&job.spec).reduces);
+        let status = self.history(id).unwrap();
+        let job = &self.checker.jobs[&id];
+        let maps = planned(&job.spec).splits.len() as u32;
+        let reduces = planned(&job.spec).reduces;
         let bad_records = if job.spec.name == DIRTY { maps } else { 0 };
         let earlier = job
             .spec
@@ -102,7 +104,8 @@ impl State {
                 );
             }
         }
-        let (taken_over, rebuilt) = (job.epochs.len() > 1, job.rounds > 0);
+        let taken_over = job.epochs.len() > 1;
+        let rebuilt = job.rounds > 0;
         let fate = match status.state {
             JobState::Succeeded => "jobs succeeded",
             JobState::Failed => "jobs failed",

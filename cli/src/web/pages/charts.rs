@@ -22,7 +22,8 @@ const COLUMN_HEIGHT: f64 = 120.0;
 /// One lane for each slot of each worker.
 pub(super) fn timeline(history: &History, status: &JobStatus, report: &Report) -> Markup {
     let mut all: Vec<_> = history.attempts().collect();
-    let (start_ms, total) = (all.iter().map(|attempt| attempt.start_ms).min().unwrap_or(0), all.len());
+    let start_ms = all.iter().map(|attempt| attempt.start_ms).min().unwrap_or(0);
+    let total = all.len();
     let span_ms = all.iter().map(|attempt| attempt.end_ms() - start_ms).max().unwrap_or(0).max(1);
     // If not all fit, those that explain a slow job come first.
     all.sort_by_key(|attempt| {
@@ -39,7 +40,8 @@ pub(super) fn timeline(history: &History, status: &JobStatus, report: &Report) -
         .into_iter()
         .flat_map(|(worker, attempts)| lanes(attempts).into_iter().enumerate().map(move |lane| (worker, lane)))
         .collect();
-    let (x, height) = (|ms: u64| (WIDTH - LABEL_WIDTH - 2.0) * ms as f64 / span_ms as f64, lanes.len() * LANE_HEIGHT);
+    let x = |ms: u64| (WIDTH - LABEL_WIDTH - 2.0) * ms as f64 / span_ms as f64;
+    let height = lanes.len() * LANE_HEIGHT;
     html! {
         @if total == 0 { p.muted { "No attempt is on record." } } @else {
             svg.chart viewBox={ "0 0 " (WIDTH) " " (height + 22) } role="img" aria-label="Attempts over time, by worker. The tables below list them" {
@@ -97,7 +99,8 @@ fn class(attempt: &Attempt, report: &Report) -> String {
 
 /// The records of each reduce or, if there are many, of the largest among neighbours.
 pub(super) fn partitions(history: &History, status: &JobStatus) -> Markup {
-    let (each, mut columns) = (status.reduces.total.div_ceil(MAX_COLUMNS).max(1), BTreeMap::<u32, &Attempt>::new());
+    let each = status.reduces.total.div_ceil(MAX_COLUMNS).max(1);
+    let mut columns = BTreeMap::<u32, &Attempt>::new();
     for reduce in history.winners(TaskKind::Reduce) {
         let largest = columns.entry(reduce.id.task.index / each).or_insert(reduce);
         *largest = std::cmp::max_by_key(*largest, reduce, |reduce| reduce.records);

@@ -23,13 +23,15 @@ const RANGES_SHOWN: usize = 100;
 
 pub(super) async fn list(source: Shared, Path(id): Path<JobId>, Query(query): Query<TaskQuery>) -> Page {
     let (status, page) = source.tasks(id, &query).await?;
-    let (kind, state) = (query.kind.map(TaskKind::name), query.state.map(State::name));
+    let kind = query.kind.map(TaskKind::name);
+    let state = query.state.map(State::name);
     let link = |kind: Option<&str>, state: Option<&str>, offset: usize| {
         let filters = [("kind", kind.map(str::to_owned)), ("state", state.map(str::to_uppercase))]
             .map(|(name, value)| value.map(|value| format!("&{name}={value}")).unwrap_or_default());
         format!("?offset={offset}{}", filters.concat())
     };
-    let (offset, limit) = (query.offset.unwrap_or(0).min(page.total), page_size(query.limit));
+    let offset = query.offset.unwrap_or(0).min(page.total);
+    let limit = page_size(query.limit);
     let body = html! {
         (breadcrumb(&status))
         h1 { "Tasks" }
@@ -80,7 +82,8 @@ pub(super) async fn page(source: Shared, Path(id): Path<TaskId>) -> Page {
 pub(super) async fn attempt(source: Shared, Path(id): Path<AttemptId>) -> Page {
     let (status, task) = source.task(id.job(), id.task).await?;
     let unknown = || Error::new(ErrorKind::NotFound, format!("{id} is not on record. It may not have reported yet"));
-    let (attempt, store) = (task.attempts.iter().find(|attempt| attempt.id == id).ok_or_else(unknown)?, source.store());
+    let attempt = task.attempts.iter().find(|attempt| attempt.id == id).ok_or_else(unknown)?;
+    let store = source.store();
     let (errors, output) =
         tokio::try_join!(LogText::read(store, id, "stderr", 0), LogText::read(store, id, "stdout", 0))?;
     let body = html! {

@@ -102,8 +102,8 @@ impl InputFormat for Csv {
         }
         let start = self.start(file.reopen_start())?;
         let mut rows = Rows::new(self.encoding.lines(file)?, start.separator, false);
-        (rows.row.header, rows.first_offset) =
-            (start.row.header, if start.is_pending { start.offset } else { u64::MAX });
+        rows.row.header = start.row.header;
+        rows.first_offset = if start.is_pending { start.offset } else { u64::MAX };
         rows.header_text = start.header_text;
         Ok(Box::new(rows))
     }
@@ -129,7 +129,8 @@ fn check_separator(row: &ByteRecord, ours: u8) -> Result<()> {
 
 /// Whether text follows a field's closing quote. The library accepts that, though it may mean that rows have run together.
 fn has_stray_quote(row: &[u8], separator: u8) -> bool {
-    let (mut quotes, mut is_quoted) = (memchr::memchr_iter(b'"', row), false);
+    let mut quotes = memchr::memchr_iter(b'"', row);
+    let mut is_quoted = false;
     while let Some(at) = quotes.next() {
         match row.get(at + 1) {
             _ if !is_quoted => is_quoted = at == 0 || row[at - 1] == separator,
@@ -161,8 +162,18 @@ impl Rows {
     fn new(lines: Lines, separator: u8, is_multiline: bool) -> Self {
         let reader = ReaderBuilder::new().delimiter(separator).terminator(Terminator::Any(b'\n')).build();
         let parser = Parser { reader, bytes: vec![0; 256], ends: vec![0; 16], filled: (0, 0) };
-        let (first_offset, header_text, offset, text, row, is_pending) = Default::default();
-        Self { lines, separator, is_multiline, parser, first_offset, header_text, offset, text, row, is_pending }
+        Self {
+            lines,
+            separator,
+            is_multiline,
+            parser,
+            first_offset: Default::default(),
+            header_text: Default::default(),
+            offset: Default::default(),
+            text: Default::default(),
+            row: Default::default(),
+            is_pending: Default::default(),
+        }
     }
 
     /// Moves to the next row that is not blank. Every line end inside a field becomes LF.
@@ -229,7 +240,8 @@ impl Parser {
             let (bytes, ends) = self.filled;
             let (result, read, more_bytes, more_ends) =
                 self.reader.read_record(line, &mut self.bytes[bytes..], &mut self.ends[ends..]);
-            (line, self.filled) = (&line[read..], (bytes + more_bytes, ends + more_ends));
+            line = &line[read..];
+            self.filled = (bytes + more_bytes, ends + more_ends);
             match result {
                 ReadRecordResult::OutputFull => self.bytes.resize(self.bytes.len() * 2, 0),
                 ReadRecordResult::OutputEndsFull => self.ends.resize(self.ends.len() * 2, 0),

@@ -31,7 +31,9 @@ impl Encoding {
     }
 
     pub(super) fn lines(self, file: InputFile) -> Result<Lines> {
-        let (range, max_bytes, buffer_bytes) = (file.range(), file.max_record_bytes(), buffer_bytes(&file));
+        let range = file.range();
+        let max_bytes = file.max_record_bytes();
+        let buffer_bytes = buffer_bytes(&file);
         if self.is_utf8() {
             return Lines::new(Box::new(file), range, max_bytes, buffer_bytes).skip_partial_line();
         }

@@ -33,13 +33,17 @@ pub(super) struct LineReader<R> {
 impl LineReader<InputFile> {
     /// The lines that the file's range owns.
     pub(super) fn of_file(file: InputFile, delimiter: &[u8]) -> Result<Self> {
-        let (range, max_bytes, buffer_bytes) = (file.range(), file.max_record_bytes(), buffer_bytes(&file));
+        let range = file.range();
+        let max_bytes = file.max_record_bytes();
+        let buffer_bytes = buffer_bytes(&file);
         Self::new(file, range, max_bytes, buffer_bytes).ending_with(delimiter).skip_partial_line()
     }
 
     /// The lines of a range that was cut where lines start.
     pub(super) fn of_whole_lines(file: InputFile) -> Self {
-        let (range, max_bytes, buffer_bytes) = (file.range(), file.max_record_bytes(), buffer_bytes(&file));
+        let range = file.range();
+        let max_bytes = file.max_record_bytes();
+        let buffer_bytes = buffer_bytes(&file);
         Self::new(file, range.start..range.end.saturating_sub(1), max_bytes, buffer_bytes)
     }
 }
@@ -51,7 +55,9 @@ pub(super) fn buffer_bytes(file: &InputFile) -> usize {
 
 impl<R: Read> LineReader<R> {
     pub(super) fn new(source: R, range: Range<u64>, max_bytes: usize, buffer_bytes: usize) -> Self {
-        let (buffer, base, end) = (vec![0; buffer_bytes], range.start, range.end);
+        let buffer = vec![0; buffer_bytes];
+        let base = range.start;
+        let end = range.end;
         Self { source, buffer, at: 0, filled: 0, base, exhausted: false, end, max_bytes, delimiter: None }
     }
 
@@ -123,7 +129,9 @@ impl<R: Read> LineReader<R> {
     fn fill(&mut self) -> Result<()> {
         if self.at > 0 {
             self.buffer.copy_within(self.at..self.filled, 0);
-            (self.base, self.filled, self.at) = (self.base + self.at as u64, self.filled - self.at, 0);
+            self.base = self.base + self.at as u64;
+            self.filled = self.filled - self.at;
+            self.at = 0;
         }
         if self.filled == self.buffer.len() {
             self.buffer.resize((self.filled * 2).min(self.max_bytes + 2).max(self.filled + 1), 0);

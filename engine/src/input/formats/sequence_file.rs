@@ -45,24 +45,24 @@ impl SequenceFile {
 
 impl InputFormat for SequenceFile {
     fn open(&self, file: InputFile) -> Result<Box<dyn RecordReader>> {
-        let (range, mut header) = (file.range(), None);
+        let range = file.range();
+        let mut header = None;
         if range.start > 0 {
             header = Some(Header::read(&mut Source::new(file.reopen_start()), self.is_hex).map_err(damaged)?);
         }
         let mut source = Source::new(file);
         let header = header.map_or_else(|| Header::read(&mut source, self.is_hex), Ok).map_err(damaged)?;
         let is_over = range.start > 0 && !source.find_sync(&header, range.end).map_err(damaged)?;
-        let (offset, block, key, value) = Default::default();
         Ok(Box::new(Reader {
             source,
             header,
             end: range.end,
             is_over,
             is_synced: range.start > 0,
-            offset,
-            block,
-            key,
-            value,
+            offset: Default::default(),
+            block: Default::default(),
+            key: Default::default(),
+            value: Default::default(),
         }))
     }
 }
@@ -81,7 +81,8 @@ impl Header {
         if source.array().ok() != Some(*b"SEQ\x06") {
             return Err(Error::invalid("it is not a SequenceFile of version 6. Check mayflow.input.format").into());
         }
-        let (key, value) = (decoder(&source.text()?, is_hex)?, decoder(&source.text()?, is_hex)?);
+        let key = decoder(&source.text()?, is_hex)?;
+        let value = decoder(&source.text()?, is_hex)?;
         let [is_compressed, has_blocks] = source.array()?.map(|flag: u8| flag != 0);
         let codec = if is_compressed { Some(Codec::named(&source.text()?)?) } else { None };
         for _ in 0..u64::from(u32::from_be_bytes(source.array()?)) * 2 {
@@ -124,7 +125,8 @@ impl Source {
     }
 
     fn text(&mut self) -> io::Result<String> {
-        let (length, mut bytes) = (read_vlong(self)?, Vec::new());
+        let length = read_vlong(self)?;
+        let mut bytes = Vec::new();
         self.fill(length, BLOCK_SLACK_BYTES, &mut bytes).map(|()| String::from_utf8_lossy(&bytes).into_owned())
     }
 
@@ -142,7 +144,8 @@ impl Source {
         let mark = [&SYNC_ESCAPE[..], &header.sync].concat();
         let mut window = Vec::new();
         while self.offset - (window.len() as u64) < end {
-            let (kept, base) = (window.len(), self.offset - window.len() as u64);
+            let kept = window.len();
+            let base = self.offset - window.len() as u64;
             window.extend_from_slice(self.file.fill_buf()?);
             let found = memchr::memmem::find_iter(&window, &mark).find(|at| base + *at as u64 >= header.bytes);
             let used = found.map_or(window.len(), |at| at + mark.len()) - kept;
@@ -206,7 +209,8 @@ impl Reader {
     fn read_record(&mut self) -> io::Result<bool> {
         while !self.is_over {
             let Some(length) = self.pass_sync()?.map(i32::from_be_bytes) else { continue };
-            let (key_length, max_bytes) = (i32::from_be_bytes(self.source.array()?), self.source.max_bytes);
+            let key_length = i32::from_be_bytes(self.source.array()?);
+            let max_bytes = self.source.max_bytes;
             let [key, value, ..] = self.block.columns.each_mut().map(io::Cursor::get_mut);
             self.source.fill(key_length.into(), max_bytes, key)?;
             self.source.fill(i64::from(length) - i64::from(key_length), max_bytes, value)?;
@@ -228,7 +232,8 @@ impl Reader {
             self.offset = self.source.offset;
             self.block.records = read_vlong(&mut self.source)?;
             for column in &mut self.block.columns {
-                let (mut bytes, max_bytes) = (Vec::new(), self.source.max_bytes + BLOCK_SLACK_BYTES);
+                let mut bytes = Vec::new();
+                let max_bytes = self.source.max_bytes + BLOCK_SLACK_BYTES;
                 read_vlong(&mut self.source).and_then(|length| self.source.fill(length, max_bytes, &mut bytes))?;
                 *column = io::Cursor::new(self.source.decompress(self.header.codec, bytes, max_bytes)?);
             }

@@ -18,7 +18,8 @@ struct WholeFile;
 
 impl InputFormat for WholeFile {
     fn open(&self, file: InputFile) -> Result<Box<dyn RecordReader>> {
-        let (mut content, max_bytes) = (Vec::new(), file.max_record_bytes());
+        let mut content = Vec::new();
+        let max_bytes = file.max_record_bytes();
         if file.take(max_bytes as u64 + 1).read_to_end(&mut content)? > max_bytes {
             return Err(too_long("record", 0, max_bytes).into());
         }

@@ -33,7 +33,8 @@ impl OutputFormat for Csv {
     }
 
     fn begin(&self, _: &mut OutputFile) -> Result<Box<dyn RecordWriter>> {
-        let (columns, separator) = (self.columns.clone(), self.separator);
+        let columns = self.columns.clone();
+        let separator = self.separator;
         Ok(Box::new(Writer { columns, separator, batch: batch(separator), has_header: false }))
     }
 }

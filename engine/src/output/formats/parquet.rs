@@ -133,7 +133,8 @@ impl Buffer {
             Kind::Double => drop(column.typed::<DoubleType>().write_batch(&self.doubles, levels, None)?),
             Kind::Bool => drop(column.typed::<BoolType>().write_batch(&self.bools, levels, None)?),
             Kind::String => {
-                let (text, mut start) = (Bytes::from(self.text), 0);
+                let text = Bytes::from(self.text);
+                let mut start = 0;
                 let mut strings = self
                     .text_ends
                     .iter()

@@ -41,7 +41,8 @@ pub(super) struct Columns(pub(super) Vec<(String, Kind)>);
 
 impl Columns {
     pub(super) fn new(settings: &Settings) -> mayflow_protocol::Result<Self> {
-        let (mut columns, mut seen) = (Vec::new(), HashSet::new());
+        let mut columns = Vec::new();
+        let mut seen = HashSet::new();
         for column in settings.get(&OUTPUT_COLUMNS).into_iter().flat_map(|columns| columns.split(',')) {
             let (name, kind) =
                 column.split_once(':').map_or((column.trim(), "string"), |(name, kind)| (name.trim(), kind.trim()));
@@ -92,7 +93,8 @@ impl Columns {
                 ))
             })
         };
-        let (key, value) = (key.map(text).transpose()?, value.map(text).transpose()?);
+        let key = key.map(text).transpose()?;
+        let value = value.map(text).transpose()?;
         if self.0.is_empty() {
             self.0 = [key.and(Some("key")), value.and(Some("value"))]
                 .into_iter()

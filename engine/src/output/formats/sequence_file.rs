@@ -107,7 +107,8 @@ impl OutputFormat for SequenceFile {
 
 impl RecordWriter for SequenceFile {
     fn write(&mut self, file: &mut OutputFile, key: Option<&[u8]>, value: Option<&[u8]>) -> Result<()> {
-        let (key, value) = (key.unwrap_or_default(), value.unwrap_or_default());
+        let key = key.unwrap_or_default();
+        let value = value.unwrap_or_default();
         self.write_header(file, key, value)?;
         let [key_lengths, keys, value_lengths, values] = &mut self.block;
         write_vlong(push_text(key, keys), key_lengths);

@@ -101,7 +101,8 @@ impl FileSystem for Local {
     }
 
     async fn get_range(&self, file: &Location, range: Range<u64>, etag: Option<&str>) -> Result<Bytes> {
-        let (source, etag) = (file.clone(), etag.map(str::to_owned));
+        let source = file.clone();
+        let etag = etag.map(str::to_owned);
         let mut content = vec![0; (range.end - range.start) as usize];
         let read = move |_: &Path| {
             Ok(read_local(&source, etag.as_deref(), range.start, &mut content).map(|()| content.into()))

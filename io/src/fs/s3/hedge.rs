@@ -29,7 +29,8 @@ impl Hedger {
     pub(super) async fn run<F: Future>(&self, bytes: u64, read: impl Fn() -> F) -> F::Output {
         let class = usize::from(bytes >= 64 << 10) + usize::from(bytes >= 1 << 20);
         let wait = lock(&self.0).usual[class].map_or(FIRST_WAIT, |usual| MIN_WAIT.max(usual * SLOW_FACTOR));
-        let (started, mut first) = (Instant::now(), pin!(read()));
+        let started = Instant::now();
+        let mut first = pin!(read());
         let answer = match timeout(wait, &mut first).await {
             Ok(answer) => answer,
             Err(_) if self.spend() => tokio::select! {
@@ -38,7 +39,8 @@ impl Hedger {
             },
             Err(_) => first.await,
         };
-        let (mut state, took) = (lock(&self.0), started.elapsed());
+        let mut state = lock(&self.0);
+        let took = started.elapsed();
         state.usual[class] = Some(state.usual[class].map_or(took, |usual| (usual * 7 + took) / 8));
         state.debt = state.debt.saturating_sub(1);
         answer

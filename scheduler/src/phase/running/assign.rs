@@ -123,7 +123,8 @@ impl Running {
         if let Some(since_ms) = self.pending(task.kind).get(&task) {
             turn.effects.push(Effect::Waited(turn.now_ms.saturating_sub(self.opens_ms.max(*since_ms))));
         }
-        let (round, portion) = (self.job.ledger.round, self.job.ledger.task(task).portion);
+        let round = self.job.ledger.round;
+        let portion = self.job.ledger.task(task).portion;
         let launch = Launch { attempt: task.attempt(number), round, portion, trace: self.job.spec.trace };
         self.next_probe_ms = turn.now_ms + PROBE_INTERVAL_MS;
         turn.trackers.launch(&tracker, launch);

@@ -169,8 +169,8 @@ impl Running {
         {
             return;
         }
-        let (outputs, reduces) =
-            (self.job.ledger.outputs(TaskKind::Map), self.job.ledger.tasks_of(TaskKind::Reduce).len());
+        let outputs = self.job.ledger.outputs(TaskKind::Map);
+        let reduces = self.job.ledger.tasks_of(TaskKind::Reduce).len();
         let bytes = outputs.iter().map(|output| output.bytes).sum();
         if let Some((kind, tasks)) = middle_phase(outputs.len() as u64, bytes, reduces, &self.job.spec.settings) {
             self.job.record(Event::PhaseAdded(kind, tasks));

@@ -18,7 +18,8 @@ impl Running {
     pub(in crate::phase) fn stop(&mut self, attempt: AttemptId, outcome: Outcome, turn: &mut Turn<'_>) {
         if let Some(running) = self.attempts.get(&attempt) {
             let progress = Progress { elapsed_ms: turn.now_ms - running.started_ms, ..running.progress.clone() };
-            let (launch, tracker) = (running.launch, running.tracker.clone());
+            let launch = running.launch;
+            let tracker = running.tracker.clone();
             turn.trackers.kill(&tracker, attempt, turn.now_ms);
             self.end(launch, tracker, outcome, progress, turn);
         }
@@ -39,8 +40,9 @@ impl Running {
         last: Progress,
         turn: &mut Turn<'_>,
     ) {
-        let (attempt, task, maps) =
-            (launch.attempt, launch.attempt.task, self.job.ledger.tasks_of(TaskKind::Map).len());
+        let attempt = launch.attempt;
+        let task = launch.attempt.task;
+        let maps = self.job.ledger.tasks_of(TaskKind::Map).len();
         self.attempts.remove(&attempt);
         turn.trackers.vacate(&tracker, attempt);
         self.job.record(Event::AttemptEnded(Box::new(Ended {
@@ -98,7 +100,8 @@ impl Running {
     fn on_settled(&mut self, task: TaskId, reason: &str, turn: &mut Turn<'_>) {
         self.dequeue(task);
         self.release_attempts_of(task, reason, turn);
-        let (bad, allowed) = (self.job.ledger.bad_records(), self.job.spec.settings.get(&settings::BAD_RECORDS_MAX));
+        let bad = self.job.ledger.bad_records();
+        let allowed = self.job.spec.settings.get(&settings::BAD_RECORDS_MAX);
         let excess = if self.job.ledger.user_counters() > MAX_USER_COUNTERS {
             counters::too_many()
         } else if bad > allowed {
@@ -113,7 +116,8 @@ impl Running {
     }
 
     fn check_limits(&mut self, attempt: AttemptId, diagnostic: &str, turn: &mut Turn<'_>) {
-        let (task, settings) = (self.job.ledger.task(attempt.task), &self.job.spec.settings);
+        let task = self.job.ledger.task(attempt.task);
+        let settings = &self.job.spec.settings;
         let limit =
             if attempt.task.kind.reads_shuffle() { &settings::REDUCE_ATTEMPTS } else { &settings::MAP_ATTEMPTS };
         let history = if u64::from(task.failures) >= settings.get(limit) {

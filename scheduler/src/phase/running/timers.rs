@@ -55,7 +55,8 @@ impl Running {
             return;
         }
         let mean_ms = tasks.won_ms / u64::from(tasks.won);
-        let (mut backups, mut slow) = (0, Vec::new());
+        let mut backups = 0;
+        let mut slow = Vec::new();
         for (attempt, running) in &self.attempts {
             let elapsed_ms = now_ms - running.started_ms;
             let fraction = running.progress.fraction.clamp(0.01, 0.99);

@@ -35,13 +35,14 @@ impl<'a> RowGroup<'a> {
         let is_used = |index: &usize| {
             projection.columns().iter().any(|used| used.path() == metadata.column(*index).column_path())
         };
-        let (used, mut chunks): (Vec<_>, _) = ((0..metadata.num_columns()).filter(is_used).collect(), HashMap::new());
+        let used: Vec<_> = (0..metadata.num_columns()).filter(is_used).collect();
+        let mut chunks = HashMap::new();
         let mut left = file.size();
         for batch in used.chunks(COLUMNS_AHEAD) {
             let mut opened = Vec::new();
             for &index in batch {
-                let (start, length) =
-                    (chunk_start(metadata.column(index)), metadata.column(index).compressed_size().cast_unsigned());
+                let start = chunk_start(metadata.column(index));
+                let length = metadata.column(index).compressed_size().cast_unsigned();
                 left = left
                     .checked_sub(length)
                     .filter(|_| start <= file.size() - length)
