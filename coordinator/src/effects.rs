@@ -17,7 +17,7 @@ use mayflow_protocol::{
     status::JobState,
     task::Outcome,
 };
-use mayflow_scheduler::{Append, Commit, Earlier, Frozen, Input, PhaseRound};
+use mayflow_scheduler::{Append, Commit, Earlier, Frozen, Input, TaskInput};
 
 use crate::{JobTracker, close, commit, job_log, retry};
 
@@ -70,12 +70,14 @@ impl JobTracker {
         Ok(Input::Appended(job))
     }
 
-    pub(crate) async fn freeze(&self, job: JobId, (reader, round): PhaseRound, content: Frozen) -> Result<()> {
+    pub(crate) async fn freeze(&self, job: JobId, input: TaskInput, content: Frozen) -> Result<()> {
         let store = &self.store;
         let layout = &self.store.layout;
         let write = async || match &content {
             Frozen::Plan(plan) => store.write(&layout.plan(job), plan).await,
-            Frozen::Shuffle(inputs) => store.write(&layout.shuffle_inputs(job, reader, round), inputs).await,
+            Frozen::Shuffle(inputs) => {
+                store.write(&layout.shuffle_inputs(job, input.reader, input.round), inputs).await
+            }
         };
         retry::while_unavailable(write).await
     }

@@ -1,7 +1,7 @@
 //! What happens inside a task: formats, map, sort, combine, shuffle, merge and reduce.
 //!
 //! Below the typed [`api`], keys and values are bytes, and keys sort as bytes. From the bottom up, each module
-//! uses only those before it: `sizes`, `types`, `codec`, `arena`, `io`, `attempt`, `input`, `output`, `shuffle`,
+//! uses only those before it: `sizes`, `types`, `codec`, `format_name`, `arena`, `io`, `attempt`, `input`, `output`, `shuffle`,
 //! `code`, `api`, `streaming`, `task`.
 //!
 //! This crate is internal and its API changes freely. Applications use the `mayflow` crate.

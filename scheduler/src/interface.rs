@@ -20,8 +20,12 @@ use mayflow_protocol::{
 
 use crate::Ledger;
 
-/// A kind of task, and the round whose input it reads.
-pub type PhaseRound = (TaskKind, u32);
+/// Names what one kind of task reads in one round.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct TaskInput {
+    pub reader: TaskKind,
+    pub round: u32,
+}
 
 /// The uploads of a job's winners.
 pub type Uploads = Arc<[PendingUpload]>;
@@ -40,7 +44,7 @@ pub enum Input {
     Appended(JobId),
     /// Someone else wrote the record that we meant to.
     AppendLost(JobId),
-    Frozen(JobId, PhaseRound),
+    Frozen(JobId, TaskInput),
     /// The fate of a job that `job` waits for.
     Checked {
         job: JobId,
@@ -82,7 +86,7 @@ pub enum Effect {
     /// Store what a phase reads. Answered by `Frozen`.
     Freeze {
         job: JobId,
-        input: PhaseRound,
+        input: TaskInput,
         content: Frozen,
     },
     /// Answered by `Checked`.

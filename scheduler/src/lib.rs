@@ -23,7 +23,7 @@ mod trackers;
 mod turn;
 
 pub use config::{Autoscaling, Config};
-pub use interface::{Append, Closing, Commit, Earlier, Effect, Frozen, Input, Output, PhaseRound, Replayed, Uploads};
+pub use interface::{Append, Closing, Commit, Earlier, Effect, Frozen, Input, Output, Replayed, TaskInput, Uploads};
 pub use journal::RECORD_WEIGHT;
 pub use ledger::{AttemptChange, Ledger};
 pub use scheduler::Scheduler;

@@ -40,7 +40,7 @@ impl MapReduce for Sessionize {
                 count = 0;
             }
             end = time;
-            count = count + 1;
+            count += 1;
         }
         out.write(user, &(start, end, count))
     }

@@ -83,3 +83,14 @@ fn a_parquet_footer_past_the_limit_is_not_called_damaged() {
     assert!(!said.stderr.contains("damaged"), "{}", said.stderr);
     said.fails_with(&["footer", "limit of 256 MiB"]);
 }
+
+#[test]
+fn a_misspelt_format_is_refused_even_if_only_the_program_has_the_code() {
+    let cluster = mayflow_tests::cluster::Cluster::default();
+    for setting in ["mayflow.input.format", "mayflow.output.format"] {
+        let job = mayflow::Job::named("wordcount").program(mayflow::Program::BuiltIn);
+        let job = job.input(cluster.s3("in")).output(cluster.s3("out")).set(setting, "cvs");
+        let refusal = cluster.client.submit(job).unwrap_err().to_string();
+        assert!(refusal.starts_with(&format!("{setting} cannot be \"cvs\": it must be one of text, ")), "{refusal}");
+    }
+}

@@ -81,7 +81,7 @@ impl Chaos {
             self.recover();
             if strikes < STRIKES_PER_JOB && Instant::now() >= next_strike {
                 self.strike();
-                strikes = strikes + 1;
+                strikes += 1;
                 next_strike = Instant::now() + Duration::from_millis(self.random.u64(200..1200));
             }
             job.status().unwrap().state.is_finished()

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use mayflow_engine::{
     attempt::Monitor,
+    input, output,
     task::{MakeCode, Planner, Purpose, cache_name, find_inputs},
 };
 use mayflow_io::{
@@ -45,6 +46,11 @@ impl Submission {
             return Err(Error::invalid("a job needs an input and an output"));
         };
         check_place(&output, client.store().layout.root())?;
+        // The job's own program may be of release 1, which takes any unknown format for text.
+        for settings in job.formats.iter().chain([&job.settings]) {
+            input::check_format_name(settings)?;
+            output::check_format_name(settings)?;
+        }
         let mut spec = JobSpec {
             name: abridge(job.settings.get(&settings::JOB_NAME).unwrap_or(&job.job_type), MAX_NAME_BYTES),
             submitted_ms: Clock::system().now_ms(),

@@ -26,11 +26,13 @@ pub(crate) struct Codec {
     pub(crate) extension: &'static str,
     /// Hadoop's class, without its package.
     class: &'static str,
-    /// Whether several maps can share a file.
+    /// Whether several maps can share a file. None may say so until `InputFile` can start inside a compressed file.
     pub(crate) splits: bool,
-    decode: for<'a> fn(Box<dyn BufRead + 'a>) -> io::Result<Box<dyn Read + 'a>>,
+    decode: for<'a> fn(Box<dyn BufRead + 'a>) -> io::Result<Decoder<'a>>,
     encode: fn() -> io::Result<Box<dyn Encoder>>,
 }
+
+type Decoder<'a> = Box<dyn Read + 'a>;
 
 /// Compresses what is written to it, into memory.
 trait Encoder: Write + Send + Sync {
@@ -69,12 +71,15 @@ impl Codec {
             let end = file.as_bytes().get(file.len().wrapping_sub(extension.len())..);
             end.is_some_and(|end| end.eq_ignore_ascii_case(extension.as_bytes()))
         };
-        if let Some(extension) = UNSUPPORTED.into_iter().find(has) {
+        let codec = ALL.iter().copied().find(|codec| has(&codec.extension));
+        if codec.is_none()
+            && let Some(extension) = UNSUPPORTED.into_iter().find(has)
+        {
             return Err(Error::invalid(format!(
                 "{file} is compressed as {extension}, which is not supported. Recompress it with gzip, bzip2 or zstd"
             )));
         }
-        Ok(ALL.iter().copied().find(|codec| has(&codec.extension)))
+        Ok(codec)
     }
 
     /// The codec of the job's output, if it has one.
@@ -83,7 +88,7 @@ impl Codec {
     }
 
     /// Reads streams that stand end to end. One that is cut short is an error.
-    pub(crate) fn decoder<'a>(self, source: impl BufRead + 'a) -> io::Result<Box<dyn Read + 'a>> {
+    pub(crate) fn decoder<'a>(self, source: impl BufRead + 'a) -> io::Result<Decoder<'a>> {
         (self.decode)(Box::new(source))
     }
 
@@ -135,6 +140,11 @@ mod tests {
                 assert!(read(&both[..cut]).is_err(), "{codec:?} cut at {cut}");
             }
         }
+    }
+
+    #[test]
+    fn no_codec_claims_to_split_while_each_range_would_read_the_whole_file() {
+        assert!(ALL.iter().all(|codec| !codec.splits));
     }
 
     #[test]

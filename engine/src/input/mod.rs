@@ -14,7 +14,7 @@ pub use file::InputFile;
 pub(crate) use file::Origin;
 pub use files::find_files;
 pub use format::{InputFormat, RawRecord, RecordReader};
-pub use formats::{BUILT_IN, Declaration, Splitting};
+pub use formats::{BUILT_IN, Declaration, Splitting, check_format_name};
 pub(crate) use formats::{Formats, separator};
 pub use read_as::{ReadAs, settings_of};
 pub use record::Record;

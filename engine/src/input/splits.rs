@@ -114,8 +114,14 @@ fn add(splits: &mut Vec<Split>, range: FileRange) -> Result<()> {
 
 /// How many reduces the job gets. It depends on the input alone, so that every cluster writes the same parts.
 pub(crate) fn plan_reduces(files: &[FileRange], settings: &Settings) -> u32 {
+    const SMALL_PART_BYTES: u64 = 64 << 20;
+    const MOST_SMALL_PARTS: u64 = 16;
+    const LARGE_PART_BYTES: u64 = 1 << 30;
+    const MOST_PARTS: u64 = 10_000;
     let total = total_bytes(files);
-    let by_size = total.div_ceil(64 << 20).min(16).max(total.div_ceil(1 << 30)).clamp(1, 10_000);
+    let small_parts = total.div_ceil(SMALL_PART_BYTES).min(MOST_SMALL_PARTS);
+    let large_parts = total.div_ceil(LARGE_PART_BYTES);
+    let by_size = small_parts.max(large_parts).clamp(1, MOST_PARTS);
     let default = if settings.get(&settings::AUTO_REDUCES) { by_size } else { 1 };
     settings.get(&settings::REDUCES).unwrap_or(default) as u32
 }

@@ -63,7 +63,8 @@ impl StoredFile {
             self.send(rest)?;
         }
         let pending = self.finish(false)?;
-        self.io.block_on(self.io.storage.complete_once(&pending))
+        let is_in_place = pending.id == self.location.as_str();
+        if is_in_place { Ok(()) } else { self.io.block_on(self.io.storage.complete_once(&pending)) }
     }
 
     fn begin(&self) -> InFlight<Box<dyn StagedUpload>> {

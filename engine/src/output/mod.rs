@@ -11,6 +11,7 @@ mod write_as;
 pub use file::OutputFile;
 pub use format::{OutputFormat, RecordWriter};
 pub(crate) use formats::Format;
+pub use formats::check_format_name;
 pub(crate) use parts::{Naming, Parts};
 pub(crate) use quarantine::Quarantine;
 pub use target::Target;

@@ -16,6 +16,9 @@ use crate::{
     attempt::{Context, Monitor, TaskEnvironment},
 };
 
+/// More than a record's header and its sort entry take.
+const RECORD_OVERHEAD_BYTES: usize = 64;
+
 /// When a job's combiner runs.
 pub(crate) enum Combining {
     Never,
@@ -123,7 +126,7 @@ impl Collector {
             return Ok(());
         }
         // Larger than the whole buffer, so it is a spill by itself.
-        let mut alone = SortBuffer::new(&ArenaPool::default(), key.len() + value.len() + 64)?;
+        let mut alone = SortBuffer::new(&ArenaPool::default(), key.len() + value.len() + RECORD_OVERHEAD_BYTES)?;
         alone.push(partition, key, value);
         let usual = std::mem::replace(&mut self.buffer, alone);
         let spilled = self.spill();
@@ -195,7 +198,7 @@ impl Collector {
             let segments: Vec<Range<u64>> = segments.filter(|segment| !segment.is_empty()).collect();
             let mut merger = passes
                 .merge(&segments, &mut |group| Ok(group.iter().map(|segment| file.read(segment.clone())).collect()))?;
-            if self.writer.combine(&mut merger, true, &mut writer)? {
+            if self.writer.combine(&mut merger, Pass::Merge, &mut writer)? {
                 self.writer.combine_input += merger.records;
             } else {
                 merger.write_to(&mut writer)?;
@@ -207,6 +210,14 @@ impl Collector {
     }
 }
 
+/// When records pass the combiner.
+enum Pass {
+    /// As the buffer is written out.
+    Spill,
+    /// As spills are merged.
+    Merge,
+}
+
 impl RunWriter {
     /// Sorts and empties `buffer`. Returns where each partition's segment starts, and where the last ends.
     fn write_buffer(&mut self, buffer: &mut SortBuffer, out: Write<'_>) -> Result<Vec<u64>> {
@@ -216,7 +227,7 @@ impl RunWriter {
         for reduce in 0..self.reduces {
             let mut run = sorted.take(reduce);
             let records = run.len() as u64;
-            if self.combine(&mut run, false, &mut writer)? {
+            if self.combine(&mut run, Pass::Spill, &mut writer)? {
                 self.combine_input += records;
             } else {
                 run.write_to(&mut writer)?;
@@ -228,17 +239,12 @@ impl RunWriter {
     }
 
     /// Writes `records` through the combiner. Returns false, having read nothing, if that does not run here.
-    fn combine(
-        &mut self,
-        records: &mut dyn SortedRecords,
-        merging: bool,
-        writer: &mut SegmentWriter<'_>,
-    ) -> Result<bool> {
-        let combine = match (&mut self.combining, merging) {
+    fn combine(&mut self, records: &mut dyn SortedRecords, pass: Pass, writer: &mut SegmentWriter<'_>) -> Result<bool> {
+        let combine = match (&mut self.combining, pass) {
             _ if records.current().is_none() => return Ok(false),
             (Combining::Always(combine), _)
-            | (Combining::AfterFold(combine), true)
-            | (Combining::OnSpills(combine), false) => combine,
+            | (Combining::AfterFold(combine), Pass::Merge)
+            | (Combining::OnSpills(combine), Pass::Spill) => combine,
             _ => return Ok(false),
         };
         let before = writer.records;

@@ -86,7 +86,9 @@ impl Merger {
         let heads = readers.iter_mut().map(next_head).collect::<Result<Vec<_>>>()?;
         let count = readers.len();
         let mut merger = Self { readers, heads, tree: vec![0; count], monitor: monitor.clone(), records: 0 };
-        let mut winners: Vec<_> = (0..count).chain(0..count).collect();
+        // The inner nodes come first, and are filled in below. Each leaf is its reader.
+        let mut winners = vec![0; count];
+        winners.extend(0..count);
         for node in (1..count).rev() {
             let left = winners[2 * node];
             let right = winners[2 * node + 1];

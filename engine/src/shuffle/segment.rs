@@ -26,8 +26,8 @@ pub(super) fn record_header(key: &[u8], value: &[u8]) -> ([u8; 10], usize) {
     for mut length in [key.len() as u32, value.len() as u32] {
         while length >= 0x80 {
             header[used] = length as u8 | 0x80;
-            length = length >> 7;
-            used = used + 1;
+            length >>= 7;
+            used += 1;
         }
         header[used] = length as u8;
         used += 1;

@@ -52,7 +52,11 @@ impl Attempt<'_> {
         match kind {
             TaskKind::Index => write_index(&objects, &mut context)?,
             TaskKind::Merge => write_merged(&objects, &mut context)?,
-            _ => return self.conclude(code()?.0.reduce(ReduceInput::fetch(&objects, &mut context)?, context)?),
+            _ => {
+                let TaskCode(mut code) = code()?;
+                let input = ReduceInput::fetch(&objects, &mut context)?;
+                return self.conclude(code.reduce(input, context)?);
+            }
         }
         self.conclude(context.finish()?)
     }
@@ -114,7 +118,8 @@ impl Attempt<'_> {
         let key = Key { shared, split, records: (portion.first, portion.end) };
         let slot = Slot::new(&self.io, store, spec, cache, self.launch.attempt, &key);
         // In a later round, the kept output may be the very one that was found damaged.
-        let mut products = match (self.launch.round == 0).then(|| slot.reuse()).transpose()?.flatten() {
+        let kept = if self.launch.round == 0 { slot.reuse()? } else { None };
+        let mut products = match kept {
             Some(entry) => self.restore(&entry, plan)?,
             None => {
                 let context = self.context(plan, cuts, Some(slot.object()))?;

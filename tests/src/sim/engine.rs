@@ -51,7 +51,7 @@ impl MapReduce for Scatter {
         let mut hasher = DefaultHasher::new();
         (out.context().attempt().to_string(), record.bytes()).hash(&mut hasher);
         out.context().count("Sim", "MAPPED", 1);
-        out.emit(&(hasher.finish() % 100), record.text()?)
+        out.emit(hasher.finish() % 100, record.text()?)
     }
 
     fn reduce(&mut self, _key: &u64, mut records: Values<'_, Self>, out: &mut Output) -> mayflow::Result<()> {

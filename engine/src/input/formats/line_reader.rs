@@ -129,8 +129,8 @@ impl<R: Read> LineReader<R> {
     fn fill(&mut self) -> Result<()> {
         if self.at > 0 {
             self.buffer.copy_within(self.at..self.filled, 0);
-            self.base = self.base + self.at as u64;
-            self.filled = self.filled - self.at;
+            self.base += self.at as u64;
+            self.filled -= self.at;
             self.at = 0;
         }
         if self.filled == self.buffer.len() {

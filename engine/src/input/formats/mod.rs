@@ -106,6 +106,11 @@ impl Format {
     }
 }
 
+/// Refuses settings that name an input format which does not exist.
+pub fn check_format_name(settings: &Settings) -> Result<()> {
+    format_name::check(BUILT_IN, |format| format.name, settings, &settings::INPUT_FORMAT)
+}
+
 /// The byte that a setting names as CSV's separator.
 pub(crate) fn separator(settings: &Settings, setting: &Setting<String>) -> Result<u8> {
     match settings.bytes(setting)[..] {

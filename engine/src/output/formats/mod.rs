@@ -39,6 +39,11 @@ struct Declaration {
 
 type Writer = Rc<dyn OutputFormat>;
 
+/// Refuses settings that name an output format which does not exist.
+pub fn check_format_name(settings: &Settings) -> Result<()> {
+    format_name::check(BUILT_IN, |format| format.name, settings, &settings::OUTPUT_FORMAT)
+}
+
 #[derive(Clone)]
 pub(crate) struct Format {
     pub(super) writer: Rc<dyn OutputFormat>,

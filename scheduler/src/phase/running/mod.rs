@@ -17,7 +17,7 @@ use mayflow_protocol::{
     task::{Launch, Progress},
 };
 
-use crate::{Effect, Frozen, PhaseRound, job::Job, tasks::TimeLeft, turn::Turn};
+use crate::{Effect, Frozen, TaskInput, job::Job, tasks::TimeLeft, turn::Turn};
 
 /// After a takeover, how long trackers get to report their attempts before tasks are launched afresh.
 const ADOPTION_GRACE_MS: u64 = 1_000;
@@ -39,7 +39,7 @@ pub(crate) struct Running {
     /// When the next attempt may start, while the store seems out of the tasks' reach.
     next_probe_ms: u64,
     /// The inputs that have been sent to the store, each with whether it has arrived.
-    frozen: BTreeMap<PhaseRound, bool>,
+    frozen: BTreeMap<TaskInput, bool>,
     /// The latest round in which index or merge tasks were considered.
     considered: Option<u32>,
 }
@@ -106,9 +106,10 @@ impl Running {
     }
 
     /// What must be stored before tasks of `kind` can run: the plan, if a setup task made it, and the list of their inputs.
-    fn inputs_of(&self, kind: TaskKind) -> impl Iterator<Item = PhaseRound> + use<> {
-        let plan = (kind != TaskKind::Setup && self.job.spec.plan.is_none()).then_some((TaskKind::Map, 0));
-        plan.into_iter().chain(kind.reads_shuffle().then_some((kind, self.job.ledger.round)))
+    fn inputs_of(&self, kind: TaskKind) -> impl Iterator<Item = TaskInput> + use<> {
+        let plan = (kind != TaskKind::Setup && self.job.spec.plan.is_none())
+            .then_some(TaskInput { reader: TaskKind::Map, round: 0 });
+        plan.into_iter().chain(kind.reads_shuffle().then_some(TaskInput { reader: kind, round: self.job.ledger.round }))
     }
 
     fn pending(&self, kind: TaskKind) -> &BTreeMap<TaskId, u64> {
@@ -158,7 +159,7 @@ impl Running {
         self.stragglers.remove(&task);
     }
 
-    pub(crate) fn on_frozen(&mut self, input: PhaseRound, turn: &mut Turn<'_>) {
+    pub(crate) fn on_frozen(&mut self, input: TaskInput, turn: &mut Turn<'_>) {
         self.frozen.insert(input, true);
         self.opens_ms = self.opens_ms.max(turn.now_ms);
     }
@@ -178,9 +179,9 @@ impl Running {
         }
     }
 
-    fn freeze(&mut self, input: PhaseRound, turn: &mut Turn<'_>) {
+    fn freeze(&mut self, input: TaskInput, turn: &mut Turn<'_>) {
         self.frozen.insert(input, false);
-        let content = match (input.0, &self.job.ledger.plan) {
+        let content = match (input.reader, &self.job.ledger.plan) {
             (TaskKind::Map, Some(plan)) => Frozen::Plan(plan.clone()),
             (reader, _) => Frozen::Shuffle(self.job.ledger.shuffle_inputs(reader)),
         };

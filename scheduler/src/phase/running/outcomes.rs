@@ -11,6 +11,8 @@ use mayflow_protocol::{
 use super::Running;
 use crate::turn::Turn;
 
+/// It doubles with each throttle.
+const FIRST_THROTTLE_DELAY_MS: u64 = 250;
 const MAX_THROTTLE_DELAY_MS: u64 = 30_000;
 
 impl Running {
@@ -86,7 +88,7 @@ impl Running {
             );
             self.decide(Decision::Failed(reason), turn);
         } else if self.attempts_of(task).next().is_none() {
-            let delay_ms = 250 << throttles.min(10);
+            let delay_ms = FIRST_THROTTLE_DELAY_MS.saturating_mul(2u64.saturating_pow(throttles));
             // It is pending if an earlier JobTracker launched the attempt.
             self.dequeue(task);
             self.delayed.insert(task, turn.now_ms + MAX_THROTTLE_DELAY_MS.min(delay_ms));
