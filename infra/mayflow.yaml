@@ -14,6 +14,7 @@ Parameters:
   NatsSecretArn: {Type: String, Default: "", Description: "Its credentials, in Secrets Manager or SSM"}
   InputBuckets: {Type: CommaDelimitedList, Default: "", Description: "Buckets that jobs may read, beside data/ in the stack's own"}
   OutputBuckets: {Type: CommaDelimitedList, Default: "", Description: Buckets that jobs may read and write}
+  ReplaceableFolders: {Type: CommaDelimitedList, Default: "", Description: "Folders of outputs, as bucket/prefix, whose files jobs may replace"}
   MaxWorkers: {Type: Number, Default: 100, MinValue: 1, Description: "The most workers to run at once, if the account's concurrency allows"}
   WorkerMemory: {Type: Number, Default: 1769, MinValue: 256, MaxValue: 10240, Description: "In MB. Each 1,769 is a core and a slot"}
   WorkerDisk: {Type: Number, Default: 4096, MinValue: 512, MaxValue: 10240, Description: "In MB, for programs, side files and spills"}
@@ -29,6 +30,7 @@ Conditions:
   HasNatsSecret: !Not [!Equals [!Ref NatsSecretArn, ""]]
   HasInputs: !Not [!Equals [!Join ["", !Ref InputBuckets], ""]]
   HasOutputs: !Not [!Equals [!Join ["", !Ref OutputBuckets], ""]]
+  HasReplaceable: !Not [!Equals [!Join ["", !Ref ReplaceableFolders], ""]]
   HasVpc: !Not [!Equals [!Join ["", !Ref SubnetIds], ""]]
 
 # The bucket and the functions refer to each other, so each is named by a rule and not by a reference.
@@ -212,6 +214,12 @@ Resources:
                 - Effect: Allow
                   Action: [s3:DeleteObject]
                   Resource: !Split [",", !Sub ["arn:aws:s3:::${Names}/*/_COMMITTING", {Names: !Join ["/*/_COMMITTING,arn:aws:s3:::", !Ref OutputBuckets]}]]
+                - !Ref AWS::NoValue
+              - !If
+                - HasReplaceable
+                - Effect: Allow
+                  Action: [s3:DeleteObject]
+                  Resource: !Split [",", !Sub ["arn:aws:s3:::${Names}/*", {Names: !Join ["/*,arn:aws:s3:::", !Ref ReplaceableFolders]}]]
                 - !Ref AWS::NoValue
               # It reads the account's concurrency, to leave some for itself. This action takes no resource.
               - Effect: Allow

@@ -41,8 +41,10 @@ pub(crate) struct JobDescription {
     /// Files, folders or globs.
     #[serde(default)]
     inputs: Vec<String>,
-    /// The folder for the parts, which must not exist.
+    /// The folder for the parts. It must not exist, unless there is a `mode`.
     output: Option<String>,
+    /// What to do if it does: `overwrite`, `replace-partitions` or `append`.
+    mode: Option<String>,
     /// How many reduces.
     reducers: Option<u32>,
     /// Settings, as text, numbers or flags.
@@ -83,6 +85,7 @@ impl JobDescription {
         job = places(&self.archives)?.into_iter().fold(job, Job::archive);
         job = self.settings.iter().try_fold(job, |job, (name, value)| set(job, name, value))?;
         job = self.reducers.into_iter().fold(self.name.iter().fold(job, Job::name), Job::reducers);
+        job = self.mode.as_deref().map(str::parse).transpose()?.into_iter().fold(job, Job::mode);
         Ok(self.idempotency_key.into_iter().fold(job, Job::idempotency_key))
     }
 }

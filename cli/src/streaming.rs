@@ -27,7 +27,7 @@ pub(crate) struct StreamingArgs {
     /// An input that has a format of its own
     #[arg(long = "inputAs", value_name = "FORMAT=PATHS", value_parser = pair)]
     input_as: Vec<(String, String)>,
-    /// The folder for the parts, which must not exist
+    /// The folder for the parts, which must not exist unless -mode is given
     #[arg(long, value_name = "PATH")]
     output: PathBuf,
     /// The command that maps. No shell runs it [default: the identity]

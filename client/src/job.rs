@@ -10,7 +10,7 @@ use mayflow_engine::{
 };
 use mayflow_io::fs::{locate, locate_path};
 use mayflow_protocol::{
-    Error, Location, Priority, Result,
+    Error, Location, OutputMode, Priority, Result,
     settings::{self, Settings},
     spec::{Input, ProgramHash},
     trace::TraceParent,
@@ -189,9 +189,14 @@ impl Job {
         })
     }
 
-    /// Sets the folder for the parts, which must not exist.
+    /// Sets the folder for the parts. It must not exist, unless the job has a [mode](Self::mode).
     pub fn output(self, output: impl AsRef<Path>) -> Self {
         self.attempt(|job| locate_given(output.as_ref()).map(|output| job.output = Some(output)))
+    }
+
+    /// Says what to do if the output already has files.
+    pub fn mode(self, mode: OutputMode) -> Self {
+        self.set(settings::OUTPUT_MODE.name, mode)
     }
 
     /// Sets one of the settings in `docs/settings.md`, or any other for [`Context::setting`](mayflow_engine::attempt::Context::setting).

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 use mayflow_client::{ClientOptions, Job};
-use mayflow_protocol::{Error, Result, settings::Configuration};
+use mayflow_protocol::{Error, OutputMode, Result, settings::Configuration};
 
 /// Which cluster to use.
 #[derive(Args, Clone)]
@@ -63,6 +63,9 @@ pub struct JobArgs {
     /// How many reduces, and so how many parts; 0 for a map-only job
     #[arg(long, value_name = "N", alias = "numReduceTasks")]
     reducers: Option<u32>,
+    /// What to do if the output exists: overwrite, replace-partitions or append [default: refuse the job]
+    #[arg(long)]
+    mode: Option<OutputMode>,
     /// Makes the command safe to repeat: the same key gives the same job
     #[arg(long, value_name = "KEY")]
     idempotency_key: Option<String>,
@@ -97,6 +100,7 @@ impl JobArgs {
         job = self.archives.iter().fold(self.files.iter().fold(job, Job::file), Job::archive);
         job =
             self.idempotency_key.iter().fold(self.reducers.into_iter().fold(job, Job::reducers), Job::idempotency_key);
+        job = self.mode.into_iter().fold(job, Job::mode);
         Ok(under_callers_trace(job))
     }
 }
@@ -113,7 +117,7 @@ pub struct RunArgs {
     #[command(flatten)]
     #[allow(missing_docs)]
     pub job: JobArgs,
-    /// Inputs (files, folders or globs, as paths or s3:// URLs), then the output folder, which must not exist
+    /// Inputs (files, folders or globs, as paths or s3:// URLs), then the output folder
     #[arg(required = true, num_args = 1.., value_name = "INPUT... OUTPUT")]
     pub(crate) paths: Vec<PathBuf>,
 }

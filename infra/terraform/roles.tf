@@ -18,7 +18,7 @@ locals {
     jobtracker = [
       [["s3:ListBucket"], concat([local.own], local.outputs)],
       [["s3:GetObject", "s3:PutObject", "s3:AbortMultipartUpload"], concat(["${local.store}/*"], local.written)],
-      [["s3:DeleteObject"], concat(["${local.store}/*"], local.locks)],
+      [["s3:DeleteObject"], concat(["${local.store}/*"], local.locks, formatlist("arn:aws:s3:::%s/*", var.replaceable_folders))],
       [["lambda:GetAccountSettings"], ["*"]],
       [["lambda:InvokeFunction"], formatlist("${local.lambdas}:${var.name}-%s", keys(local.functions))],
       [["logs:CreateLogStream", "logs:PutLogEvents"], ["${aws_cloudwatch_log_group.this["jobtracker"].arn}:*"]],

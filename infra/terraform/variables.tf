@@ -51,6 +51,12 @@ variable "output_buckets" {
   default     = []
 }
 
+variable "replaceable_folders" {
+  description = "Folders of outputs, as bucket/prefix, whose files jobs may replace."
+  type        = list(string)
+  default     = []
+}
+
 variable "max_workers" {
   description = "The most workers to run at once, if the account's concurrency allows."
   type        = number

@@ -4,7 +4,10 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::settings::{self, Settings};
+use crate::{
+    OutputMode,
+    settings::{self, Settings},
+};
 
 /// Rises with each release that lets a job ask for something new. A job needs the lowest that has all that it asks for.
 ///
@@ -15,13 +18,15 @@ pub struct FeatureLevel(pub u32);
 impl FeatureLevel {
     /// Release 1's. Its records and messages name no level.
     pub const FIRST: Self = Self(1);
-    const REQUESTER_PAYS: Self = Self(2);
+    /// It adds what `docs/upgrades.md` lists.
+    pub const SECOND: Self = Self(2);
     /// This release's.
-    pub const CURRENT: Self = Self::REQUESTER_PAYS;
+    pub const CURRENT: Self = Self::SECOND;
 
     /// The level that a job with these settings needs.
     pub fn needed_by(settings: &Settings) -> Self {
-        if settings.get(&settings::REQUESTER_PAYS) { Self::REQUESTER_PAYS } else { Self::FIRST }
+        let is_in_place = settings.get(&settings::OUTPUT_MODE) != OutputMode::Create;
+        if is_in_place || settings.get(&settings::REQUESTER_PAYS) { Self::SECOND } else { Self::FIRST }
     }
 }
 

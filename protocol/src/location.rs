@@ -56,6 +56,18 @@ impl Location {
         self.0.rsplit('/').next().unwrap_or_default()
     }
 
+    /// The folder that it is in, unless it is a [root](Self::root).
+    pub fn parent(&self) -> Option<Self> {
+        let root = self.root();
+        let (folder, _) = self.0.rsplit_once('/').filter(|_| *self != root)?;
+        Some(if folder.is_empty() { root } else { Self(folder.into()) })
+    }
+
+    /// Whether it is `folder`, or inside that.
+    pub fn is_within(&self, folder: &Self) -> bool {
+        self == folder || self.below(folder).is_some()
+    }
+
     /// The part after `folder` and a slash, if this is inside `folder`.
     pub fn below(&self, folder: &Self) -> Option<&str> {
         self.0.strip_prefix(folder.0.trim_end_matches('/'))?.strip_prefix('/')

@@ -5,8 +5,12 @@ use std::{fmt, str::FromStr};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Error, ErrorKind, FeatureLevel, JobId, Location, Queue, Result, file::FileStatus, is_default, plan::Plan,
-    settings::Settings, trace::TraceParent,
+    Error, ErrorKind, FeatureLevel, JobId, Location, OutputMode, Queue, Result,
+    file::FileStatus,
+    is_default,
+    plan::Plan,
+    settings::{OUTPUT_MODE, Settings},
+    trace::TraceParent,
 };
 
 /// Everything about a job except its splits.
@@ -90,6 +94,26 @@ impl JobSpec {
             return Ok(());
         }
         Err(Error::new(ErrorKind::Newer, format!("the job needs {}, and {who} has {level}. Upgrade that", self.needs)))
+    }
+
+    /// What it does with an output that already has files.
+    pub fn mode(&self) -> OutputMode {
+        self.settings.get(&OUTPUT_MODE)
+    }
+
+    /// Whether its output may already have files.
+    pub fn is_in_place(&self) -> bool {
+        self.mode() != OutputMode::Create
+    }
+
+    /// Whether its commit deletes files.
+    pub fn replaces_files(&self) -> bool {
+        matches!(self.mode(), OutputMode::Overwrite | OutputMode::ReplacePartitions)
+    }
+
+    /// What stands in the name of each file that it writes in place, so that none takes the place of another job's.
+    pub fn tag(&self) -> Option<String> {
+        self.is_in_place().then(|| format!("-{:016x}", self.write_id))
     }
 
     /// Where attempts stage a local output's files: on the same disk, so that commit is a rename.
@@ -187,6 +211,15 @@ pub const LOCK_FILE: &str = "_COMMITTING";
 /// The folder below a local output in which attempts stage their files.
 pub const STAGING_FOLDER: &str = "_temporary";
 
+/// `name`, with any [tag](JobSpec::tag) before its extensions.
+pub fn with_tag(name: &str, tag: Option<&str>) -> String {
+    let start = name.rfind('/').map_or(0, |slash| slash + 1);
+    // A dot at the start of a name begins no extension.
+    let dot = name[start..].match_indices('.').map(|(at, _)| start + at).find(|at| *at > start);
+    let (stem, extensions) = name.split_at(dot.unwrap_or(name.len()));
+    [stem, tag.unwrap_or_default(), extensions].concat()
+}
+
 /// Refuses the name, below `output`, of a file that would stand where the commit has its own.
 pub fn check_file_name(output: &Location, name: &str) -> Result<()> {
     let first = name.split('/').next().unwrap_or_default();
@@ -206,7 +239,7 @@ pub struct SuccessMarker {
     pub write_id: u64,
     /// The job that wrote the output.
     pub job: JobId,
-    /// The names of its files, below the output folder.
+    /// The names of the output's files, below its folder. They include those that earlier jobs wrote and this one kept.
     pub parts: Vec<String>,
     /// The names of the files that hold the records which were set aside.
     #[serde(default, skip_serializing_if = "is_default")]

@@ -33,7 +33,7 @@ pub use mayflow_engine::{
     types::{AsKey, Json, Key, KeyField, Text, Value},
 };
 pub use mayflow_protocol::{
-    AttemptId, Error, ErrorKind, JobId, Priority,
+    AttemptId, Error, ErrorKind, JobId, OutputMode, Priority,
     cost::Receipt,
     counters::Counters,
     spec::ProgramHash,

@@ -49,7 +49,8 @@ class InAccount(unittest.TestCase):
         name = uuid.uuid4().hex[:6]
         self.inputs = f"{name}-in"
         self.outputs = f"{name}-out"
-        stack = Stack(name, {"InputBuckets": self.inputs, "OutputBuckets": self.outputs})
+        buckets = {"InputBuckets": self.inputs, "OutputBuckets": self.outputs}
+        stack = Stack(name, buckets | {"ReplaceableFolders": f"{self.outputs}/tables"})
         self.own: str = stack.property("Bucket", "BucketName")
         self.account = Account(stack)
         self.addCleanup(self.account.close)
@@ -125,6 +126,24 @@ class Work(InAccount):
         self.client("job", "wait", job, status=1)
         self.assertEqual(json.loads(self.client("job", "status", job, "--json"))["state"].lower(), "killed")
         self.assertEqual(self.keys(bucket, output), [])
+
+    def test_outputs_in_place(self) -> None:
+        table = f"s3://{self.outputs}/tables/counts"
+        for mode in ["append", "overwrite", "replace-partitions"]:
+            self.client("run", "wordcount", "--mode", mode, self.input, table)
+            self.assertEqual(self.client("fs", "cat", table), word_counts(TEXT))
+        for _ in range(2):
+            self.client("run", "wordcount", "--mode", "append", self.input, f"{self.data}/all")
+        self.assertEqual(self.client("fs", "cat", f"{self.data}/all"), word_counts(TEXT) * 2)
+        self.check_the_end()
+
+    def test_a_folder_that_is_not_replaceable_stays_as_it_is(self) -> None:
+        self.client("run", "wordcount", self.input, self.data)
+        before = self.keys(self.own, "data/")
+        impatient = ["--mode", "overwrite", "-D", "mayflow.commit.timeout=0"]
+        self.client("run", "sort", *impatient, self.input, self.data, status=1)
+        self.assertIn("ReplaceableFolders", self.cluster.logs())
+        self.assertEqual(self.keys(self.own, "data/"), before)
 
     def test_a_retirement(self) -> None:
         self.client("run", "wordcount", self.input, f"{self.data}/kept")
@@ -203,6 +222,8 @@ class Limits(InAccount):
             f"{self.inputs}/file": "--- --- r-- r--",
             f"{self.outputs}/out/part-00000": "rw- --- rw- r--",
             f"{self.outputs}/out/_COMMITTING": "rwd --- rw- r--",
+            f"{self.outputs}/tables/daily/part-00000": "rwd --- rw- r--",
+            f"{self.outputs}/tables-old/part-00000": "rw- --- rw- r--",
             f"{stranger}/file": "--- --- --- ---",
         }
         clients = [self.account.s3(holder) for holder in HOLDERS]

@@ -52,6 +52,7 @@ class TerraformRoles(unittest.TestCase):
             {
                 "input_buckets": ["in-1", "in-2"],
                 "output_buckets": ["out-1", "out-2"],
+                "replaceable_folders": ["out-1/tables", "out-2"],
                 "nats_secret_arn": secret,
                 "subnet_ids": ["subnet-1"],
             }
@@ -59,6 +60,7 @@ class TerraformRoles(unittest.TestCase):
         parameters = {
             "InputBuckets": "in-1,in-2",
             "OutputBuckets": "out-1,out-2",
+            "ReplaceableFolders": "out-1/tables,out-2",
             "NatsSecretArn": secret,
             "SubnetIds": "subnet-1",
         }

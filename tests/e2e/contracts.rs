@@ -35,6 +35,7 @@ fn the_simulators_stores_keep_the_contract() {
 
 async fn file_system_contract(fs: Arc<dyn FileSystem>, root: Location) {
     reads_are_pinned(&*fs, root.join("pinned")).await;
+    a_replace_needs_the_version(&*fs, root.join("swapped")).await;
     listings_are_exact(&*fs, &root).await;
     a_create_has_one_winner(Store::new(fs.clone(), root.join("store"))).await;
     uploads_are_invisible_until_complete(&*fs, &root).await;
@@ -54,6 +55,15 @@ async fn reads_are_pinned(fs: &dyn FileSystem, file: Location) {
         fs.delete(&file).await.unwrap();
     }
     assert_eq!(fs.head(&file).await.unwrap(), None);
+}
+
+async fn a_replace_needs_the_version(fs: &dyn FileSystem, file: Location) {
+    fs.put(&file, "first".into()).await.unwrap();
+    let etag = fs.head(&file).await.unwrap().unwrap().etag;
+    fs.replace(&file, "second".into(), &etag).await.unwrap();
+    assert_eq!(fs.replace(&file, "third".into(), &etag).await.unwrap_err().kind(), ErrorKind::Changed);
+    assert_eq!(fs.get(&file).await.unwrap(), "second");
+    fs.delete(&file).await.unwrap();
 }
 
 async fn listings_are_exact(fs: &dyn FileSystem, root: &Location) {

@@ -15,6 +15,7 @@ mod failover;
 mod faults;
 mod formats;
 mod functions;
+mod in_place;
 mod incremental;
 mod inputs;
 mod isolation;

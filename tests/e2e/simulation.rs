@@ -28,6 +28,10 @@ fn simulate(seeds: std::ops::Range<u64>) {
         "invokes lost",
         "maps reused",
         "pipelines",
+        "tables appended to",
+        "tables overwritten",
+        "tables rerun at once",
+        "tables with partitions replaced",
     ] {
         assert!(tally.get(what) > Some(&4), "too few {what}: {tally:?}");
     }

@@ -5,6 +5,8 @@ use std::{
     time::{Duration, Instant},
 };
 
+use mayflow::OutputMode;
+
 use crate::{
     cluster::Cluster,
     probe::Probe,
@@ -13,6 +15,8 @@ use crate::{
     text::{counted, sorted_lines},
 };
 
+const MODES: [OutputMode; 4] =
+    [OutputMode::Create, OutputMode::Append, OutputMode::ReplacePartitions, OutputMode::Overwrite];
 const MAPS: usize = 8;
 const LINES_PER_MAP: usize = 500;
 const COORDINATOR_ARGS: &[&str] = &["--tracker-expiry", "4s"];
@@ -37,6 +41,8 @@ struct Chaos {
     frozen: BTreeMap<usize, Instant>,
     heal_at: Instant,
     strikes: BTreeMap<&'static str, u32>,
+    /// The lines that the latest table should hold.
+    table: String,
     cluster: Cluster,
 }
 
@@ -50,6 +56,7 @@ pub fn run(jobs: u32, seed: u64) -> BTreeMap<&'static str, u32> {
         frozen: BTreeMap::new(),
         heal_at: Instant::now(),
         strikes: BTreeMap::new(),
+        table: String::new(),
         cluster,
     };
     chaos.processes = (0..5).map(|place| chaos.start(place)).collect();
@@ -69,11 +76,14 @@ impl Chaos {
     fn run_job(&mut self, number: u32) {
         let file = |map| (0..LINES_PER_MAP).map(|line| format!("{number} {map} {line}\n")).collect::<String>();
         let name = format!("out-{number}");
+        // Each fourth job makes a table, which the next three then write in place.
+        let mode = MODES[number as usize % MODES.len()];
+        let output = self.cluster.s3(&format!("table-{}", number as usize / MODES.len()));
         let files = (0..MAPS).map(file).collect::<Vec<_>>();
         // Scattered lines come out once each only if every reduce read the same attempt of every map.
         let probe = Probe { scatter: true, delay_ms: 300, ..Probe::default() };
         let job = self.cluster.job(&name, probe, &files).reducers(3).set("mapreduce.map.speculative", true);
-        let job = self.cluster.submit(job.set("mapreduce.reduce.speculative", true));
+        let job = self.cluster.submit(job.set("mapreduce.reduce.speculative", true).output(&output).mode(mode));
         let started = Instant::now();
         let mut strikes = 0;
         let mut next_strike = Instant::now();
@@ -87,10 +97,14 @@ impl Chaos {
             job.status().unwrap().state.is_finished()
         });
         let counters = job.wait().unwrap().counters;
-        assert_eq!(sorted_lines(&self.cluster.text(&self.cluster.s3(&name))), counted(files.concat().lines()));
+        if mode != OutputMode::Append {
+            self.table.clear();
+        }
+        self.table += &files.concat();
+        assert_eq!(sorted_lines(&self.cluster.text(&output)), counted(self.table.lines()));
         assert_eq!(counters.get("Probe", "LINES"), (MAPS * LINES_PER_MAP) as i64);
         assert_eq!(counters.get("Map-Reduce Framework", "REDUCE_OUTPUT_RECORDS"), (MAPS * LINES_PER_MAP) as i64);
-        println!("{} is exact after {strikes} strikes and {:.1} s", job.id(), started.elapsed().as_secs_f32());
+        println!("{} ({mode}) is exact after {strikes} strikes and {:.1} s", job.id(), started.elapsed().as_secs_f32());
     }
 
     fn strike(&mut self) {

@@ -43,8 +43,8 @@ impl ReplayArgs {
         let spec = store.spec(job).await?;
         let scratch = tempfile::tempdir().map_err(failed)?;
         let output = locate_path(&self.output.unwrap_or_else(|| scratch.path().join("output")))?;
-        store.check_output(&output).await?;
-        if output.below(&spec.output).is_some() || output == spec.output {
+        store.check_absent(&output).await?;
+        if output.is_within(&spec.output) {
             return Err(Error::invalid(format!("{output} is the job's own output. Choose another folder")));
         }
         let downloaded = match store.layout.program(&spec.program).filter(|_| self.program.is_none()) {

@@ -8,8 +8,8 @@ use mayflow_io::{
     store::{PipelineRecord, StepRecord},
 };
 use mayflow_protocol::{
-    Error, ErrorKind, Result, abridge, digest,
-    settings::JOB_NAME,
+    Error, ErrorKind, OutputMode, Result, abridge, digest,
+    settings::{JOB_NAME, OUTPUT_MODE},
     spec::{Input, PipelineStep, SUCCESS_FILE, SuccessMarker},
     status::JobState,
 };
@@ -94,6 +94,9 @@ impl Draft {
         let PlannedStep { name, after, mut job } = step;
         let after: Vec<_> = (0..before.len()).filter(|at| after.contains(&before[*at].name)).collect();
         let is_intermediate = job.output.is_none();
+        if is_intermediate && job.settings.get(&OUTPUT_MODE) != OutputMode::Create {
+            return Err(Error::invalid("it has a mode but no output. Give it an output, or leave the mode out"));
+        }
         let own_inputs = job.inputs.len();
         if !job.settings.has(&JOB_NAME) {
             job = job.name(format_args!("{pipeline}: {name}"));
@@ -150,10 +153,12 @@ impl Draft {
     /// Whether the earlier job's output is there, and is still that job's.
     async fn has_output(&self, client: &JobClient) -> Result<bool> {
         let Some((record, JobState::Succeeded)) = &self.earlier else { return Ok(false) };
+        // Other jobs add to such an output too, and each writes the marker anew.
+        let is_shared = matches!(self.submission.spec.mode(), OutputMode::ReplacePartitions | OutputMode::Append);
         let marker = if_found(client.store().fs.get(&record.output.join(SUCCESS_FILE)).await)?;
         Ok(marker
             .and_then(|marker| serde_json::from_slice::<SuccessMarker>(&marker).ok())
-            .is_some_and(|marker| marker.job == record.job))
+            .is_some_and(|marker| marker.job == record.job || is_shared))
     }
 
     async fn check(&self, client: &JobClient) -> Result<()> {
@@ -164,7 +169,7 @@ impl Draft {
             ));
         }
         self.inputs.clone()?;
-        if self.is_intermediate { Ok(()) } else { client.store().check_output(&self.submission.spec.output).await }
+        if self.is_intermediate { Ok(()) } else { client.store().check_output(&self.submission.spec).await }
     }
 
     async fn submit(self, client: &JobClient, pipeline: &str, before: &[StepRecord]) -> Result<StepRecord> {

@@ -80,7 +80,7 @@ impl Submission {
     pub(super) async fn show(self, client: &JobClient) -> Result<JobPlan> {
         let absent = || Error::invalid("planning needs the job's code, so a job that is only named has no dry run");
         let code = self.job.local_code().ok_or_else(absent)?;
-        client.store().check_output(&self.spec.output).await?;
+        client.store().check_output(&self.spec).await?;
         let files = find_inputs(&*self.storage, &self.spec.inputs).await?;
         let planned = plan(client, self.storage, code, self.spec.clone(), files, Purpose::Show).await?;
         Ok(JobPlan::new(&self.spec, &planned, client.store().is_billed()))
@@ -112,7 +112,7 @@ impl Submission {
         }
         let waits = spec.step.as_ref().is_some_and(|step| !step.after.is_empty());
         let inputs = if waits { &[][..] } else { &spec.inputs };
-        let (files, output_is_free) = tokio::join!(find_inputs(&*storage, inputs), store.check_output(&spec.output));
+        let (files, output_is_free) = tokio::join!(find_inputs(&*storage, inputs), store.check_output(&spec));
         if let Err(refusal) = output_is_free {
             // A submit with the same key may have got ahead of this one.
             return store.resume_by_key(&spec).await?.ok_or(refusal);
@@ -138,8 +138,10 @@ impl Submission {
 }
 
 fn check_place(output: &Location, root: &Location) -> Result<()> {
-    if *output == output.root() || output == root || root.below(output).is_some() {
-        return Err(Error::invalid(format!("the output {output} must be a new folder, and must not hold the store")));
+    if *output == output.root() || root.is_within(output) {
+        return Err(Error::invalid(format!(
+            "the output {output} is a root, or holds the store. Choose a folder of its own"
+        )));
     }
     Ok(())
 }

@@ -5,18 +5,20 @@ use std::collections::BTreeSet;
 use futures::{StreamExt, TryStreamExt};
 use mayflow_io::store::{PARALLEL_REQUESTS, Store, stem};
 use mayflow_protocol::{
-    AttemptId, Error, ErrorKind, JobId, Location, Result,
+    AttemptId, Error, ErrorKind, JobId, Result,
     file::PendingUpload,
     spec::{JobSpec, check_file_name},
     task::Manifest,
 };
+
+use super::in_place::is_written_by;
 
 /// The uploads of `winners`. Fails as `Invalid` if completing them could not give the right output.
 pub(crate) async fn read_checked_manifests(store: &Store, spec: &JobSpec, winners: &[AttemptId]) -> Result<Manifest> {
     let read = async |winner| store.read::<Manifest>(&store.layout.manifest(winner)).await;
     let manifests = futures::stream::iter(winners.to_vec()).map(read).buffered(PARALLEL_REQUESTS);
     let uploads: Manifest = manifests.try_concat().await?;
-    check_names(&spec.output, &uploads)?;
+    check_names(spec, &uploads)?;
     Ok(uploads)
 }
 
@@ -60,12 +62,16 @@ pub(crate) async fn read_all_manifests(store: &Store, job: JobId) -> Result<Know
     read_manifests(store, &attempts).await
 }
 
-fn check_names(output: &Location, uploads: &[PendingUpload]) -> Result<()> {
+fn check_names(spec: &JobSpec, uploads: &[PendingUpload]) -> Result<()> {
+    let output = &spec.output;
     let mut names = BTreeSet::new();
     for PendingUpload { location, .. } in uploads {
         let outside = || Error::invalid(format!("a task wrote {location}, which is not in the job's output"));
         let name = location.below(output).ok_or_else(outside)?;
         check_file_name(output, name)?;
+        if !is_written_by(spec, name) {
+            return Err(Error::invalid(format!("a task wrote {location}, which could be an earlier job's name too")));
+        }
         if !names.insert(name) {
             return Err(Error::invalid(format!(
                 "two tasks wrote {location}. Put the task's number in such a file's name"

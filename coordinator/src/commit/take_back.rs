@@ -14,7 +14,11 @@ use mayflow_protocol::{
     spec::{JobSpec, LOCK_FILE, STAGING_FOLDER},
 };
 
-use super::{KnownUploads, lock_on_output};
+use super::{
+    KnownUploads,
+    in_place::{Contents, is_written_by},
+    lock,
+};
 
 const NAMES_SHOWN: usize = 20;
 
@@ -54,17 +58,23 @@ async fn try_take_back(
     let KnownUploads { uploads, gap } = known;
     let unaborted = abort_all(store, uploads).await?;
     // The lock is read first, because a commit deletes it only after writing the marker.
-    let lock = lock_on_output(store, job, spec).await?;
+    let lock = lock::holder(store, job, spec).await?;
     match (store.mark_on_output(spec).await?, lock) {
+        (Mark::Ours, _) if spec.replaces_files() => return roll_forward(store, job, spec).await,
         (Mark::Ours, _) => return Ok(Remains::MarkedOutput),
+        _ if spec.is_in_place() => {}
         (Mark::Theirs, _) | (_, Mark::Theirs) => return Ok(Remains::Nothing),
         (Mark::Absent, _) => {}
     }
     let mut ours: BTreeSet<_> = uploads.iter().map(|upload| upload.location.clone()).collect();
     let complete = &list_output(store, spec).await? & &ours;
+    if spec.is_in_place() && store.is_finished(job).await? {
+        // It may have succeeded, under a marker that a later job has replaced.
+        return Ok(Remains::Nothing);
+    }
     // With a gap, what was aborted may be a loser's upload, whose winner is unknown.
     let is_stopped = gap.is_none() && ours.iter().any(|file| !complete.contains(file) && !unaborted.contains(file));
-    let mut obstacle = if lock == Mark::Absent {
+    let mut obstacle = if lock == Mark::Absent && !spec.is_in_place() {
         Some(Error::other("the job does not hold the output's lock"))
     } else if is_stopped || is_sole_committer {
         delete_all(store, complete).await?
@@ -87,6 +97,16 @@ async fn try_take_back(
         Some(obstacle) if !left.is_empty() => Remains::Files(describe("are left", &left, &spec.output, &obstacle)),
         _ => Remains::Nothing,
     })
+}
+
+/// Once its marker is there, the new table stands. The job has succeeded only when the old files are gone too.
+async fn roll_forward(store: &Store, job: JobId, spec: &JobSpec) -> Result<Remains> {
+    let Some(contents) = Contents::list(store, job, spec).await? else { return Ok(Remains::Nothing) };
+    let Some(obstacle) = refusal_in(contents.delete_replaced(store, spec).await)? else {
+        return Ok(Remains::MarkedOutput);
+    };
+    let left = describe("that it replaces are left", &contents.replaced, &spec.output, &obstacle);
+    Ok(Remains::Files(format!("Its own files are whole, and marked. {left}")))
 }
 
 /// Returns the files that have an upload which could not be aborted.
@@ -120,11 +140,13 @@ fn refusal_in(result: Result<()>) -> Result<Option<Error>> {
     }
 }
 
-/// The files in the output, but for those that are only staged.
+/// The files in the output that may be the job's, but for those that are only staged.
 async fn list_output(store: &Store, spec: &JobSpec) -> Result<BTreeSet<Location>> {
     let staging = spec.output.join(STAGING_FOLDER);
     let listed = store.fs.list(&spec.output, None).await?;
-    Ok(listed.into_iter().map(|file| file.location).filter(|file| file.below(&staging).is_none()).collect())
+    let may_be_ours = |file: &Location| file.name() == LOCK_FILE || is_written_by(spec, file.name());
+    let files = listed.into_iter().map(|file| file.location);
+    Ok(files.filter(|file| file.below(&staging).is_none() && may_be_ours(file)).collect())
 }
 
 fn describe(fate: &str, files: &BTreeSet<Location>, output: &Location, cause: &Error) -> String {
@@ -135,7 +157,7 @@ fn describe(fate: &str, files: &BTreeSet<Location>, output: &Location, cause: &E
 /// What to say of a job whose spec is unusable. Without that, no lock or marker can be told to be the job's.
 pub(crate) fn describe_unchecked(uploads: &[PendingUpload]) -> String {
     let names = name_some(uploads.iter().map(|upload| upload.location.as_str()).collect());
-    format!("Its output was not checked, and may hold {LOCK_FILE} and {names}. Delete it before the job runs again")
+    format!("Its output was not checked, and may hold {LOCK_FILE} and {names}. Check it before the job runs again")
 }
 
 fn name_some(names: BTreeSet<&str>) -> String {

@@ -3,7 +3,10 @@
 use std::cell::Cell;
 
 use mayflow_io::{fs::UploadOptions, store::Store};
-use mayflow_protocol::{AttemptId, Location, Result, spec::check_file_name};
+use mayflow_protocol::{
+    AttemptId, Location, Result,
+    spec::{check_file_name, with_tag},
+};
 
 use super::{Io, Upload, stored_file::StoredFile};
 
@@ -20,6 +23,8 @@ pub(crate) struct StoredJob {
     pub(crate) store: Store,
     pub(crate) attempt: AttemptId,
     pub(crate) output: Location,
+    /// See [`JobSpec::tag`](mayflow_protocol::spec::JobSpec::tag).
+    pub(crate) tag: Option<String>,
     pub(crate) staging: Location,
     pub(crate) shuffle_object: Location,
     /// Whether it is the only task of its phase.
@@ -62,7 +67,7 @@ impl StoredJob {
             is_uncached: self.outgrows_cache,
             ..UploadOptions::staged_at(staged)
         };
-        let mut file = self.open(self.output.join(name), options)?;
+        let mut file = self.open(self.output.join(with_tag(name, self.tag.as_deref())), options)?;
         file.begin_early();
         Ok(Upload::stored(file))
     }

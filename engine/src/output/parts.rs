@@ -3,7 +3,7 @@
 use std::{collections::HashMap, rc::Rc};
 
 use mayflow_protocol::{
-    Error, TaskKind,
+    Error, OutputMode, TaskKind,
     counters::{FILE_OUTPUT, FRAMEWORK},
     settings::{self, Settings},
     task::Stage,
@@ -83,7 +83,11 @@ impl Parts {
             records: Default::default(),
         };
         let is_last = context.attempt().task.kind == TaskKind::Reduce || context.environment.reduces == 0;
-        if is_last && !parts.settings.get(&settings::OUTPUT_LAZY) && parts.folder_name.is_none() {
+        // An empty part would replace the files beside it, or add one more with each run.
+        let adds_to_table =
+            matches!(parts.settings.get(&settings::OUTPUT_MODE), OutputMode::ReplacePartitions | OutputMode::Append);
+        let is_lazy = adds_to_table || parts.settings.get(&settings::OUTPUT_LAZY);
+        if is_last && !is_lazy && parts.folder_name.is_none() {
             parts.main = Some(parts.begin("", None)?);
         }
         Ok(parts)

@@ -5,7 +5,7 @@ use std::{path::PathBuf, sync::Arc};
 use futures::{StreamExt, TryStreamExt};
 use mayflow_io::{
     fs::FileSystem,
-    store::{PARALLEL_REQUESTS, Store},
+    store::{PARALLEL_REQUESTS, Store, check_spares_inputs},
 };
 use mayflow_protocol::{
     Error, ErrorKind, Result,
@@ -79,6 +79,7 @@ impl Planner<'_> {
     /// Plans a job that has been [checked](super::TaskCode::check) on `files`. It blocks, within a runtime's context.
     pub fn plan(self, files: &[FileRange], purpose: Purpose) -> Result<Planned> {
         let spec = self.spec;
+        check_spares_inputs(spec, files)?;
         let mut code = (self.code)(&self.spec.parameters)?;
         let io = Io::new(self.storage).metered(&self.monitor.meter);
         let formats = code.formats(&spec.settings, &spec.formats)?;

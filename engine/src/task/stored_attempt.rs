@@ -197,6 +197,7 @@ impl Attempt<'_> {
             store: store.clone(),
             attempt,
             output: spec.output.clone(),
+            tag: spec.tag(),
             staging: spec.staging_folder(),
             shuffle_object: shuffle_object.unwrap_or_else(|| store.layout.shuffle_object(attempt)),
             is_alone: attempt.task.kind == TaskKind::Reduce && plan.reduces == 1,

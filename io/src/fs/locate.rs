@@ -33,6 +33,16 @@ pub fn locate_path(path: &Path) -> Result<Location> {
     Location::local(&clean)
 }
 
+/// The same place with no symbolic link in its name, as far as it exists.
+pub fn resolve(location: &Location) -> Location {
+    let Some(path) = location.as_path() else { return location.clone() };
+    match (path.canonicalize().ok().and_then(|real| Location::local(&real).ok()), location.parent()) {
+        (Some(real), _) => real,
+        (None, Some(folder)) => resolve(&folder).join(location.name()),
+        (None, None) => location.clone(),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -4,6 +4,7 @@ mod local;
 mod locate;
 mod s3;
 mod storage;
+mod tables;
 mod upload;
 
 use std::{ops::Range, sync::Arc};
@@ -11,13 +12,14 @@ use std::{ops::Range, sync::Arc};
 use async_trait::async_trait;
 use bytes::Bytes;
 pub use local::{evict, list_local, read_local};
-pub use locate::{locate, locate_path};
+pub use locate::{locate, locate_path, resolve};
 use mayflow_protocol::{
     ErrorKind, Location, Result,
     file::{FileStatus, PendingUpload},
 };
 pub use s3::MAX_KEY_BYTES;
 pub use storage::{Patience, Storage, StorageOptions};
+pub use tables::{Table, TableKind, tables_around};
 pub use upload::{PART_BYTES, StagedUpload, UploadOptions};
 
 /// What is directly inside a folder.
@@ -48,6 +50,9 @@ pub trait FileSystem: Send + Sync {
     /// Writes a file atomically, or fails as [`ErrorKind::AlreadyExists`]. That failure may come from
     /// this call's own retry, or from a race that nobody has won yet.
     async fn create(&self, file: &Location, content: Bytes) -> Result<()>;
+
+    /// Replaces a file atomically, or fails as [`ErrorKind::Changed`] if its ETag is not `etag`.
+    async fn replace(&self, file: &Location, content: Bytes, etag: &str) -> Result<()>;
 
     /// Every file at any depth below `folder` that sorts after `after`, in order.
     async fn list(&self, folder: &Location, after: Option<&Location>) -> Result<Vec<FileStatus>>;
@@ -106,9 +111,16 @@ pub fn if_found<T>(result: Result<T>) -> Result<Option<T>> {
     }
 }
 
-/// Whether Hadoop would leave a file or folder of this name out of a job's input.
+/// Whether a file or folder of this name is left out of a job's input.
 pub fn is_hidden(name: &str) -> bool {
-    name.starts_with(['_', '.'])
+    let is_private = name.starts_with('.') || (name.starts_with('_') && !name.contains('='));
+    // EMR marks a folder with the first, and `hadoop fs -put` gives the second to a file that is not yet whole.
+    is_private || name.ends_with("_$folder$") || name.ends_with("._COPYING_")
+}
+
+/// Whether any name in a relative path [is hidden](is_hidden).
+pub fn has_hidden_name(path: &str) -> bool {
+    path.split('/').any(is_hidden)
 }
 
 /// Drops from a sorted listing the markers of folders that hold files. On S3, a marker `a/` is listed as an empty `a`.

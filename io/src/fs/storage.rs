@@ -110,6 +110,10 @@ impl FileSystem for Storage {
         self.of(file).create(file, content).await
     }
 
+    async fn replace(&self, file: &Location, content: Bytes, etag: &str) -> Result<()> {
+        self.of(file).replace(file, content, etag).await
+    }
+
     async fn list(&self, folder: &Location, after: Option<&Location>) -> Result<Vec<FileStatus>> {
         self.of(folder).list(folder, after).await
     }

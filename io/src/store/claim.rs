@@ -38,7 +38,7 @@ impl Store {
             }
         }
         // A rival may have finished, and released its claim, since the first check.
-        self.check_output(&spec.output).await
+        if spec.is_in_place() { Ok(()) } else { self.check_absent(&spec.output).await }
     }
 
     /// Whether `rival` is out of the way.

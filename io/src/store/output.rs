@@ -20,8 +20,13 @@ pub enum Mark {
 }
 
 impl Store {
+    /// Fails unless the job may write to its output, as that is now.
+    pub async fn check_output(&self, spec: &JobSpec) -> Result<()> {
+        if spec.is_in_place() { self.check_in_place(spec).await } else { self.check_absent(&spec.output).await }
+    }
+
     /// Fails if `output` exists. The staging folder of a job that died does not count.
-    pub async fn check_output(&self, output: &Location) -> Result<()> {
+    pub async fn check_absent(&self, output: &Location) -> Result<()> {
         let (file, children) = tokio::try_join!(self.fs.head(output), self.fs.children(output))?;
         let only_staging =
             |children: Children| children.files.is_empty() && children.folders == [output.join(STAGING_FOLDER)];
@@ -30,7 +35,9 @@ impl Store {
         }
         Err(Error::new(
             ErrorKind::AlreadyExists,
-            format!("the output {output} already exists. Choose another, or delete it with `mayflow fs rm -r`"),
+            format!(
+                "the output {output} already exists. Choose another, give a mode such as `--mode overwrite`, or delete it with `mayflow fs rm -r`"
+            ),
         ))
     }
 

@@ -92,6 +92,7 @@ impl Settings {
             PRICE_WRITES.name,
             MAX_THROTTLES.name,
             COMMIT_TIMEOUT.name,
+            OUTPUT_MODE.name,
         ];
         self.iter().filter(|(name, _)| free.iter().all(|free| free != name)).collect()
     }

@@ -2,7 +2,7 @@
 
 use std::{marker::PhantomData, ops::Deref};
 
-use crate::{Error, Priority, Result};
+use crate::{Error, OutputMode, Priority, Result};
 
 /// A setting that Mayflow acts on, and reads as a `T`.
 #[derive(Debug)]
@@ -104,6 +104,7 @@ parsed_values! {
     bool: Allowed::Flag;
     u64: Allowed::Number(0, u64::MAX);
     f64: Allowed::Decimal;
+    OutputMode: Allowed::OneOf(&OutputMode::NAMES);
     Priority: Allowed::OneOf(&Priority::NAMES);
 }
 

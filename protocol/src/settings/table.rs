@@ -7,7 +7,7 @@ use super::setting::{
     Definition, Setting, Value,
 };
 use crate::{
-    Priority,
+    OutputMode, Priority,
     plan::{MAX_MAPS, MAX_REDUCES},
 };
 
@@ -131,6 +131,8 @@ settings! {
     CSV_MULTILINE: bool = "mayflow.csv.multiline", default "true",
         "Whether a quoted CSV field may hold a line end. Only if not can a file be split.";
 
+    OUTPUT_MODE: OutputMode = "mayflow.output.mode", default "create",
+        "What to do if the output exists: `create` refuses the job, and `overwrite`, `replace-partitions` and `append` write in place.";
     OUTPUT_FORMAT: String = "mayflow.output.format", default "text", only Word,
         "`text`, `jsonl`, `csv`, `sequencefile` or `parquet`.";
     OUTPUT_SEPARATOR: String = "mapreduce.output.textoutputformat.separator" or "mapred.textoutputformat.separator", default "\t",

@@ -26,6 +26,8 @@ pub(super) struct Logged {
     pub(super) may_be_cut_short: bool,
     pub(super) has_damaged_spec: bool,
     pub(super) winners: BTreeMap<TaskId, AttemptId>,
+    /// The files that its commit has made visible.
+    pub(super) completed: BTreeSet<Location>,
     pub(super) epochs: BTreeSet<u64>,
     pub(super) rounds: u32,
     /// The compute that its log holds.
@@ -42,6 +44,8 @@ pub(super) struct Checker {
     pub(super) jobs: BTreeMap<JobId, Logged>,
     pub(super) violations: Vec<String>,
     pub(super) started: BTreeSet<AttemptId>,
+    /// The jobs that have written `_SUCCESS`, in that order.
+    pub(super) markings: Vec<JobId>,
     /// Tasks that cover part of a split. A result for any other part of it is dropped.
     pieces: BTreeSet<TaskId>,
 }
@@ -65,8 +69,9 @@ impl Checker {
         self.jobs.get_mut(&job).unwrap().lost_shuffle = true;
     }
 
-    pub(super) fn on_completion(&mut self, attempt: AttemptId) {
-        let job = &self.jobs[&attempt.job()];
+    pub(super) fn on_completion(&mut self, attempt: AttemptId, file: &Location) {
+        let job = self.jobs.get_mut(&attempt.job()).unwrap();
+        job.completed.insert(file.clone());
         require!(self, job.has_begun_commit, "the output of {attempt} is visible before the commit decision");
         require!(self, job.winners.get(&attempt.task) == Some(&attempt), "{attempt} was committed but did not win");
     }
@@ -143,6 +148,9 @@ impl Checker {
             [.., "_SUCCESS"] => {
                 let job = serde_json::from_slice::<SuccessMarker>(content).unwrap().job;
                 require!(self, self.jobs[&job].has_begun_commit, "{job} is marked _SUCCESS with no commit decision");
+                let is_repeat = self.jobs[&job].spec.is_in_place() && self.markings.contains(&job);
+                require!(self, !is_repeat, "{job} wrote its marker again, perhaps over a later job's");
+                self.markings.push(job);
             }
             _ => {}
         }
@@ -157,6 +165,7 @@ impl Checker {
             may_be_cut_short: false,
             has_damaged_spec: false,
             winners: BTreeMap::new(),
+            completed: BTreeSet::new(),
             epochs: BTreeSet::new(),
             rounds: 0,
             mb_ms: 0,
@@ -248,7 +257,8 @@ impl Checker {
         let output = job.spec.output.clone();
         let is_writing = |job: &&Logged| {
             let has_lost = job.summary.as_ref().is_some_and(|summary| summary.state != JobState::Succeeded);
-            let may_write = matches!(job.decision, None | Some(Decision::Committing)) && !has_lost;
+            let has_made_way = has_lost || (job.summary.is_some() && job.spec.is_in_place());
+            let may_write = matches!(job.decision, None | Some(Decision::Committing)) && !has_made_way;
             job.spec.output == output && job.records > 0 && may_write
         };
         require!(self, self.jobs.values().filter(is_writing).count() <= 1, "two jobs are writing to {output}");

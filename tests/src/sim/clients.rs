@@ -42,7 +42,13 @@ impl Simulation {
             let mut spec = draw_spec(&format!("out-{number}"));
             match (plans.last(), self.world.draw(0..6)) {
                 (Some(last), 0) => spec = last.spec.clone(),
-                (Some(last), 1) => spec.output = last.spec.output.clone(),
+                (Some(last), 1) => {
+                    spec.output = last.spec.output.clone();
+                    if last.spec.is_in_place() {
+                        self.world.state().put_in_place(&mut spec);
+                    }
+                }
+                (_, 2 | 3) => self.world.state().put_in_place(&mut spec),
                 _ => {}
             }
             plans.push(Plan { spec, first_step: None, kills: self.world.draw(0..4) == 0, trouble: None });
@@ -57,7 +63,10 @@ impl Simulation {
             });
         }
         for number in 0..self.world.choose(&[0, 1, 1, 2]) {
-            let spec = draw_spec(&format!("out-troubled-{number}"));
+            let mut spec = draw_spec(&format!("out-troubled-{number}"));
+            if self.world.draw(0..3) == 0 {
+                self.world.state().put_in_place(&mut spec);
+            }
             plans.push(Plan { spec, first_step: None, kills: false, trouble: Some(Trouble::draw(&self.world)) });
         }
         if self.world.draw(0..4) == 0 {
@@ -214,6 +223,16 @@ impl Simulation {
         let spec = JobSpec { output, ..self.spec("job", &format!("after-{ended}"), 1) };
         self.world.state().count("outputs reused");
         Some(self.submit(&spec).await.expect("a job that has ended still holds its output"))
+    }
+
+    /// Overwrites the table of a job as soon as that has ended, while a JobTracker may still lag behind.
+    pub(super) async fn overwrite_after(&self, earlier: JobId) -> Option<JobId> {
+        self.until(|state| state.history(earlier).is_some()).await;
+        let output = self.world.state().checker.jobs[&earlier].spec.output.clone();
+        let mut spec = JobSpec { output, ..self.spec("job", &format!("over-{earlier}"), 2) };
+        spec.settings.set("mayflow.output.mode", "overwrite").unwrap();
+        spec.needs = FeatureLevel::needed_by(&spec.settings);
+        self.submit(&spec).await
     }
 
     /// Waits until the job is about to commit, so that a kill races with that.

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use mayflow_io::fs::{Children, FileSystem, StagedUpload, UploadOptions, locate};
+use mayflow_io::fs::{Children, FileSystem, StagedUpload, UploadOptions};
 use mayflow_protocol::{
     Error, ErrorKind, Location, Result,
     file::{FileStatus, PendingUpload},
@@ -80,10 +80,8 @@ impl State {
 
     /// At every moment, an output that has `_SUCCESS` has each part that it names.
     fn check_marked_output(&mut self, changed: &Location) {
-        let Some((folder, _)) = changed.as_str().rsplit_once('/').filter(|_| changed.as_str().contains("/out-")) else {
-            return;
-        };
-        let output = locate(folder).unwrap();
+        let mut folders = std::iter::successors(changed.parent(), Location::parent);
+        let Some(output) = folders.find(|folder| folder.name().starts_with("out-")) else { return };
         let Some(marker) = self.files.get(&output.join(SUCCESS_FILE)) else { return };
         let marker: SuccessMarker = serde_json::from_slice(marker).unwrap();
         if let Some(part) = marker.parts.iter().find(|part| !self.files.contains_key(&output.join(part))) {
@@ -131,6 +129,17 @@ impl FileSystem for SimFs {
                 state.write(key, content);
             }
             if applied && !conflict { Ok(()) } else { Err(Error::new(ErrorKind::AlreadyExists, "it already exists")) }
+        })
+        .await
+    }
+
+    async fn replace(&self, file: &Location, content: Bytes, etag: &str) -> Result<()> {
+        let key = file.clone();
+        let etag = etag.to_owned();
+        self.call("replaces", file, move |state| {
+            memory::check_version(&state.files, &key, &etag)?;
+            state.write(key, content);
+            Ok(())
         })
         .await
     }
@@ -185,7 +194,7 @@ impl FileSystem for SimFs {
         self.call("completes", &upload.location, move |state| {
             let open = state.uploads.remove(&id).ok_or_else(|| not_found(&file))?;
             if let Some(attempt) = open.attempt {
-                state.checker.on_completion(attempt);
+                state.checker.on_completion(attempt, &file);
             }
             state.write(file, open.content.into());
             Ok(())

@@ -19,8 +19,8 @@ pub(super) type Files = BTreeMap<Location, Bytes>;
 
 /// Small, since nothing here has a least size.
 pub(super) const PART_BYTES: usize = 1 << 10;
-/// An ETag covers only this much, because every listing needs them.
-const ETAG_BYTES: usize = 16;
+/// An ETag covers only this much, because every listing needs them. It takes in a marker's write ID.
+const ETAG_BYTES: usize = 48;
 
 pub(super) fn not_found(what: &Location) -> Error {
     Error::new(ErrorKind::NotFound, format!("{what} does not exist"))
@@ -40,6 +40,13 @@ pub(super) fn slice(file: &Location, content: &Bytes, range: Range<u64>, etag: O
         return Err(Error::corrupt(format!("{file} is shorter than it was")));
     }
     Ok(content.slice(range.start as usize..range.end as usize))
+}
+
+pub(super) fn check_version(files: &Files, file: &Location, etag: &str) -> Result<()> {
+    if files.get(file).is_some_and(|content| status(file, content).etag == etag) {
+        return Ok(());
+    }
+    Err(Error::new(ErrorKind::Changed, format!("{file} has changed")))
 }
 
 pub(super) fn below(files: &Files, folder: &Location) -> Vec<FileStatus> {
@@ -123,6 +130,11 @@ impl FileSystem for MemoryFs {
             Some(_) => Err(Error::new(ErrorKind::AlreadyExists, "it already exists")),
             None => self.put(file, bytes).await,
         }
+    }
+
+    async fn replace(&self, file: &Location, bytes: Bytes, etag: &str) -> Result<()> {
+        check_version(&self.content().files, file, etag)?;
+        self.put(file, bytes).await
     }
 
     async fn list(&self, folder: &Location, after: Option<&Location>) -> Result<Vec<FileStatus>> {

@@ -12,6 +12,7 @@ mod functions;
 mod memory;
 mod process;
 mod scenario;
+mod tables;
 mod tasks;
 mod trouble;
 mod verdict;

@@ -150,9 +150,15 @@ impl Simulation {
             self.cause(job, trouble, ending, self.until(have_sound_jobs_ended)).await;
             Some(job)
         };
+        let rerun = Cell::new(None);
         // Until then, a client that crashes needs its idempotency key.
         let hasten_retirement = async {
             self.until(|_| sound_jobs.borrow().is_some() && submitting.get() == 0).await;
+            let first = sound_jobs.borrow().iter().flatten().next().copied().flatten();
+            let is_alone = plans[1..].iter().all(|plan| plan.spec.output != plans[0].spec.output);
+            if let Some(first) = first.filter(|_| plans[0].spec.is_in_place() && is_alone) {
+                rerun.set(self.overwrite_after(first).await);
+            }
             self.retires_early.set(world.draw(0..2) == 0);
         };
         let troubled_clients = join_all(troubled.iter().map(|plan| troubled_client(plan)));
@@ -163,12 +169,14 @@ impl Simulation {
         let settled = sleep(Duration::from_secs(9));
         let submitted = [sound, troubled.clone()].concat();
         let is_queue_empty = |state: &State| state.below(&location("store/live")).is_empty();
-        self.until(|state| {
-            submitted.iter().flatten().all(|job| state.history(*job).is_some()) && is_queue_empty(state)
-        })
-        .await;
+        let all: Vec<_> = submitted.iter().flatten().copied().chain(rerun.get()).collect();
+        self.until(|state| all.iter().all(|job| state.history(*job).is_some()) && is_queue_empty(state)).await;
         settled.await;
         self.judge(plans, &submitted);
+        if let Some(rerun) = rerun.get() {
+            world.state().count("tables rerun at once");
+            world.state().judge(rerun, Excuses::default());
+        }
 
         for ended in troubled.into_iter().flatten() {
             let Some(job) = self.reuse_output(ended).await else { continue };

@@ -11,7 +11,7 @@ use mayflow_protocol::{
     counters::{BAD_RECORDS, Count, FRAMEWORK},
     plan::{Planned, Portion},
     shuffle::{MapOutput, ShuffleInputs, share},
-    spec::{JobSpec, SUCCESS_FILE},
+    spec::{JobSpec, SUCCESS_FILE, with_tag},
     task::{Launch, Outcome, Progress, Success},
     time::{DAY_MS, day_stamp},
 };
@@ -20,6 +20,7 @@ use mayflow_worker::{Attempt, TaskRunner};
 use super::{
     engine::{self, RECORDS_PER_MAP},
     process::Process,
+    tables::part_name,
 };
 
 /// The first map of a job with this name always fails.
@@ -187,7 +188,7 @@ impl SimRunner {
         let store = self.process.store();
         let location = match attempt.task.index {
             0 if spec.name == CLASHING => spec.output.join(SUCCESS_FILE),
-            index => spec.output.join(format!("part-{index:05}")),
+            index => spec.output.join(with_tag(&part_name(spec, index), spec.tag().as_deref())),
         };
         let options = UploadOptions::staged_at(spec.staging_folder().join(attempt));
         let mut upload = store.fs.begin_upload(&location, options).await?;

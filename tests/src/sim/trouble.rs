@@ -101,7 +101,7 @@ impl Denial {
         let layout = Layout::new(location("store"));
         let is_in = |folder: &Location| target == folder || target.below(folder).is_some();
         let is_delete = verb.starts_with("deletes");
-        let is_first_part = verb == "completes" && is_in(output) && target.name().ends_with("-00000");
+        let is_first_part = verb == "completes" && is_in(output) && target.name().contains("-00000");
         match what {
             Denied::Spec => *target == layout.spec(*job),
             Denied::Log => is_in(&layout.log(*job)),
@@ -111,7 +111,7 @@ impl Denial {
             Denied::Output => is_in(output),
             Denied::OnePart => is_first_part,
             Denied::OnePartAndDeletes => is_first_part || (is_delete && is_in(output)),
-            Denied::SuccessMarker => verb == "creates" && *target == output.join("_SUCCESS"),
+            Denied::SuccessMarker => ["creates", "replaces"].contains(&verb) && *target == output.join("_SUCCESS"),
             Denied::Deletes => is_delete && (is_in(output) || target.as_str().contains(&job.to_string())),
         }
     }

@@ -71,16 +71,21 @@ impl State {
             self.checker.jobs[other].spec.output == output
                 && self.history(*other).is_some_and(|status| status.state == JobState::Succeeded)
         };
-        let files: Vec<_> =
-            self.below(&output).into_iter().filter(|file| file.location.name() != "_COMMITTING").collect();
+        let is_in_place = job.spec.is_in_place();
+        let is_ours =
+            |file: &Location| if is_in_place { job.completed.contains(file) } else { file.name() != "_COMMITTING" };
+        let files: Vec<_> = self.below(&output).into_iter().filter(|file| is_ours(&file.location)).collect();
+        let is_last_to_mark =
+            self.checker.markings.iter().rfind(|other| self.checker.jobs[other].spec.output == output) == Some(&id);
         // A commit that is given up names what it leaves. A JobTracker that has not heard of that may add the marker.
         let is_named =
             |name: &str| says(name) || says("output was not checked") || (name == "_SUCCESS" && says("part-"));
         let has_unnamed_files = files.iter().any(|file| !is_named(file.location.name()));
-        assert_eq!(has_unnamed_files, self.checker.jobs.keys().any(succeeded), "{output} holds {files:?}: {status:?}");
+        let is_whole_or_empty = has_unnamed_files == self.checker.jobs.keys().any(succeeded);
+        assert!(is_in_place || is_whole_or_empty, "{output} holds {files:?}: {status:?}");
         let has_taken_back = job.has_begun_commit && files.is_empty();
         let has_named = status.state != JobState::Succeeded && says("are left");
-        if status.state == JobState::Succeeded {
+        if status.state == JobState::Succeeded && (is_last_to_mark || !is_in_place) {
             assert!(self.files.contains_key(&output.join("_SUCCESS")));
             let parts = files.iter().filter(|file| file.location.name().starts_with("part-"));
             // A real map with no reduces writes its key first.
@@ -106,6 +111,9 @@ impl State {
         }
         let taken_over = job.epochs.len() > 1;
         let rebuilt = job.rounds > 0;
+        if is_in_place {
+            self.judge_table(&output);
+        }
         let fate = match status.state {
             JobState::Succeeded => "jobs succeeded",
             JobState::Failed => "jobs failed",
@@ -135,7 +143,7 @@ impl State {
             let kept: &[_] = if name.contains("/store/") {
                 &["/history/", "/epochs/", "/pipelines/", "/cluster.json"]
             } else {
-                &["/part-", "/_SUCCESS", "/input/"]
+                &["/part-", "/old", "/_SUCCESS", "/input/"]
             };
             kept.iter().any(|kept| name.contains(kept))
         };

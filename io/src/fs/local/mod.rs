@@ -123,6 +123,14 @@ impl FileSystem for Local {
         self.write(file, content, false).await
     }
 
+    /// No system call renames on a condition, so a write could come between the two steps.
+    async fn replace(&self, file: &Location, content: Bytes, etag: &str) -> Result<()> {
+        if self.head(file).await?.is_none_or(|found| found.etag != etag) {
+            return Err(Error::new(ErrorKind::Changed, format!("cannot write {file}: it has changed")));
+        }
+        self.write(file, content, true).await
+    }
+
     async fn list(&self, folder: &Location, after: Option<&Location>) -> Result<Vec<FileStatus>> {
         let listed = folder.clone();
         // Files that `write` is staging are not there yet.

@@ -18,6 +18,7 @@ use mayflow_protocol::{
 };
 use object_store::{
     BackoffConfig, ClientOptions, GetOptions, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode, RetryConfig,
+    UpdateVersion,
     aws::{AmazonS3, AmazonS3Builder},
     client::{HttpConnector, HttpRequestBody, HttpService, ReqwestConnector},
     multipart::{MultipartStore, PartId},
@@ -184,6 +185,17 @@ impl FileSystem for S3 {
             // The condition that failed is that there be no such object.
             ErrorKind::Changed => {
                 Error::new(ErrorKind::AlreadyExists, format!("cannot write {file}: it already exists"))
+            }
+            _ => error,
+        })
+    }
+
+    async fn replace(&self, file: &Location, content: Bytes, etag: &str) -> Result<()> {
+        let version = UpdateVersion { e_tag: Some(etag.to_owned()), version: None };
+        self.write(file, content, PutMode::Update(version)).await.map_err(|error| match error.kind() {
+            // These answer a file that is gone, and a race with another write.
+            ErrorKind::NotFound | ErrorKind::AlreadyExists => {
+                Error::new(ErrorKind::Changed, format!("cannot write {file}: it has changed"))
             }
             _ => error,
         })

@@ -1,0 +1,51 @@
+//! `_SUCCESS`, and what must be on disk before it.
+
+use std::collections::BTreeSet;
+
+use bytes::Bytes;
+use mayflow_io::{fs::if_found, store::Store};
+use mayflow_protocol::{
+    Error, JobId, Location, Result,
+    file::PendingUpload,
+    settings::FSYNC,
+    spec::{BAD_RECORDS_FOLDER, JobSpec, SUCCESS_FILE, SuccessMarker},
+};
+
+/// The marker of an output that has `uploads`, after the `kept` parts of earlier jobs.
+pub(super) fn content(job: JobId, spec: &JobSpec, uploads: &[PendingUpload], kept: Vec<String>) -> Result<Bytes> {
+    let names = uploads.iter().filter_map(|upload| upload.location.below(&spec.output)).map(str::to_owned);
+    let (bad_records, parts) = kept.into_iter().chain(names).partition(|name| name.starts_with(BAD_RECORDS_FOLDER));
+    let marker = SuccessMarker { version: SuccessMarker::VERSION, write_id: spec.write_id, job, parts, bad_records };
+    let json = serde_json::to_string(&marker).map_err(|error| Error::other(error.to_string()))?;
+    Ok((json + "\n").into())
+}
+
+/// The attempts synced the parts' bytes; this syncs their names.
+pub(super) async fn sync_names(store: &Store, spec: &JobSpec, uploads: &[PendingUpload]) -> Result<()> {
+    let files: Vec<_> = uploads.iter().map(|upload| &upload.location).collect();
+    sync_folders(store, spec, files.into_iter()).await
+}
+
+/// Syncs the output, and each folder in it that leads to any of `files` and still exists.
+pub(super) async fn sync_folders(store: &Store, spec: &JobSpec, files: impl Iterator<Item = &Location>) -> Result<()> {
+    if !spec.settings.get(&FSYNC) {
+        return Ok(());
+    }
+    let mut folders = BTreeSet::from([spec.output.clone()]);
+    for name in files.filter_map(|file| file.below(&spec.output)) {
+        folders.extend(name.match_indices('/').map(|(end, _)| spec.output.join(&name[..end])));
+    }
+    for folder in folders {
+        if_found(store.fs.sync(&folder).await)?;
+    }
+    Ok(())
+}
+
+/// Syncs the marker itself.
+pub(super) async fn sync(store: &Store, spec: &JobSpec) -> Result<()> {
+    if spec.settings.get(&FSYNC) {
+        store.fs.sync(&spec.output.join(SUCCESS_FILE)).await?;
+        store.fs.sync(&spec.output).await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,93 @@
+//! The outputs that a job may not write in place, because that would destroy or spoil something else.
+
+use mayflow_protocol::{Error, Location, Result, file::FileStatus, plan::FileRange, spec::JobSpec};
+
+use super::Store;
+use crate::fs::{Table, has_hidden_name, locate_path, resolve, tables_around};
+
+/// The folders that hold people's homes.
+const HOMES: [&str; 2] = ["/home", "/Users"];
+
+impl Store {
+    pub(super) async fn check_in_place(&self, spec: &JobSpec) -> Result<()> {
+        let output = &spec.output;
+        // Before anything is listed: a home folder may be large.
+        if let Some(what) = self.danger_in(spec) {
+            return Err(refusal(spec, format_args!("it {what}")));
+        }
+        if self.fs.head(output).await?.is_some_and(|file| file.size > 0 || output.as_path().is_some()) {
+            return Err(refusal(spec, "it is a file"));
+        }
+        if let Some(table) = tables_around(&*self.fs, std::slice::from_ref(output)).await?.first() {
+            return Err(table_refusal(spec, table));
+        }
+        check_replaceable(spec, &self.fs.list(output, None).await?)
+    }
+
+    fn danger_in(&self, spec: &JobSpec) -> Option<String> {
+        let output = resolve(&spec.output);
+        let store = resolve(self.layout.root());
+        if output == output.root() {
+            return Some("is the root of a bucket or a disk".into());
+        }
+        if store.is_within(&output) || (output.is_within(&store) && store != store.root()) {
+            return Some(format!("overlaps Mayflow's store, {store}"));
+        }
+        if !spec.replaces_files() {
+            return None;
+        }
+        let holds = |path: Option<std::path::PathBuf>| {
+            path.and_then(|path| locate_path(&path).ok()).is_some_and(|folder| resolve(&folder).is_within(&output))
+        };
+        let is_homes = |folder: &Location| HOMES.contains(&folder.as_str());
+        if holds(std::env::home_dir()) || is_homes(&output) || output.parent().is_some_and(|parent| is_homes(&parent)) {
+            return Some("is or holds a home folder".into());
+        }
+        if holds(std::env::current_dir().ok()) {
+            return Some("is or holds the working folder".into());
+        }
+        let overlaps = |input: &Location| {
+            input.is_within(&output) || output.below(input).is_some_and(|path| !has_hidden_name(path))
+        };
+        let input = spec.inputs.iter().find(|input| overlaps(&resolve(&input.location)))?;
+        Some(format!("overlaps the input {}", input.location))
+    }
+}
+
+/// Fails if the job would replace any of `inputs`, which are the files that its globs and lists name.
+pub fn check_spares_inputs(spec: &JobSpec, inputs: &[FileRange]) -> Result<()> {
+    if !spec.replaces_files() {
+        return Ok(());
+    }
+    let output = resolve(&spec.output);
+    match inputs.iter().find(|input| resolve(&input.location).is_within(&output)) {
+        Some(input) => Err(refusal(spec, format_args!("it holds the input {}", input.location))),
+        None => Ok(()),
+    }
+}
+
+/// Fails if `listing`, of the job's output, shows that the job may not write there.
+pub fn check_replaceable(spec: &JobSpec, listing: &[FileStatus]) -> Result<()> {
+    if let Some(table) = listing.iter().find_map(|file| Table::shown_by(&file.location)) {
+        return Err(table_refusal(spec, &table));
+    }
+    if !spec.replaces_files() || spec.output.as_path().is_none() {
+        return Ok(());
+    }
+    let output = resolve(&spec.output);
+    let mut folders: Vec<_> = listing.iter().filter_map(|file| file.location.parent()).collect();
+    folders.dedup();
+    match folders.iter().find(|folder| !resolve(folder).is_within(&output)) {
+        Some(folder) => Err(refusal(spec, format_args!("a symbolic link leads from {folder} to files outside it"))),
+        None => Ok(()),
+    }
+}
+
+fn table_refusal(spec: &JobSpec, table: &Table) -> Error {
+    refusal(spec, format_args!("that would spoil {table}, whose log Mayflow does not write"))
+}
+
+fn refusal(spec: &JobSpec, cause: impl std::fmt::Display) -> Error {
+    let mode = spec.mode();
+    Error::invalid(format!("cannot write to {} in the mode {mode}: {cause}. Choose a folder of its own", spec.output))
+}

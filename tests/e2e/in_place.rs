@@ -1,0 +1,137 @@
+//! Writing to an output that already has files.
+
+use mayflow::{ErrorKind, OutputMode};
+use mayflow_tests::{
+    cluster::Cluster,
+    probe::Probe,
+    process::until,
+    sandbox::Sandbox,
+    text::{assert_says, sorted_lines},
+};
+
+use crate::isolation::await_cause;
+
+/// Writes `rows`, each a day and a value, to the folders of their days.
+fn write_days(sandbox: &Sandbox, output: &str, mode: &str, rows: &str) {
+    sandbox.write("in", rows);
+    sandbox
+        .run(&format!("streaming -D mayflow.output.folder=dt -mode {mode} -input in -output {output} -mapper cat"))
+        .ok();
+}
+
+#[test]
+fn each_mode_leaves_the_table_that_it_should() {
+    let sandbox = Sandbox::default();
+    for output in ["out".to_owned(), sandbox.s3("out")] {
+        for (mode, rows, table) in [
+            ("append", "1\ta\n2\tb\n", "a\nb\n"),
+            ("append", "2\tc\n", "a\nb\nc\n"),
+            ("replace-partitions", "2\td\n3\te\n", "a\nd\ne\n"),
+            ("replace-partitions", "", "a\nd\ne\n"),
+            ("overwrite", "4\tf\n", "f\n"),
+            ("overwrite", "", ""),
+        ] {
+            write_days(&sandbox, &output, mode, rows);
+            assert_eq!(sorted_lines(&sandbox.text(&output)), table, "{mode} of {rows:?}");
+        }
+    }
+    assert_eq!(std::fs::read_dir(sandbox.path("out")).unwrap().count(), 1, "empty folders are left");
+    sandbox.assert_tidy();
+}
+
+#[test]
+fn a_job_that_fails_or_dies_changes_nothing() {
+    let sandbox = Sandbox::default();
+    write_days(&sandbox, "out", "create", "1\ta\n");
+    let before = sandbox.parts("out");
+    for mode in ["overwrite", "replace-partitions", "append"] {
+        let job = format!("streaming -mode {mode} -D mapred.reduce.max.attempts=1 -input in -output out -mapper cat");
+        sandbox.run(&format!("{job} -reducer false")).fails_with(&["exited with status 1"]);
+        assert_eq!(sandbox.parts("out"), before);
+    }
+    let dying =
+        sandbox.start(&["streaming", "-mode", "overwrite", "-input", "in", "-output", "out", "-reducer", "sleep 20"]);
+    until("a staged part", || !sandbox.list("out/_temporary").is_empty());
+    drop(dying);
+    write_days(&sandbox, "out", "append", "2\tb\n");
+    assert_eq!(sandbox.text("out"), "a\nb\n");
+}
+
+#[test]
+fn what_must_not_be_replaced_is_refused() {
+    let mut sandbox = Sandbox::default();
+    sandbox.env.insert("HOME", sandbox.path("people/me").to_str().unwrap().into());
+    let bucket = format!("s3://{}", sandbox.new_bucket());
+    let kept = ["logs/day/in", "people/me/x", "work/x", "delta/_delta_log/0.json", "delta/dt=1/x", "file", "linked/x"];
+    kept.iter().for_each(|file| sandbox.write(file, "kept\n"));
+    sandbox.shell("ln -s logs alias; ln -s ../people linked/people").ok();
+    for (input, output, cause) in [
+        ("../logs/day", "../logs/day", "overlaps the input"),
+        ("../logs/day/in", "../logs", "overlaps the input"),
+        ("../logs", "../logs/new", "overlaps the input"),
+        ("../logs/day", "../alias", "overlaps the input"),
+        ("'../lo*/day/in'", "../logs", "holds the input"),
+        ("../logs", "../store", "the store"),
+        ("../logs", "../store/specs", "Mayflow's store"),
+        ("../logs", &bucket, "is a root"),
+        ("../logs", "../people/me", "a home folder"),
+        ("../logs", "../people", "a home folder"),
+        ("../logs", ".", "the working folder"),
+        ("../logs", "../delta", "the Delta table"),
+        ("../logs", "../delta/dt=1", "the Delta table"),
+        ("../logs", "../file", "is a file"),
+        ("../logs", "../linked", "a symbolic link"),
+    ] {
+        for mode in ["overwrite", "replace-partitions"] {
+            sandbox.shell(&format!("cd work; $0 run sort --mode {mode} {input} {output}")).fails_with(&[cause]);
+        }
+    }
+    sandbox.run("run sort --mode append logs delta").fails_with(&["the Delta table"]);
+    sandbox.run("run sort --mode replace logs out").fails_with(&["replace-partitions"]);
+    kept.iter().for_each(|file| assert_eq!(sandbox.read(file), b"kept\n"));
+}
+
+#[test]
+fn a_commit_in_place_is_rolled_forward_by_another_jobtracker_or_taken_back() {
+    let second_part = &["POST", "/out/part-m-00001-", "uploadId"][..];
+    for (denied, is_killed) in [(second_part, true), (second_part, false), (&["PUT", "/out/_SUCCESS"], false)] {
+        let cluster = Cluster::default();
+        let output = cluster.s3("out");
+        let leader = cluster.leader(&[]);
+        let _worker = cluster.worker(2, &[]);
+        cluster.submit(cluster.job("out", Probe::default(), &["old"])).wait().unwrap();
+        cluster.proxy.deny(&[denied]);
+        let job = cluster.job("new", Probe::default(), &["a", "b"]).reducers(0);
+        let job = cluster.submit(job.output(&output).mode(OutputMode::Overwrite));
+        await_cause(&job);
+        assert_eq!(cluster.read(&format!("{output}/part-r-00000")), b"old\t1\n");
+        if is_killed {
+            job.kill().unwrap();
+            assert_eq!(job.wait().unwrap_err().kind(), ErrorKind::JobKilled);
+            assert_eq!(cluster.text(&output), "old\t1\n");
+            continue;
+        }
+        let reader = format!("run sort --local --store elsewhere {output} read");
+        cluster.run(&reader).fails_with(&["is being committed"]);
+        drop(leader);
+        cluster.proxy.heal();
+        let _leader = cluster.leader(&[]);
+        job.wait().unwrap();
+        assert_eq!(cluster.text(&output), "a\t1\nb\t1\n");
+    }
+}
+
+#[test]
+fn a_commit_that_may_not_delete_does_not_begin() {
+    let cluster = Cluster::default();
+    let output = cluster.s3("out");
+    let _servers = cluster.serve(1);
+    cluster.submit(cluster.job("out", Probe::default(), &["old"])).wait().unwrap();
+    cluster.proxy.deny(&[&["?delete", "/out/"]]);
+    let job = cluster.submit(cluster.job("new", Probe::default(), &["a"]).output(&output).mode(OutputMode::Overwrite));
+    assert_says(&await_cause(&job).diagnostic.unwrap(), &["ReplaceableFolders"]);
+    assert_eq!(cluster.text(&output), "old\t1\n");
+    cluster.proxy.heal();
+    job.wait().unwrap();
+    assert_eq!(cluster.text(&output), "a\t1\n");
+}
