@@ -8,7 +8,7 @@ use mayflow_command::{ClusterArgs, INTERRUPTED, JobArgs, pair, say};
 use mayflow_engine::streaming::stock_class;
 use mayflow_protocol::{
     Error, Result,
-    settings::{INPUT_FORMAT, INPUT_HEX, OUTPUT_FORMAT, OUTPUT_LAZY, PARTITIONER},
+    settings::{INPUT_FORMAT, INPUT_HEX, OUTPUT_FORMAT, OUTPUT_LAZY, PACK, PARTITIONER},
 };
 
 pub(crate) const EXAMPLES: &str =
@@ -42,7 +42,7 @@ pub(crate) struct StreamingArgs {
     /// Hadoop's KeyFieldBasedPartitioner or HashPartitioner
     #[arg(long, value_name = "CLASS")]
     partitioner: Option<String>,
-    /// Hadoop's class, or text, keyvalue, nline, wholefile, jsonl, csv, sequencefile or parquet
+    /// Hadoop's class, or text, keyvalue, nline, wholefile, jsonl, json, csv, warc, sequencefile, avro or parquet
     #[arg(long, value_name = "FORMAT")]
     inputformat: Option<String>,
     /// Hadoop's class, or text, jsonl, csv, sequencefile or parquet
@@ -169,7 +169,11 @@ fn input_settings(class: &str) -> Result<Vec<(&'static str, &str)>> {
         Some("SequenceFileAsTextInputFormat") => {
             return Ok(vec![(INPUT_FORMAT.name, "sequencefile"), (INPUT_HEX.name, "true")]);
         }
-        Some("TextInputFormat" | "CombineTextInputFormat") => "text",
+        Some("CombineTextInputFormat") => return Ok(vec![(INPUT_FORMAT.name, "text"), (PACK.name, "true")]),
+        Some("CombineSequenceFileInputFormat") => {
+            return Ok(vec![(INPUT_FORMAT.name, "sequencefile"), (PACK.name, "true")]);
+        }
+        Some("TextInputFormat") => "text",
         Some("KeyValueTextInputFormat") => "keyvalue",
         Some("NLineInputFormat") => "nline",
         Some("SequenceFileInputFormat") => "sequencefile",

@@ -10,7 +10,7 @@ use mayflow_client::{
 use mayflow_protocol::{
     Error, ErrorKind, Result,
     cost::list_requests,
-    counters::{BAD_RECORDS, Counters, FRAMEWORK},
+    counters::{BAD_FILES, BAD_RECORDS, Counters, FRAMEWORK},
     spec::BAD_RECORDS_FOLDER,
     status::{AttemptFailure, JobState, JobStatus, TaskCounts},
     summary,
@@ -105,6 +105,10 @@ fn closing_lines(status: &JobStatus) -> String {
             read - bad,
             count("MAP_OUTPUT_RECORDS")
         );
+    }
+    if count(BAD_FILES) > 0 {
+        lines +=
+            &format!("Damaged files: {} set aside, and listed in {output}/{BAD_RECORDS_FOLDER}\n", count(BAD_FILES));
     }
     let seconds = status.updated_ms.saturating_sub(status.submitted_ms) as f64 / 1000.0;
     format!("{lines}Receipt: {receipt}\nJob {id} succeeded in {seconds:.1} s. Output: {output}")

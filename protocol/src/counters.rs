@@ -21,6 +21,9 @@ pub const FILE_OUTPUT: &str = "File Output Format Counters";
 /// The framework's counter of records that were set aside.
 pub const BAD_RECORDS: &str = "BAD_RECORDS";
 
+/// The framework's counter of damaged files that were set aside.
+pub const BAD_FILES: &str = "BAD_FILES";
+
 /// Whether `group` is Mayflow's own.
 pub fn is_standard(group: &str) -> bool {
     [FRAMEWORK, JOB, FILE_INPUT, FILE_OUTPUT].contains(&group)

@@ -13,6 +13,16 @@ pub struct FileStatus {
     pub size: u64,
     /// Changes when its content does.
     pub etag: String,
+    /// Whether S3 lists it in a storage class that must be restored before it is read.
+    #[serde(skip)]
+    pub is_archived: bool,
+}
+
+impl FileStatus {
+    /// That of a file which is not archived.
+    pub fn new(location: Location, size: u64, etag: String) -> Self {
+        Self { location, size, etag, is_archived: false }
+    }
 }
 
 /// A file that is written but not yet visible.

@@ -1,8 +1,15 @@
 //! How a job is cut into tasks.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
-use crate::{Location, is_default};
+use crate::{
+    Location,
+    file::FileStatus,
+    is_default,
+    settings::{BAD_FILES_MAX, MAP_FAILURES_PERCENT, Settings},
+};
 
 /// The most maps that a job may be planned with.
 pub const MAX_MAPS: usize = 1_000_000;
@@ -30,6 +37,39 @@ pub struct FileRange {
     /// Which of the spec's formats it has.
     #[serde(default, skip_serializing_if = "is_default")]
     pub format: u32,
+    /// What the log of its Delta table says of it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub table: Option<Arc<TableFile>>,
+}
+
+impl FileRange {
+    /// All of a file, in the job's own format.
+    pub fn whole(file: FileStatus) -> Self {
+        let FileStatus { location, size, etag, .. } = file;
+        Self { location, etag, size, start: 0, end: size, format: 0, table: None }
+    }
+
+    /// Whether it is all of its file.
+    pub fn is_whole(&self) -> bool {
+        self.start == 0 && self.end == self.size
+    }
+}
+
+/// The columns that have one value in a whole file, by name. None is null.
+pub type Partition = Vec<(String, Option<String>)>;
+
+/// A file of a Delta table.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TableFile {
+    /// It stands in place of what the file's folders say.
+    pub partition: Partition,
+    /// The table's other columns. A file that is older than one of them lacks it.
+    pub columns: Arc<[String]>,
+}
+
+/// How many damaged files a job may set aside, if it has `files` in all.
+pub fn bad_files_allowed(settings: &Settings, files: u64) -> u64 {
+    settings.get(&BAD_FILES_MAX).max(settings.get(&MAP_FAILURES_PERCENT) * files / 100)
 }
 
 /// The size of some ranges.
@@ -62,6 +102,9 @@ pub struct Plan {
     pub reduces: u32,
     /// The size of the input.
     pub bytes: u64,
+    /// How many files that is; 0 in the plans of release 1.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub files: u64,
     /// The first split of each stored page.
     pub pages: Vec<u32>,
 }
@@ -79,7 +122,8 @@ impl Planned {
             files += split.len();
         }
         let bytes = total_bytes(self.splits.iter().flatten());
-        Plan { id, maps: self.splits.len() as u32, reduces: self.reduces, bytes, pages }
+        let files = self.splits.iter().flatten().filter(|range| range.start == 0).count() as u64;
+        Plan { id, maps: self.splits.len() as u32, reduces: self.reduces, bytes, files, pages }
     }
 }
 

@@ -8,7 +8,7 @@ use crate::{
     Error, ErrorKind, FeatureLevel, JobId, Location, OutputMode, Queue, Result,
     file::FileStatus,
     is_default,
-    plan::Plan,
+    plan::{Plan, bad_files_allowed},
     settings::{OUTPUT_MODE, Settings},
     trace::TraceParent,
 };
@@ -114,6 +114,11 @@ impl JobSpec {
     /// What stands in the name of each file that it writes in place, so that none takes the place of another job's.
     pub fn tag(&self) -> Option<String> {
         self.is_in_place().then(|| format!("-{:016x}", self.write_id))
+    }
+
+    /// How many of its `files` it may set aside. None if a JobTracker of release 1, which counts none, may run it.
+    pub fn bad_files_allowed(&self, files: u64) -> u64 {
+        if self.needs == FeatureLevel::FIRST { 0 } else { bad_files_allowed(&self.settings, files) }
     }
 
     /// Where attempts stage a local output's files: on the same disk, so that commit is a rename.

@@ -319,8 +319,9 @@ impl Ledger {
         self.counters.iter().filter(|(group, ..)| !counters::is_standard(group)).count()
     }
 
-    pub(crate) fn bad_records(&self) -> u64 {
-        self.find_counter(counters::FRAMEWORK, counters::BAD_RECORDS).map_or(0, |at| self.counters[at].2 as u64)
+    /// The winners' total of one of the framework's counters.
+    pub(crate) fn framework_total(&self, name: &str) -> u64 {
+        self.find_counter(counters::FRAMEWORK, name).map_or(0, |at| self.counters[at].2 as u64)
     }
 
     /// The winners' totals, and the JobTracker's own counters.

@@ -41,7 +41,7 @@ fn job() -> JobId {
 }
 
 fn spec(maps: u32, reduces: u32) -> JobSpec {
-    let plan = Some(Plan { id: 0, maps, reduces, bytes: 0, pages: vec![0] });
+    let plan = Some(Plan { id: 0, maps, reduces, bytes: 0, files: 0, pages: vec![0] });
     JobSpec { plan, ..JobSpec::new("job", Location::on_s3("out").unwrap()) }
 }
 

@@ -26,7 +26,7 @@ pub(super) fn advise(report: &Report, history: &History, status: &JobStatus) -> 
         loss(report),
         skew(report),
         straggler(report, history),
-        parallelism(report, status),
+        history.packing_advice.clone().or_else(|| parallelism(report, status)),
         spills(status),
     ];
     rules.into_iter().flatten().collect()

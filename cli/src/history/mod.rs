@@ -12,6 +12,7 @@ pub(crate) use attempt::{Attempt, State};
 use futures::TryStreamExt;
 pub(crate) use logs::LogText;
 use mayflow::JobStatus;
+use mayflow_engine::task::packing_advice;
 use mayflow_io::{fs::if_found, store::Store};
 use mayflow_protocol::{AttemptId, Error, ErrorKind, JobId, Result, TaskId, TaskKind};
 use mayflow_scheduler::{AttemptChange, Ledger};
@@ -44,6 +45,8 @@ pub(crate) struct History {
     running: Vec<TaskId>,
     /// What the records so far add up to, as the scheduler sees it.
     ledger: Option<Ledger>,
+    /// What its plan alone shows that would help.
+    pub(super) packing_advice: Option<String>,
     /// Why the rest of the log cannot be read, if it cannot.
     pub(crate) log_fault: Option<Error>,
 }
@@ -77,6 +80,7 @@ impl History {
             None => {
                 // A job that has retired has neither a spec nor a log.
                 let Some(spec) = if_found(store.spec(job).await)? else { return Ok(()) };
+                self.packing_advice = spec.plan.as_ref().and_then(|plan| packing_advice(&spec, plan));
                 self.ledger.insert(Ledger::new(&spec))
             }
         };

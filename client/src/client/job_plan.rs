@@ -5,7 +5,7 @@ use mayflow_io::fs::PART_BYTES;
 use mayflow_protocol::{
     TaskKind,
     cost::Receipt,
-    plan::{Planned, total_bytes},
+    plan::{FileRange, Planned, total_bytes},
     shuffle::middle_phase,
     spec::JobSpec,
     usage::{
@@ -43,7 +43,9 @@ impl JobPlan {
         let reduces = u64::from(planned.reduces);
         let middle = middle_phase(maps, bytes, planned.reduces, &spec.settings);
         let on_s3 = ranges().filter(|range| range.location.as_s3().is_some());
-        let mut usage = Usage::of(&[(Get, on_s3.map(|range| total_bytes([range]).div_ceil(READ_BYTES)).sum())]);
+        // A range in the middle of a file also reads the file's start, to see what it is.
+        let reads = |range: &FileRange| total_bytes([range]).div_ceil(READ_BYTES) + u64::from(range.start > 0);
+        let mut usage = Usage::of(&[(Get, on_s3.map(reads).sum())]);
         let parts = if reduces == 0 { maps } else { reduces };
         if spec.output.as_s3().is_some() {
             usage += uploads(parts, bytes) + Usage::of(&[(Put, 2), (Get, 2), (Head, 1), (List, 1), (Delete, 1)]);

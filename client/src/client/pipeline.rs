@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 
-use mayflow_engine::task::find_inputs;
 use mayflow_io::{
     fs::if_found,
     store::{PipelineRecord, StepRecord},
@@ -121,7 +120,7 @@ impl Draft {
             spec.output,
             parents
         ]);
-        let files = find_inputs(&*submission.storage, &spec.inputs).await;
+        let files = submission.find_inputs().await;
         let mut draft = Self {
             name,
             after,

@@ -5,12 +5,12 @@ use std::sync::Arc;
 use mayflow_engine::{
     attempt::Monitor,
     input, output,
-    task::{MakeCode, Planner, Purpose, cache_name, find_inputs},
+    task::{MakeCode, Planner, Purpose, cache_name, finder_for, level_for, packing_advice},
 };
 use mayflow_io::{
     Clock, Meter,
     fs::FileSystem,
-    store::Store,
+    store::{Store, check_spares_inputs},
     telemetry::{Span, current_span},
 };
 use mayflow_protocol::{
@@ -32,7 +32,7 @@ const INPUTS_SHOWN: usize = 100;
 pub(super) struct Submission {
     pub(super) spec: JobSpec,
     /// The client's, as the job's settings change it.
-    pub(super) storage: Arc<dyn FileSystem>,
+    storage: Arc<dyn FileSystem>,
     job: Job,
     payload: Payload,
 }
@@ -60,7 +60,11 @@ impl Submission {
             settings: job.settings.clone(),
             inputs: job.inputs.clone(),
             formats: job.formats.clone(),
-            needs: FeatureLevel::needed_by(&job.settings),
+            needs: job
+                .formats
+                .iter()
+                .map(FeatureLevel::needed_by)
+                .fold(FeatureLevel::needed_by(&job.settings), Ord::max),
             ..JobSpec::new(&job.job_type, output)
         };
         if spec.parameters.to_string().len() > MAX_PARAMETER_BYTES {
@@ -76,12 +80,21 @@ impl Submission {
         Ok(Self { spec, storage, job, payload })
     }
 
+    /// The files of the spec's inputs. What they show that the job needs goes in the spec.
+    pub(super) async fn find_inputs(&mut self) -> Result<Vec<FileRange>> {
+        let code = self.job.local_code();
+        let files = finder_for(&self.spec, code)?.find(&*self.storage, &self.spec.inputs).await?;
+        check_spares_inputs(&self.spec, &files)?;
+        self.spec.needs = level_for(&self.spec, code, &files)?;
+        Ok(files)
+    }
+
     /// The plan, with nothing written.
-    pub(super) async fn show(self, client: &JobClient) -> Result<JobPlan> {
+    pub(super) async fn show(mut self, client: &JobClient) -> Result<JobPlan> {
         let absent = || Error::invalid("planning needs the job's code, so a job that is only named has no dry run");
         let code = self.job.local_code().ok_or_else(absent)?;
         client.store().check_output(&self.spec).await?;
-        let files = find_inputs(&*self.storage, &self.spec.inputs).await?;
+        let files = self.find_inputs().await?;
         let planned = plan(client, self.storage, code, self.spec.clone(), files, Purpose::Show).await?;
         Ok(JobPlan::new(&self.spec, &planned, client.store().is_billed()))
     }
@@ -96,23 +109,24 @@ impl Submission {
         result
     }
 
-    async fn write(self, client: &JobClient) -> Result<JobId> {
-        let Self { mut spec, storage, job, payload } = self;
+    async fn write(mut self, client: &JobClient) -> Result<JobId> {
         let shared = &client.0;
         let store = client.store();
         if let Cluster::Embedded(cluster) = &shared.cluster {
             // Starting also ends the jobs of embedded clusters that died, which may hold this output.
-            spec.queue = cluster
+            self.spec.queue = cluster
                 .get_or_try_init(|| Embedded::start(store.layout.root().clone(), &shared.options))
                 .await?
                 .queue()?;
         }
-        if let Some(id) = store.resume_by_key(&spec).await? {
+        if let Some(id) = store.resume_by_key(&self.spec).await? {
             return Ok(id);
         }
-        let waits = spec.step.as_ref().is_some_and(|step| !step.after.is_empty());
-        let inputs = if waits { &[][..] } else { &spec.inputs };
-        let (files, output_is_free) = tokio::join!(find_inputs(&*storage, inputs), store.check_output(&spec));
+        let waits = self.spec.step.as_ref().is_some_and(|step| !step.after.is_empty());
+        let unplanned = self.spec.clone();
+        let find = async { if waits { Ok(Vec::new()) } else { self.find_inputs().await } };
+        let (files, output_is_free) = tokio::join!(find, store.check_output(&unplanned));
+        let Self { mut spec, storage, job, payload } = self;
         if let Err(refusal) = output_is_free {
             // A submit with the same key may have got ahead of this one.
             return store.resume_by_key(&spec).await?.ok_or(refusal);
@@ -159,7 +173,12 @@ async fn plan(
     let store = client.store().clone();
     let monitor = Arc::new(Monitor::metered(Meter::current()));
     let plan = move || {
-        Planner { spec: &spec, code, storage, store: &store, slots, side_files: None, monitor }.plan(&files, purpose)
+        let planner = Planner { spec: &spec, code, storage, store: &store, slots, side_files: None, monitor };
+        let planned = planner.plan(&files, purpose)?;
+        if let Some(advice) = packing_advice(&spec, &planned.plan(0)) {
+            tracing::warn!("{advice}");
+        }
+        Ok(planned)
     };
     tokio::task::spawn_blocking(plan)
         .await

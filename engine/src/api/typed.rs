@@ -40,7 +40,7 @@ impl<J: MapReduce> Typed<J> {
             out.context().check().map_err(|error| record.blame(error))
         })?;
         self.0.cleanup_map(&mut out).map_err(|error| Error::from(error).context("cleanup failed"))?;
-        input.count(out.context());
+        quarantine.list_files(input.finish(out.context()))?;
         quarantine.finish(out.context())?;
         Ok(out)
     }

@@ -23,6 +23,8 @@ pub(crate) struct TaskEnvironment {
     pub(crate) cuts: Arc<Cuts>,
     /// The job's output, if it has one.
     pub(crate) output: Option<Location>,
+    /// How many damaged files the job may set aside.
+    pub(crate) bad_files_allowed: u64,
     /// A local folder for spills.
     pub(crate) scratch: PathBuf,
     /// The folder that has the job's side files, if it has any.
@@ -34,16 +36,16 @@ pub(crate) struct TaskEnvironment {
 impl TaskEnvironment {
     /// The environment of an attempt whose files stay in memory.
     pub(crate) fn in_memory(reduces: u32, side_files: Option<PathBuf>) -> Self {
-        let (scratch, destination) = (std::env::temp_dir(), Destination::Memory);
         Self {
             maps: 1,
             reduces,
             cuts: Default::default(),
             output: Default::default(),
-            scratch,
+            bad_files_allowed: 0,
+            scratch: std::env::temp_dir(),
             side_files,
             arenas: Default::default(),
-            destination,
+            destination: Destination::Memory,
         }
     }
 }

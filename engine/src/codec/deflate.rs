@@ -6,12 +6,22 @@ use super::{Codec, Encoder};
 
 pub(super) const CODEC: Codec = Codec {
     name: "deflate",
-    extension: ".deflate",
+    extensions: &[".deflate"],
     class: "DefaultCodec",
     splits: false,
+    has_signature,
     decode: |source| Ok(Box::new(MultiZlibDecoder { source, state: flate2::Decompress::new(true) })),
-    encode: || Ok(Box::new(flate2::write::ZlibEncoder::new(Vec::new(), Default::default()))),
+    encode: Some(|| Ok(Box::new(flate2::write::ZlibEncoder::new(Vec::new(), Default::default())))),
 };
+
+/// Its two bytes can start text, so what follows them must inflate.
+fn has_signature(head: &[u8]) -> bool {
+    let inflates = || {
+        let mut decoder = flate2::bufread::ZlibDecoder::new(head);
+        io::copy(&mut decoder, &mut io::sink()).err().is_none_or(|error| error.kind() == io::ErrorKind::UnexpectedEof)
+    };
+    matches!(head, [0x78, 0x01 | 0x5E | 0x9C | 0xDA, ..]) && !super::is_text(head) && inflates()
+}
 
 impl Encoder for flate2::write::ZlibEncoder<Vec<u8>> {
     fn output(&mut self) -> &mut Vec<u8> {

@@ -1,8 +1,13 @@
 //! Compression of whole files, and of the pieces of a SequenceFile.
 
+mod brotli;
 mod bzip2;
 mod deflate;
 mod gzip;
+mod hadoop_blocks;
+mod lz4;
+pub(crate) mod snappy;
+mod xz;
 mod zstd;
 
 use std::io::{self, BufRead, Read, Write};
@@ -14,25 +19,34 @@ use mayflow_protocol::{
 
 use crate::types::java::stock_class;
 
-const ALL: &[Codec] = &[gzip::CODEC, bzip2::CODEC, zstd::CODEC, deflate::CODEC];
+const ALL: &[Codec] =
+    &[gzip::CODEC, bzip2::CODEC, zstd::CODEC, deflate::CODEC, xz::CODEC, snappy::CODEC, lz4::CODEC, brotli::CODEC];
 
-/// Extensions of compressed files that would otherwise be read as text.
-const UNSUPPORTED: [&str; 8] = [".snappy", ".lz4", ".lzo", ".lzo_deflate", ".xz", ".zip", ".7z", ".tgz"];
+/// The most memory that a decoder may take for its window. It is what `zstd --long=31` asks for.
+const MAX_WINDOW_BYTES: u64 = 2 << 30;
+/// Fewer bytes with no line end may be all that is left of a signature.
+const LONGEST_SIGNATURE_BYTES: usize = 10;
 
 /// A kind of compression, and what it can do.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Codec {
     pub(crate) name: &'static str,
-    pub(crate) extension: &'static str,
+    /// The first is the one that it writes.
+    extensions: &'static [&'static str],
     /// Hadoop's class, without its package.
     class: &'static str,
     /// Whether several maps can share a file. None may say so until `InputFile` can start inside a compressed file.
     pub(crate) splits: bool,
-    decode: for<'a> fn(Box<dyn BufRead + 'a>) -> io::Result<Decoder<'a>>,
-    encode: fn() -> io::Result<Box<dyn Encoder>>,
+    /// Whether a file that starts with these bytes is of this kind.
+    has_signature: fn(&[u8]) -> bool,
+    decode: for<'a> fn(Source<'a>) -> io::Result<Decoder<'a>>,
+    /// None if it is only read.
+    encode: Option<Encode>,
 }
 
+type Source<'a> = Box<dyn BufRead + 'a>;
 type Decoder<'a> = Box<dyn Read + 'a>;
+type Encode = fn() -> io::Result<Box<dyn Encoder>>;
 
 /// Compresses what is written to it, into memory.
 trait Encoder: Write + Send + Sync {
@@ -54,37 +68,44 @@ impl Codec {
         format!("org.apache.hadoop.io.compress.{}", self.class)
     }
 
+    pub(crate) fn extension(self) -> &'static str {
+        self.extensions[0]
+    }
+
+    pub(crate) fn can_write(self) -> bool {
+        self.encode.is_some()
+    }
+
     /// By our name or Hadoop's.
     pub(crate) fn named(name: &str) -> Result<Self> {
+        Self::named_among(name, |_| true)
+    }
+
+    fn named_among(name: &str, is_allowed: fn(Self) -> bool) -> Result<Self> {
+        let allowed = || ALL.iter().copied().filter(|codec| is_allowed(*codec));
         let short = stock_class(name).map(|class| if class == "DeflateCodec" { "deflate" } else { class });
         let is_named =
-            |codec: &&Self| short.is_some_and(|short| [codec.name, codec.extension, codec.class].contains(&short));
-        ALL.iter().find(is_named).copied().ok_or_else(|| {
-            let names = Vec::from_iter(ALL.iter().map(|codec| codec.name)).join(", ");
+            |codec: &Self| short.is_some_and(|short| [codec.name, codec.extension(), codec.class].contains(&short));
+        allowed().find(is_named).ok_or_else(|| {
+            let names = Vec::from_iter(allowed().map(|codec| codec.name)).join(", ");
             Error::invalid(format!("the codec {name:?} is not supported. Use one of {names}"))
         })
     }
 
     /// By the file's extension.
-    pub(crate) fn of_file(file: &str) -> Result<Option<Self>> {
-        let has = |extension: &&str| {
-            let end = file.as_bytes().get(file.len().wrapping_sub(extension.len())..);
-            end.is_some_and(|end| end.eq_ignore_ascii_case(extension.as_bytes()))
-        };
-        let codec = ALL.iter().copied().find(|codec| has(&codec.extension));
-        if codec.is_none()
-            && let Some(extension) = UNSUPPORTED.into_iter().find(has)
-        {
-            return Err(Error::invalid(format!(
-                "{file} is compressed as {extension}, which is not supported. Recompress it with gzip, bzip2 or zstd"
-            )));
-        }
-        Ok(codec)
+    pub(crate) fn of_name(file: &str) -> Option<Self> {
+        ALL.iter().copied().find(|codec| codec.extensions.iter().any(|extension| has_extension(file, extension)))
+    }
+
+    /// By the file's first bytes. Its name decides only between two signatures that both fit.
+    pub(crate) fn of_content(file: &str, head: &[u8]) -> Option<Self> {
+        Self::of_name(file).iter().chain(ALL).copied().find(|codec| (codec.has_signature)(head))
     }
 
     /// The codec of the job's output, if it has one.
     pub(crate) fn of_output(settings: &Settings) -> Result<Option<Self>> {
-        settings.get(&settings::COMPRESS).then(|| Self::named(settings.get(&settings::COMPRESS_CODEC))).transpose()
+        let named = || Self::named_among(settings.get(&settings::COMPRESS_CODEC), Self::can_write);
+        settings.get(&settings::COMPRESS).then(named).transpose()
     }
 
     /// Reads streams that stand end to end. One that is cut short is an error.
@@ -93,14 +114,32 @@ impl Codec {
     }
 
     pub(crate) fn compressor<W: Write>(self, out: W) -> io::Result<Compressor<W>> {
-        Ok(Compressor { encoder: (self.encode)()?, out })
+        Ok(Compressor { encoder: self.encoder()?, out })
     }
 
     pub(crate) fn compress(self, bytes: &[u8]) -> io::Result<Vec<u8>> {
-        let mut encoder = (self.encode)()?;
+        let mut encoder = self.encoder()?;
         encoder.write_all(bytes)?;
         encoder.end()
     }
+
+    fn encoder(self) -> io::Result<Box<dyn Encoder>> {
+        self.encode.ok_or(io::ErrorKind::Unsupported)?()
+    }
+}
+
+/// Whether the name of `file` ends in `extension`, in either case.
+pub(crate) fn has_extension(file: &str, extension: &str) -> bool {
+    let end = file.as_bytes().get(file.len().wrapping_sub(extension.len())..);
+    end.is_some_and(|end| end.eq_ignore_ascii_case(extension.as_bytes()))
+}
+
+/// Whether the first bytes of a file are plainly UTF-8 text.
+pub(crate) fn is_text(head: &[u8]) -> bool {
+    // They may stop in the middle of a character.
+    let is_utf8 = str::from_utf8(head).err().is_none_or(|error| error.error_len().is_none());
+    let is_enough = head.len() > LONGEST_SIGNATURE_BYTES || head.ends_with(b"\n");
+    is_utf8 && is_enough && !head.contains(&0)
 }
 
 impl<W: Write> Compressor<W> {
@@ -130,7 +169,7 @@ mod tests {
 
     #[test]
     fn streams_are_read_end_to_end_and_a_cut_one_fails() {
-        for codec in ALL {
+        for codec in ALL.iter().filter(|codec| codec.can_write()) {
             let first = codec.compress(b"one\n").unwrap();
             let second = codec.compress(b"two\n").unwrap();
             let both = [&first[..], &second].concat();
@@ -150,7 +189,7 @@ mod tests {
     #[test]
     fn codecs_are_known_by_name_class_and_extension() {
         assert_eq!(Codec::named("org.apache.hadoop.io.compress.BZip2Codec").unwrap().name, "bzip2");
-        assert_eq!(Codec::of_file("/logs/A.GZ").unwrap().unwrap().name, "gzip");
-        assert!(Codec::named("com.example.GzipCodec").is_err() && Codec::of_file("a.snappy").is_err());
+        assert_eq!(Codec::of_name("/logs/A.GZ").unwrap().name, "gzip");
+        assert!(Codec::named("com.example.GzipCodec").is_err());
     }
 }

@@ -8,6 +8,7 @@ use std::{
 use csv::{ByteRecord, DeserializeErrorKind};
 use mayflow_protocol::{
     BoxError, Error, abridge,
+    plan::Partition,
     settings::{CSV_HEADER, CSV_SEPARATOR, CSV_SKIP_LINES, INPUT_ENCODING},
 };
 use serde::{
@@ -20,31 +21,70 @@ use crate::Result;
 
 type Fields = &'static [&'static str];
 
+/// What a serde type takes a row for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Shape {
+    Struct(Fields),
+    /// It takes every column, by name.
+    Map,
+    /// It takes the file's own columns, in order.
+    Other,
+}
+
+/// A list that only grows, so that a parsed row may borrow from it.
+#[derive(Debug)]
+struct Memo<T>(OnceCell<Box<(Shape, T, Memo<T>)>>);
+
+impl<T> Default for Memo<T> {
+    fn default() -> Self {
+        Self(OnceCell::new())
+    }
+}
+
+impl<T> Memo<T> {
+    fn get_or_make(&self, shape: Shape, make: impl FnOnce() -> Result<T>) -> Result<&T> {
+        let mut memo = self;
+        while let Some((known, value, rest)) = memo.0.get().map(|entry| &**entry) {
+            if matches!((known, shape), (Shape::Struct(a), Shape::Struct(b)) if std::ptr::eq(*a, b)) || *known == shape
+            {
+                return Ok(value);
+            }
+            memo = rest;
+        }
+        let value = make()?;
+        Ok(&memo.0.get_or_init(|| Box::new((shape, value, Self::default()))).1)
+    }
+}
+
 /// The row of CSV at hand.
 #[derive(Debug, Default)]
 pub(super) struct Row {
     pub(super) fields: ByteRecord,
     pub(super) header: Option<Header>,
     pub(super) has_stray_quote: bool,
+    /// Its fields, and then the values of the partition columns that one type takes.
+    widened: Memo<ByteRecord>,
 }
 
 #[derive(Debug)]
 pub(super) struct Header {
     /// In snake case, without the unnamed columns that spreadsheets leave at the end.
     names: Vec<String>,
-    spellings: OnceCell<Box<Spelling>>,
+    /// The columns that the file's folders add.
+    partition: Partition,
+    spellings: Memo<Spelling>,
 }
 
-/// A header's names as one type spells them. A parsed row may borrow them, so this list only grows.
+/// A header as one type takes it.
 #[derive(Debug)]
 struct Spelling {
-    fields: Fields,
+    /// Those of the file's own columns, and then of the added ones.
     names: ByteRecord,
-    next: OnceCell<Box<Spelling>>,
+    added_values: Vec<String>,
 }
 
 impl Header {
-    pub(super) fn new(row: &ByteRecord) -> Result<Self> {
+    pub(super) fn new(row: &ByteRecord, partition: &Partition) -> Result<Self> {
         let given = row
             .iter()
             .map(str::from_utf8)
@@ -66,29 +106,27 @@ impl Header {
             let advice = format!("Rename one or, if the file has no header, set {} to false", CSV_HEADER.name);
             return Err(Error::invalid(format!("two columns are named {name:?}. {advice}")).into());
         }
-        Ok(Self { names, spellings: OnceCell::new() })
+        let partition = partition.iter().filter(|(key, _)| !seen.contains(&letters_of(key))).cloned().collect();
+        Ok(Self { names, partition, spellings: Memo::default() })
     }
 
-    fn spelling(&self, fields: Fields) -> Result<&ByteRecord> {
-        let mut slot = &self.spellings;
-        while let Some(spelling) = slot.get() {
-            if std::ptr::eq(spelling.fields, fields) || spelling.fields == fields {
-                return Ok(&spelling.names);
+    fn spell_as(&self, shape: Shape) -> Result<Spelling> {
+        let fields = if let Shape::Struct(fields) = shape { fields } else { &[] };
+        let known: Vec<_> = fields.iter().map(|field| letters_of(field)).collect();
+        let field_of = |letters: String| known.iter().position(|field| *field == letters).map(|at| fields[at]);
+        let own = || self.names.iter().map(|name| (name, field_of(name.replace('_', ""))));
+        let mut names: ByteRecord = own().map(|(name, field)| field.unwrap_or(name)).collect();
+        let mut added_values = Vec::new();
+        for (key, value) in &self.partition {
+            if let Some(name) = field_of(letters_of(key)).or((shape == Shape::Map).then_some(key)) {
+                names.push_field(name.as_bytes());
+                added_values.push(value.clone().unwrap_or_default());
             }
-            slot = &spelling.next;
         }
-        let names = self.spell_as(fields)?;
-        Ok(&slot.get_or_init(|| Box::new(Spelling { fields, names, next: OnceCell::new() })).names)
-    }
-
-    fn spell_as(&self, fields: Fields) -> Result<ByteRecord> {
-        let known: Vec<_> = fields.iter().map(|field| snake_case(field).replace('_', "")).collect();
-        let field_of =
-            |name: &String| known.iter().position(|field| *field == name.replace('_', "")).map(|at| fields[at]);
-        if !fields.is_empty() && !self.names.iter().any(|name| field_of(name).is_some()) {
+        if fields.len() > added_values.len() && own().all(|(_, field)| field.is_none()) {
             return Err(self.mismatch(&format!("no column has any of the names {}", fields.join(", "))));
         }
-        Ok(self.names.iter().map(|name| field_of(name).unwrap_or(name)).collect())
+        Ok(Spelling { names, added_values })
     }
 
     /// A fault of the whole file, so no record is set aside for it.
@@ -105,10 +143,33 @@ impl Header {
 }
 
 impl Row {
+    pub(super) fn clear(&mut self) {
+        self.fields.clear();
+        self.widened = Memo::default();
+    }
+
+    /// Gives a blank line an empty field for each column.
+    pub(super) fn pad(&mut self) {
+        let width = self.header.as_ref().map_or(0, |header| header.names.len());
+        (self.fields.len()..width).for_each(|_| self.fields.push_field(b""));
+    }
+
     pub(super) fn parse<'a, T: Deserialize<'a>>(&'a self) -> Result<T> {
+        let (fields, names) = self.as_shape(shape_of::<T>())?;
+        fields.deserialize(names).map_err(|error| self.explain(&error))
+    }
+
+    /// Its fields, and their names if it has a header.
+    fn as_shape(&self, shape: Shape) -> Result<(&ByteRecord, Option<&ByteRecord>)> {
         self.check()?;
-        let names = self.header.as_ref().map(|header| header.spelling(fields_of::<T>())).transpose()?;
-        self.fields.deserialize(names).map_err(|error| self.explain(&error))
+        let Some(header) = &self.header else { return Ok((&self.fields, None)) };
+        let Spelling { names, added_values } = header.spellings.get_or_make(shape, || header.spell_as(shape))?;
+        if added_values.is_empty() {
+            return Ok((&self.fields, Some(names)));
+        }
+        let own = self.fields.iter().take(header.names.len());
+        let widened = || Ok(own.chain(added_values.iter().map(String::as_bytes)).collect());
+        Ok((self.widened.get_or_make(shape, widened)?, Some(names)))
     }
 
     /// An object if the file has a header, or else an array.
@@ -116,10 +177,9 @@ impl Row {
         self.check()?;
         let texts = self.fields.iter().map(String::from_utf8_lossy);
         let mut json = serde_json::Serializer::new(out);
-        match &self.header {
-            Some(header) => Ok(serde::Serializer::collect_map(&mut json, header.names.iter().zip(texts))?),
-            None => Ok(serde::Serializer::collect_seq(&mut json, texts)?),
-        }
+        let Some(header) = &self.header else { return Ok(serde::Serializer::collect_seq(&mut json, texts)?) };
+        let added = header.partition.iter().map(|(key, value)| (key, value.as_deref().map(Into::into)));
+        Ok(serde::Serializer::collect_map(&mut json, header.names.iter().zip(texts.map(Some)).chain(added))?)
     }
 
     fn check(&self) -> Result<()> {
@@ -127,7 +187,7 @@ impl Row {
             return Err(not_utf8());
         }
         if self.has_stray_quote {
-            return Err("text follows a closing quote. Close each quote, and write one inside a field twice".into());
+            return Err("text follows a closing quote. Close each quote, and write one inside a field twice, or see mayflow.csv.escape and mayflow.csv.quote".into());
         }
         let has = self.fields.len();
         let needs = self.header.as_ref().map_or(self.fields.len(), |header| header.names.len());
@@ -167,21 +227,30 @@ fn snake_case(name: &str) -> String {
         .join("_")
 }
 
+/// What is left of a name when case, spacing and punctuation make no difference.
+fn letters_of(name: &str) -> String {
+    snake_case(name).replace('_', "")
+}
+
 /// The names of a struct's fields; none for any other type.
 pub(super) fn fields_of<'a, T: Deserialize<'a>>() -> Fields {
-    T::deserialize(Probe).err().map_or(&[], |found| found.0)
+    if let Shape::Struct(fields) = shape_of::<T>() { fields } else { &[] }
+}
+
+fn shape_of<'a, T: Deserialize<'a>>() -> Shape {
+    T::deserialize(Probe).err().map_or(Shape::Other, |found| found.0)
 }
 
 /// Serde tells a type's fields only to a deserializer. This one hands them back as its error.
 struct Probe;
 
 #[derive(Debug, thiserror::Error)]
-#[error("the fields {0:?}")]
-struct Found(Fields);
+#[error("{0:?}")]
+struct Found(Shape);
 
 impl de::Error for Found {
     fn custom<T>(_: T) -> Self {
-        Self(&[])
+        Self(Shape::Other)
     }
 }
 
@@ -189,15 +258,19 @@ impl<'de> Deserializer<'de> for Probe {
     type Error = Found;
 
     fn deserialize_any<V: Visitor<'de>>(self, _: V) -> Result<V::Value, Found> {
-        Err(Found(&[]))
+        Err(Found(Shape::Other))
     }
 
     fn deserialize_struct<V: Visitor<'de>>(self, _: &str, fields: Fields, _: V) -> Result<V::Value, Found> {
-        Err(Found(fields))
+        Err(Found(Shape::Struct(fields)))
+    }
+
+    fn deserialize_map<V: Visitor<'de>>(self, _: V) -> Result<V::Value, Found> {
+        Err(Found(Shape::Map))
     }
 
     serde::forward_to_deserialize_any! {
         bool i8 i16 i32 i64 u8 u16 u32 u64 f32 f64 char str string bytes byte_buf option unit unit_struct newtype_struct
-        seq tuple tuple_struct map enum identifier ignored_any
+        seq tuple tuple_struct enum identifier ignored_any
     }
 }

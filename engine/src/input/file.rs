@@ -1,72 +1,76 @@
 //! The bytes of one input file.
 
 use std::{
-    cell::Cell,
-    io::{self, BufReader, Read},
+    io::{self, BufReader, Cursor, Read},
     ops::Range,
+    path::Path,
     rc::Rc,
 };
 
-use bytes::{Buf, Bytes};
-use mayflow_protocol::{Error, ErrorKind, plan::FileRange};
-
-use crate::{
-    codec::Codec,
-    io::{Io, RangeReader, ReadAhead},
+use encoding_rs::Encoding;
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use mayflow_protocol::{
+    BoxError, Error, Location, Result,
+    plan::FileRange,
+    settings::{ARCHIVE_MAX, EXPANSION_MAX, RECORD_MAX, Settings},
 };
 
-/// The first request takes in this much past the range, which usually finishes its last record.
-const OVERREAD_BYTES: u64 = 4 << 10;
-const COMPRESSED_BUFFER_BYTES: usize = 64 << 10;
+use super::stored::{Origin, Tally};
+use crate::codec::Codec;
 
-/// Where files are.
-#[derive(Clone)]
-pub(crate) enum Origin {
-    /// In storage, and read this many chunks of this size ahead.
-    Stored(Io, u64, usize),
-    Memory(Bytes),
-}
+/// This much of the start of a file shows what it is.
+pub(super) const HEAD_BYTES: u64 = 4 << 10;
+const COMPRESSED_BUFFER_BYTES: usize = 64 << 10;
+/// Any file may unpack to this much, however small it is.
+const FREE_UNPACKED_BYTES: u64 = 1 << 30;
 
 /// The bytes of a file from the start of a range. They go on past the range's end, so that its last record can be finished.
 ///
 /// A compressed file is one range, and is read decompressed.
 pub struct InputFile {
     pub(super) range: FileRange,
-    pub(super) codec: Option<Codec>,
-    max_record_bytes: usize,
-    pub(super) origin: Origin,
-    /// How many stored bytes have been read, by this and by what was reopened from it.
-    pub(super) progress: Rc<Cell<u64>>,
-    stored: Option<Stored>,
-    decoder: Option<Box<dyn Read>>,
+    origin: Origin,
+    limits: Limits,
+    pub(super) tally: Rc<Tally>,
+    /// What its stored bytes pass through, in order.
+    layers: Vec<Layer>,
+    /// What has been looked at, and comes before the rest.
+    head: Cursor<Vec<u8>>,
+    rest: Option<Box<dyn Read>>,
 }
 
-pub(super) struct Stored {
-    source: Source,
-    name: String,
-    progress: Rc<Cell<u64>>,
+/// One step from a file's stored bytes to those that its format reads.
+#[derive(Clone, Copy)]
+pub(super) enum Layer {
+    Codec(Codec),
+    Encoding(&'static Encoding),
 }
 
-enum Source {
-    Reader(RangeReader),
-    Memory(Bytes),
+#[derive(Clone, Copy)]
+struct Limits {
+    record_bytes: usize,
+    unpacked_bytes: u64,
+    spooled_bytes: u64,
 }
 
 impl InputFile {
-    pub(super) fn new(range: FileRange, codec: Option<Codec>, max_record_bytes: usize, origin: Origin) -> Self {
-        // Tools make empty files whatever the extension.
-        let codec = codec.filter(|_| range.size > 0);
-        Self { range, codec, max_record_bytes, origin, progress: Rc::default(), stored: None, decoder: None }
+    pub(super) fn new(range: FileRange, origin: Origin, settings: &Settings) -> Self {
+        let limits = Limits {
+            record_bytes: settings.get(&RECORD_MAX) as usize,
+            unpacked_bytes: range.size.saturating_mul(settings.get(&EXPANSION_MAX)).max(FREE_UNPACKED_BYTES),
+            spooled_bytes: settings.get(&ARCHIVE_MAX),
+        };
+        Self { range, origin, limits, tally: Rc::default(), layers: Vec::new(), head: Cursor::default(), rest: None }
     }
 
-    /// The file's path or `s3://` URL.
+    /// The file's path or `s3://` URL. That of a member of an archive goes on with the member's own.
     pub fn name(&self) -> &str {
         self.range.location.as_str()
     }
 
     /// The offsets of the range. That of a compressed file has no end.
     pub fn range(&self) -> Range<u64> {
-        self.range.start..if self.codec.is_some() { u64::MAX } else { self.range.end }
+        self.range.start..if self.layers.is_empty() { self.range.end } else { u64::MAX }
     }
 
     /// The size of the whole file, as it is stored.
@@ -76,18 +80,15 @@ impl InputFile {
 
     /// The job's limit on a record. Check a length against it before allocating.
     pub fn max_record_bytes(&self) -> usize {
-        self.max_record_bytes
+        self.limits.record_bytes
     }
 
     /// Opens another range of the same file, such as its header. A compressed file opens at its start.
     #[must_use]
     pub fn reopen(&self, range: Range<u64>) -> Self {
-        let start = if self.codec.is_some() { 0 } else { range.start.min(self.size()) };
+        let start = if self.layers.is_empty() { range.start.min(self.size()) } else { 0 };
         let range = FileRange { start, end: range.end.clamp(start, self.size()), ..self.range.clone() };
-        Self {
-            progress: self.progress.clone(),
-            ..Self::new(range, self.codec, self.max_record_bytes, self.origin.clone())
-        }
+        Self { layers: self.layers.clone(), ..self.relative(range, self.origin.clone()) }
     }
 
     /// The whole file, of which only the start is fetched ahead.
@@ -98,60 +99,144 @@ impl InputFile {
         file
     }
 
+    /// The member of this archive that `content` reads.
+    pub(super) fn member(&self, location: Location, size: u64, content: impl Read + 'static) -> Self {
+        let range = FileRange { location, size, start: 0, end: size, ..self.range.clone() };
+        Self { rest: Some(self.checked(content)), ..self.relative(range, Origin::Passing) }
+    }
+
+    /// A file that has the same limits and the same tally.
+    fn relative(&self, range: FileRange, origin: Origin) -> Self {
+        let tally = self.tally.clone();
+        Self { range, origin, limits: self.limits, tally, layers: Vec::new(), head: Cursor::default(), rest: None }
+    }
+
+    /// Whether it can be reopened.
+    pub(super) fn is_repeatable(&self) -> bool {
+        !matches!(self.origin, Origin::Passing)
+    }
+
+    /// Whether it can be reopened at any offset.
+    pub(super) fn is_seekable(&self) -> bool {
+        self.is_repeatable() && self.layers.is_empty()
+    }
+
     /// Starts to fetch, so that the waits for several files overlap.
-    pub(super) fn prefetch(&mut self) -> &mut Stored {
-        let FileRange { location, etag, size, start, end, .. } = &self.range;
-        self.stored.get_or_insert_with(|| {
-            let source = match &self.origin {
-                Origin::Memory(content) => Source::Memory(content.slice(*start as usize..)),
-                &Origin::Stored(ref io, chunk_bytes, chunks) => {
-                    let ahead = ReadAhead { chunk_bytes, chunks, until: end + OVERREAD_BYTES };
-                    Source::Reader(RangeReader::new(io, location.clone(), Some(etag), *start..*size, ahead))
-                }
-            };
-            Stored { source, name: location.to_string(), progress: self.progress.clone() }
+    pub(super) fn prefetch(&mut self) {
+        if self.rest.is_none() && self.layers.is_empty() {
+            self.rest = Some(self.origin.open(&self.range, &self.tally));
+        }
+    }
+
+    /// Its first bytes, which can still be read afterwards. Nothing may have been read yet.
+    pub(super) fn peek(&mut self) -> Result<&[u8]> {
+        if self.head.get_ref().is_empty() {
+            let mut head = Vec::with_capacity(HEAD_BYTES as usize);
+            self.take(HEAD_BYTES).read_to_end(&mut head).map_err(damaged)?;
+            self.head = Cursor::new(head);
+        }
+        Ok(self.head.get_ref())
+    }
+
+    /// From now on, reads its bytes through `layer`.
+    pub(super) fn add_layer(&mut self, layer: Layer) -> Result<()> {
+        let rest = self.take_rest()?;
+        let whole = std::mem::take(&mut self.head).chain(rest);
+        self.rest = Some(self.pass_through(layer, Box::new(whole))?);
+        self.layers.push(layer);
+        Ok(())
+    }
+
+    /// Copies it to a temporary file in `folder`, which is [seekable](Self::is_seekable).
+    pub(super) fn spool(mut self, folder: &Path) -> Result<Self> {
+        let failed = |error: io::Error| match error.downcast::<Error>() {
+            Ok(ours) => ours,
+            Err(error) => Error::io("unpack it to disk", &error),
+        };
+        let limit = self.limits.spooled_bytes;
+        let mut copy = tempfile::tempfile_in(folder).map_err(failed)?;
+        let size = io::copy(&mut self.by_ref().take(limit.saturating_add(1)), &mut copy).map_err(failed)?;
+        if size > limit {
+            let advice = format!("Store it unpacked, or raise {}", ARCHIVE_MAX.name);
+            return Err(Error::invalid(format!("it must be unpacked to disk, and has over {limit} bytes. {advice}")));
+        }
+        let range = FileRange { size, start: 0, end: size, ..self.range.clone() };
+        Ok(self.relative(range, Origin::Spooled(copy.into())))
+    }
+
+    fn take_rest(&mut self) -> Result<Box<dyn Read>> {
+        match self.rest.take() {
+            Some(rest) => Ok(rest),
+            None => {
+                let stored = self.origin.open(&self.range, &self.tally);
+                self.layers.iter().try_fold(stored, |bytes, layer| self.pass_through(*layer, bytes))
+            }
+        }
+    }
+
+    fn pass_through(&self, layer: Layer, bytes: Box<dyn Read>) -> Result<Box<dyn Read>> {
+        Ok(match layer {
+            Layer::Codec(codec) => {
+                self.checked(codec.decoder(BufReader::with_capacity(COMPRESSED_BUFFER_BYTES, bytes)).map_err(damaged)?)
+            }
+            Layer::Encoding(encoding) => {
+                Box::new(DecodeReaderBytesBuilder::new().encoding(Some(encoding)).bom_override(true).build(bytes))
+            }
         })
+    }
+
+    fn checked(&self, unpacked: impl Read + 'static) -> Box<dyn Read> {
+        Box::new(Checked { unpacked, tally: self.tally.clone(), max_bytes: self.limits.unpacked_bytes, fault: None })
     }
 }
 
 impl Read for InputFile {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let Some(codec) = self.codec else { return self.prefetch().read(buffer) };
-        if self.decoder.is_none() {
-            self.prefetch();
-            let stored = self.stored.take().map(|stored| BufReader::with_capacity(COMPRESSED_BUFFER_BYTES, stored));
-            self.decoder = stored.map(|stored| codec.decoder(stored)).transpose()?;
+        let length = self.head.read(buffer)?;
+        if length > 0 || buffer.is_empty() {
+            return Ok(length);
         }
-        self.decoder.as_mut().map_or(Ok(0), |decoder| decoder.read(buffer)).map_err(|error| damaged(error).into())
+        let rest = self.take_rest()?;
+        self.rest.insert(rest).read(buffer)
     }
 }
 
-/// Blames the file for a decoder's error, unless that only passes on one of ours.
-pub(super) fn damaged(error: io::Error) -> Error {
-    match error.get_ref().and_then(|inner| inner.downcast_ref::<Error>()) {
-        Some(ours) => ours.clone(),
-        None => Error::invalid(format!(
-            "it is cut short, damaged, or not in the format that its name says ({error}). Replace it, or leave it out"
-        )),
-    }
+/// Keeps what a library unpacks within the limit, and gives its errors as ours.
+struct Checked<R> {
+    unpacked: R,
+    tally: Rc<Tally>,
+    max_bytes: u64,
+    /// After an error, a library may seem to be at the end.
+    fault: Option<Error>,
 }
 
-impl Read for Stored {
+impl<R: Read> Read for Checked<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let length = match &mut self.source {
-            Source::Memory(content) => content.reader().read(buffer)?,
-            Source::Reader(reader) => reader.read_some(buffer).map_err(|error| match error.kind() {
-                ErrorKind::NotFound | ErrorKind::Changed => Error::new(
-                    ErrorKind::Changed,
-                    format!(
-                        "the input {} changed or vanished after the job was submitted. Run the job again",
-                        self.name
-                    ),
-                ),
-                _ => error,
-            })?,
-        };
-        self.progress.update(|read| read + length as u64);
+        if let Some(fault) = &self.fault {
+            return Err(fault.clone().into());
+        }
+        let length = self.unpacked.read(buffer).map_err(|error| self.fault.insert(damaged(error)).clone())?;
+        self.tally.unpacked_bytes.update(|bytes| bytes + length as u64);
+        if self.tally.unpacked_bytes.get() > self.max_bytes {
+            let advice = format!("Check that it is what you think, or raise {}", EXPANSION_MAX.name);
+            return Err(Error::invalid(format!("it unpacks to more than {} bytes. {advice}", self.max_bytes)).into());
+        }
         Ok(length)
+    }
+}
+
+/// Blames the file for a library's error, unless that only passes on one of ours.
+///
+/// Among the errors of input, `Corrupt` means exactly this: that a file is damaged, and so may be set aside.
+pub(super) fn damaged(error: impl Into<BoxError>) -> Error {
+    let error = error.into();
+    let first: &(dyn std::error::Error + 'static) = &*error;
+    let mut causes = std::iter::successors(Some(first), |cause| match cause.downcast_ref::<io::Error>() {
+        Some(wrapper) => wrapper.get_ref().map(|inner| inner as _),
+        None => cause.source(),
+    });
+    match causes.find_map(|cause| cause.downcast_ref::<Error>()) {
+        Some(ours) => ours.clone(),
+        None => Error::corrupt(format!("it is cut short or damaged ({error})")),
     }
 }

@@ -33,7 +33,13 @@ pub struct RawRecord<'a> {
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Form<'a> {
     Bytes,
+    /// All of a file.
+    File,
+    /// What should be JSON.
     Json,
+    /// A row of a binary format, as valid JSON.
+    #[cfg(any(feature = "avro", feature = "parquet"))]
+    Row(&'a super::added_columns::AddedColumns),
     Csv(&'a Row),
 }
 

@@ -1,22 +1,32 @@
 //! A job's input: finding files, cutting them into splits, and reading records.
 
+#[cfg(any(feature = "avro", feature = "parquet"))]
+mod added_columns;
+mod bad_files;
 mod columns;
 mod file;
-mod files;
+mod find;
 mod format;
 mod formats;
+mod partition;
 mod read_as;
 mod record;
 mod split_reader;
 mod splits;
+mod stored;
+#[cfg(test)]
+mod tests;
+mod unpack;
 
+pub(crate) use bad_files::BadFile;
 pub use file::InputFile;
-pub(crate) use file::Origin;
-pub use files::find_files;
+pub use find::{Finder, find_files};
 pub use format::{InputFormat, RawRecord, RecordReader};
 pub use formats::{BUILT_IN, Declaration, Splitting, check_format_name};
 pub(crate) use formats::{Formats, separator};
+pub(crate) use partition::DEFAULT_PARTITION;
 pub use read_as::{ReadAs, settings_of};
 pub use record::Record;
 pub(crate) use split_reader::SplitReader;
 pub(crate) use splits::{Splitter, plan_reduces, sample_ranges};
+pub(crate) use stored::Origin;

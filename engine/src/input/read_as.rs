@@ -10,7 +10,7 @@ use serde::Deserialize;
 
 use super::{InputFormat, columns::fields_of};
 
-/// How files become records. Files that end in `.gz`, `.bz2`, `.zst` or `.deflate` are decompressed first.
+/// How files become records. Compressed files and archives are unpacked first, as `docs/formats.md` describes.
 #[derive(Clone)]
 #[must_use]
 pub struct ReadAs {
@@ -46,6 +46,21 @@ impl ReadAs {
     /// Each line that is not blank is JSON, for [`Record::parse`](super::Record::parse).
     pub fn json_lines() -> Self {
         Self::named("jsonl")
+    }
+
+    /// Each JSON value, or each element of one that is an array, for [`Record::parse`](super::Record::parse).
+    pub fn json() -> Self {
+        Self::named("json")
+    }
+
+    /// Each record of a WARC or WET file, for [`Record::parse`](super::Record::parse).
+    pub fn warc() -> Self {
+        Self::named("warc")
+    }
+
+    /// Each row is a record, for [`Record::parse`](super::Record::parse). It needs the cargo feature `avro`.
+    pub fn avro() -> Self {
+        Self::named("avro")
     }
 
     /// Each row below the header is a record, for [`Record::parse`](super::Record::parse).

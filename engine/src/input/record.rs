@@ -4,17 +4,18 @@ use mayflow_protocol::Error;
 use serde::{Deserialize, de::IgnoredAny};
 
 use super::{RawRecord, columns::not_utf8, format::Form};
-use crate::{Result, attempt::quote};
+use crate::{Result, attempt::quote, types::json};
 
 /// One unit of input, such as a line.
 #[derive(Clone, Copy, Debug)]
 pub struct Record<'a> {
     pub(super) raw: RawRecord<'a>,
     pub(super) file: &'a str,
+    pub(super) partition: &'a [(String, Option<String>)],
 }
 
 impl<'a> Record<'a> {
-    /// The record, without its line end or its [key](Self::key). A Parquet row is a JSON object.
+    /// The record, without its line end or its [key](Self::key). A row of Parquet or Avro is a JSON object.
     #[inline]
     pub fn bytes(&self) -> &'a [u8] {
         self.raw.bytes
@@ -34,30 +35,55 @@ impl<'a> Record<'a> {
 
     /// A row of CSV, or else JSON, as a serde type.
     ///
-    /// A CSV column fills the field whose name differs from its own only in case, spacing and punctuation.
+    /// A CSV column fills the field whose name differs from its own only in case, spacing and punctuation. A row of
+    /// CSV, Parquet or Avro also has its file's [partition](Self::partition), for the types that take those columns.
     pub fn parse<T: Deserialize<'a>>(&self) -> Result<T> {
         if let Form::Csv(row) = self.raw.form {
             return row.parse();
         }
-        let json = str::from_utf8(self.bytes()).map_err(|_| not_utf8())?;
-        serde_json::from_str(json).map_err(|error| format!("it is not the JSON that the job expects: {error}").into())
+        let text = str::from_utf8(self.bytes()).map_err(|_| not_utf8())?;
+        let parsed = match self.raw.form {
+            #[cfg(any(feature = "avro", feature = "parquet"))]
+            Form::Row(added) if !added.is_empty() => added.parse(text).map_err(Into::into),
+            _ => json::parse(text),
+        };
+        parsed.map_err(|error| format!("it is not the JSON that the job expects: {error}").into())
     }
 
-    /// The path or `s3://` URL of its file.
+    /// The value of the folder `key=value` that its file is in, unescaped. None if there is no such folder, or if it is
+    /// Hive's default partition.
+    pub fn partition(&self, key: &str) -> Option<&'a str> {
+        self.partitions().find(|(name, _)| *name == key)?.1
+    }
+
+    /// Every such key and value, from the outermost folder in.
+    pub fn partitions(&self) -> impl Iterator<Item = (&'a str, Option<&'a str>)> + use<'a> {
+        self.partition.iter().map(|(key, value)| (key.as_str(), value.as_deref()))
+    }
+
+    /// The path or `s3://` URL of its file. That of a member of an archive goes on with the member's own.
     pub fn file(&self) -> &'a str {
         self.file
     }
 
-    /// Where it starts in that file, in bytes after decompression. For Parquet, the number of its row.
+    /// Where it starts in that file, in bytes after decompression. For Parquet, the number of its row, and for Avro,
+    /// where its block starts.
     pub fn offset(&self) -> u64 {
         self.raw.offset
     }
 
-    /// Appends it as a command reads it. A row of CSV becomes JSON, which is one line and carries the header.
+    /// Appends it as a command reads it. A row of CSV becomes JSON, which is one line and carries the header. A
+    /// whole file gains no line end.
     #[inline]
     pub(crate) fn write_line(&self, out: &mut Vec<u8>) -> Result<()> {
         match self.raw.form {
             Form::Bytes => out.extend_from_slice(self.bytes()),
+            Form::File => {
+                out.extend_from_slice(self.bytes());
+                return Ok(());
+            }
+            #[cfg(any(feature = "avro", feature = "parquet"))]
+            Form::Row(_) => out.extend_from_slice(self.bytes()),
             Form::Csv(row) => row.write_json(out)?,
             Form::Json => {
                 self.parse::<IgnoredAny>()?;
@@ -71,12 +97,16 @@ impl<'a> Record<'a> {
 
     /// Whether it has columns.
     pub(crate) fn is_row(&self) -> bool {
-        !matches!(self.raw.form, Form::Bytes)
+        !matches!(self.raw.form, Form::Bytes | Form::File)
     }
 
     /// A record that was read earlier. An empty key is none.
     pub(crate) fn recalled(file: &'a str, offset: u64, key: &'a [u8], bytes: &'a [u8]) -> Self {
-        Self { raw: RawRecord { key: Some(key).filter(|key| !key.is_empty()), ..RawRecord::new(offset, bytes) }, file }
+        Self {
+            raw: RawRecord { key: Some(key).filter(|key| !key.is_empty()), ..RawRecord::new(offset, bytes) },
+            file,
+            partition: &[],
+        }
     }
 
     /// Names this record in `error`.

@@ -1,16 +1,23 @@
 //! Feeds a split's records to a map.
 
-use std::{collections::VecDeque, sync::Arc};
+use std::{collections::VecDeque, path::Path, rc::Rc, sync::Arc};
 
 use mayflow_protocol::{
-    Error, Result,
-    counters::{FILE_INPUT, FRAMEWORK},
+    Error, ErrorKind, Result,
+    counters::{BAD_FILES, FILE_INPUT, FRAMEWORK},
     plan::{FileRange, Portion, Split, total_bytes},
-    settings,
+    settings::{self, BAD_FILES_MAX},
     task::Stage,
 };
 
-use super::{Formats, InputFile, Origin, Record};
+use super::{
+    Formats, InputFile, Origin, Record,
+    bad_files::{BadFile, find_damage},
+    formats::Format,
+    partition::partition_of,
+    stored::Tally,
+    unpack::Unpacker,
+};
 use crate::{
     attempt::{Context, Monitor},
     io::Io,
@@ -26,15 +33,43 @@ const SAMPLE_CHUNK_BYTES: u64 = 64 << 10;
 pub(crate) struct SplitReader {
     formats: Formats,
     unopened: VecDeque<(FileRange, Origin)>,
-    opened: VecDeque<InputFile>,
+    opened: VecDeque<Opened>,
+    scratch: Rc<Path>,
     total_bytes: u64,
-    records_per_range: u64,
+    /// The size of the ranges that have been read.
+    done_bytes: u64,
+    /// If it only samples, how many records it takes from each range.
+    sample_size: Option<u64>,
+    bad_files_allowed: u64,
     monitor: Arc<Monitor>,
     portion: Portion,
     may_hand_back: bool,
     /// The number in the split of the next record.
     next: u64,
+    has_stopped: bool,
     has_handed_back: bool,
+    omitted: Omitted,
+}
+
+struct Opened {
+    range: FileRange,
+    origin: Origin,
+    files: Unpacker,
+}
+
+/// What gave no record. Each belongs to the portion that has the record before it.
+#[derive(Default)]
+struct Omitted {
+    files: Vec<BadFile>,
+    blank_rows: u64,
+    repeated_headers: u64,
+}
+
+impl Omitted {
+    fn take_from(&mut self, tally: &Tally) {
+        self.blank_rows += tally.blank_rows.take();
+        self.repeated_headers += tally.repeated_headers.take();
+    }
 }
 
 impl SplitReader {
@@ -44,106 +79,183 @@ impl SplitReader {
     }
 
     /// Reads only the first few records of each range.
-    pub(crate) fn sampling(
-        io: &Io,
-        ranges: Split,
-        records_per_range: u64,
-        formats: Formats,
-        context: &Context,
-    ) -> Self {
+    pub(crate) fn sampling(io: &Io, ranges: Split, sample_size: u64, formats: Formats, context: &Context) -> Self {
         let origin = Origin::Stored(io.clone(), SAMPLE_CHUNK_BYTES, 1);
         let ranges = ranges.into_iter().map(|range| (range, origin.clone())).collect();
-        Self { records_per_range, may_hand_back: false, ..Self::of(ranges, formats, context) }
+        Self { sample_size: Some(sample_size), may_hand_back: false, ..Self::of(ranges, formats, context) }
     }
 
     pub(crate) fn of(unopened: VecDeque<(FileRange, Origin)>, formats: Formats, context: &Context) -> Self {
         Self {
             formats,
             total_bytes: total_bytes(unopened.iter().map(|(range, _)| range)),
+            done_bytes: 0,
             unopened,
             opened: VecDeque::new(),
-            records_per_range: u64::MAX,
+            scratch: context.environment.scratch.as_path().into(),
+            sample_size: None,
+            bad_files_allowed: context.environment.bad_files_allowed,
             monitor: context.monitor.clone(),
             portion: context.launch.portion(),
             may_hand_back: context.settings.get(&settings::HAND_BACK),
             next: 0,
+            has_stopped: false,
             has_handed_back: false,
+            omitted: Omitted::default(),
         }
     }
 
-    /// The range that is read first.
-    pub(crate) fn first_range(&self) -> Option<&FileRange> {
-        self.unopened.front().map(|(range, _)| range)
+    /// Its range, unless it has several.
+    pub(crate) fn only_range(&self) -> Option<&FileRange> {
+        self.unopened.front().map(|(range, _)| range).filter(|_| self.unopened.len() == 1)
     }
 
-    /// Whether Streaming sends that range's keys by default.
+    /// Whether Streaming sends its keys by default.
     pub(crate) fn is_keyed(&self) -> Result<bool> {
-        self.first_range().map_or(Ok(false), |range| Ok(self.formats.of(range)?.is_keyed))
+        self.unopened.front().map_or(Ok(false), |(range, _)| Ok(self.formats.of(range)?.is_keyed))
     }
 
     /// Calls `map` for each record of the attempt's portion, or until its time is up.
     #[inline]
     pub(crate) fn for_each(&mut self, mut map: impl FnMut(Record<'_>) -> Result<()>) -> Result<()> {
-        let monitor = self.monitor.clone();
-        let Portion { first, end, .. } = self.portion;
-        let mut done_bytes = 0;
-        let end = end.unwrap_or(u64::MAX);
-        monitor.enter(Stage::Map);
-        monitor.set_total(self.total_bytes);
-        while let Some(input) = self.next_file()? {
-            let range = input.range.clone();
-            let read_bytes = input.progress.clone();
-            let file = range.location.as_str();
-            let format = self.formats.of(&range)?;
-            let unreadable = |error| name_file(Error::from(error), file);
-            let mut reader = format.reader.open(input).map_err(unreadable)?;
-            for _ in 0..self.records_per_range {
-                let Some(raw) = reader.next_record().map_err(unreadable)? else { break };
-                // Each attempt maps at least one record, so that the job always moves on.
-                self.has_handed_back = monitor.is_late() && self.may_hand_back && (first + 1..end).contains(&self.next);
-                if self.has_handed_back || self.next == end {
+        self.monitor.enter(Stage::Map);
+        self.monitor.set_total(self.total_bytes);
+        while let Some(mut opened) = self.next_range()? {
+            let format = self.formats.of(&opened.range)?.clone();
+            let limit = self.sample_size.map_or(u64::MAX, |size| self.next + size);
+            while self.next < limit
+                && let Some(file) = self.or_skipped(opened.files.next_file(), opened.files.current.as_str())?
+            {
+                let tally = file.tally.clone();
+                self.read_file(file, &format, limit, &mut map)?;
+                self.omitted.take_from(&tally);
+                if self.has_stopped {
                     return Ok(());
                 }
-                let position = if format.is_sequential { raw.offset.saturating_sub(range.start) } else { u64::MAX };
-                monitor.advance_to(done_bytes + position.min(read_bytes.get()));
-                self.next += 1;
-                if self.next > first {
-                    monitor.reach(if self.may_hand_back { self.next } else { 0 });
-                    map(Record { raw, file })?;
-                }
             }
-            done_bytes += range.end - range.start;
+            self.done_bytes += opened.range.end - opened.range.start;
         }
-        monitor.advance_to(done_bytes);
+        if self.portion.first > 0 && self.next <= self.portion.first {
+            self.omitted = Omitted::default();
+        }
+        self.monitor.advance_to(self.done_bytes);
         Ok(())
     }
 
-    /// Reports what was read, and where it stopped if that was early.
-    pub(crate) fn count(&self, context: &mut Context) {
-        context.count_standard(FRAMEWORK, "MAP_INPUT_RECORDS", self.next.saturating_sub(self.portion.first));
-        context.count_standard(FILE_INPUT, "BYTES_READ", if self.portion.first == 0 { self.total_bytes } else { 0 });
-        context.products.success.stopped_at = self.has_handed_back.then_some(self.next);
+    #[inline]
+    fn read_file(
+        &mut self,
+        input: InputFile,
+        format: &Format,
+        limit: u64,
+        map: &mut impl FnMut(Record<'_>) -> Result<()>,
+    ) -> Result<()> {
+        let monitor = self.monitor.clone();
+        let first = self.portion.first;
+        let end = self.portion.end.unwrap_or(u64::MAX);
+        let range = input.range.clone();
+        let file = range.location.as_str();
+        let partition = partition_of(&range);
+        let tally = input.tally.clone();
+        let offsets_show_progress = format.is_sequential && input.is_seekable();
+        let Some(mut reader) = self.or_skipped(format.open(input).map(Some), file)? else { return Ok(()) };
+        while self.next < limit {
+            let raw = match reader.next_record() {
+                Ok(Some(raw)) => raw,
+                Ok(None) => break,
+                Err(error) => return self.or_skipped::<()>(Err(error.into()), file).map(drop),
+            };
+            // Each attempt maps at least one record, so that the job always moves on.
+            self.has_handed_back = monitor.is_late() && self.may_hand_back && (first + 1..end).contains(&self.next);
+            if self.has_handed_back || self.next == end {
+                self.has_stopped = true;
+                break;
+            }
+            let position = if offsets_show_progress { raw.offset.saturating_sub(range.start) } else { u64::MAX };
+            monitor.advance_to(self.done_bytes + position.min(tally.stored_bytes.get()));
+            self.next += 1;
+            if self.next > first {
+                if first > 0 && self.next == first + 1 {
+                    self.omitted.take_from(&tally);
+                    self.omitted = Omitted::default();
+                }
+                monitor.reach(if self.may_hand_back { self.next } else { 0 });
+                map(Record { raw, file, partition: &partition })?;
+            }
+        }
+        Ok(())
     }
 
-    fn next_file(&mut self) -> Result<Option<InputFile>> {
-        let fetching = |(range, origin): (&FileRange, &Origin)| match origin {
-            Origin::Stored(_, chunk_bytes, chunks) => (range.end - range.start).min(chunk_bytes * *chunks as u64),
-            Origin::Memory(_) => 0,
-        };
-        let mut ahead: u64 = self.opened.iter().map(|file| fetching((&file.range, &file.origin))).sum();
+    /// Names `file` in an error. A sample just does without a damaged file that the job may set aside.
+    fn or_skipped<T>(&self, result: Result<Option<T>>, file: &str) -> Result<Option<T>> {
+        match result {
+            Err(error)
+                if error.kind() == ErrorKind::Corrupt && self.sample_size.is_some() && self.bad_files_allowed > 0 =>
+            {
+                Ok(None)
+            }
+            result => result.map_err(|error| name_file(error, file)),
+        }
+    }
+
+    /// Reports what was read, and where it stopped if that was early. Returns the files that were set aside.
+    pub(crate) fn finish(self, context: &mut Context) -> Vec<BadFile> {
+        let Omitted { files, blank_rows, repeated_headers } = self.omitted;
+        context.count_standard(FRAMEWORK, "MAP_INPUT_RECORDS", self.next.saturating_sub(self.portion.first));
+        context.count_standard(FILE_INPUT, "BYTES_READ", if self.portion.first == 0 { self.total_bytes } else { 0 });
+        for (name, rows) in [("BLANK_ROWS", blank_rows), ("REPEATED_HEADERS", repeated_headers)] {
+            if rows > 0 {
+                context.count_standard(FILE_INPUT, name, rows);
+            }
+        }
+        if self.bad_files_allowed > 0 {
+            context.count_standard(FRAMEWORK, BAD_FILES, files.len() as u64);
+        }
+        context.products.success.stopped_at = self.has_handed_back.then_some(self.next);
+        files
+    }
+
+    fn next_range(&mut self) -> Result<Option<Opened>> {
+        let mut ahead: u64 = self.opened.iter().map(|opened| opened.origin.bytes_ahead(&opened.range)).sum();
         while self.opened.len() < FILES_AHEAD && ahead < READ_BYTES * CHUNKS_AHEAD as u64 {
             let Some((range, origin)) = self.unopened.pop_front() else { break };
-            ahead += fetching((&range, &origin));
-            let mut file = self.formats.open(range, origin)?;
-            if self.formats.of(&file.range)?.is_sequential {
-                file.prefetch();
-            }
-            self.opened.push_back(file);
+            ahead += origin.bytes_ahead(&range);
+            let files = self.unpacker(&range, &origin)?;
+            self.opened.push_back(Opened { range, origin, files });
         }
-        Ok(self.opened.pop_front())
+        let Some(mut opened) = self.opened.pop_front() else { return Ok(None) };
+        if self.bad_files_allowed > 0 && self.sample_size.is_none() {
+            self.set_aside_damage(&mut opened)?;
+        }
+        Ok(Some(opened))
+    }
+
+    /// Reads a range through before any of it is mapped, since what a map has been given cannot be taken back.
+    fn set_aside_damage(&mut self, opened: &mut Opened) -> Result<()> {
+        let trial = std::mem::replace(&mut opened.files, self.unpacker(&opened.range, &opened.origin)?);
+        let bad = find_damage(trial, self.formats.of(&opened.range)?, &self.monitor)?;
+        opened.files.excluded = bad.iter().map(|bad| bad.file.clone()).collect();
+        self.omitted.files.extend(bad);
+        match self.omitted.files.last() {
+            Some(BadFile { file, error }) if self.omitted.files.len() as u64 > self.bad_files_allowed => {
+                Err(Error::invalid(format!(
+                    "the damaged files pass the limit of {}. Replace them, or raise {}. The last is {file}: {error}",
+                    self.bad_files_allowed, BAD_FILES_MAX.name
+                )))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn unpacker(&self, range: &FileRange, origin: &Origin) -> Result<Unpacker> {
+        Ok(Unpacker::new(self.formats.of(range)?.clone(), range.clone(), origin.clone(), self.scratch.clone()))
     }
 }
 
-pub(super) fn name_file(error: Error, file: &str) -> Error {
+/// Damage becomes `Invalid` here, because another attempt would find the same.
+pub(super) fn name_file(mut error: Error, file: &str) -> Error {
+    if error.kind() == ErrorKind::Corrupt {
+        error = Error::invalid(format!("{error}. Replace it, or let {} set it aside", BAD_FILES_MAX.name));
+    }
     if error.to_string().contains(file) { error } else { error.context(format_args!("cannot read {file}")) }
 }

@@ -6,7 +6,7 @@ use mayflow_protocol::{
     settings::{self, Settings},
 };
 
-use super::{Formats, Origin, split_reader::name_file};
+use super::{Formats, InputFile, Origin, split_reader::name_file, unpack::Unpacker};
 
 const DEFAULT_MAPS: u64 = 8;
 const DEFAULT_MIN_SPLIT_BYTES: u64 = 1 << 20;
@@ -24,6 +24,8 @@ pub(crate) struct Splitter<'a> {
     /// How many maps can run at once, if that is known.
     pub(crate) slots: u64,
     pub(crate) is_streaming: bool,
+    /// If so, a file that can turn out to be damaged goes to one map, which can set all of it aside.
+    pub(crate) sets_files_aside: bool,
 }
 
 impl Splitter<'_> {
@@ -43,18 +45,25 @@ impl Splitter<'_> {
     pub(crate) fn cut(&self, files: &[FileRange], size: u64) -> Result<Vec<Split>> {
         // As in Hadoop, the last split of a file may be a tenth larger rather than leave a sliver.
         let fits = |bytes: u64| bytes <= size.saturating_add(size / 10);
-        // Scripts read the name of their one input file.
-        let pack = self.settings.get(&settings::PACK) && !self.is_streaming;
         let mut splits = Vec::<Split>::new();
         let mut last_bytes = None;
         for file in files {
-            if let Some(lines) = self.formats.of(file)?.lines_per_map {
+            let format = self.formats.of(file)?;
+            if let Some(lines) = format.lines_per_map {
                 self.cut_at_lines(file, lines, &mut splits)
                     .map_err(|error| name_file(error, file.location.as_str()))?;
                 last_bytes = None;
                 continue;
             }
-            let splittable = self.formats.is_splittable(file)?;
+            let splittable = format.is_splittable(file) && !(self.sets_files_aside && format.shows_damage);
+            // A command is told of one format for all of its input.
+            let follows_its_kind =
+                splits.last().and_then(|last| last.last()).is_some_and(|last| last.format == file.format);
+            let pack = if self.is_streaming {
+                format.packs_for_commands() && follows_its_kind
+            } else {
+                self.settings.get(&settings::PACK)
+            };
             let mut start = 0;
             loop {
                 let end = if splittable && !fits(file.size - start) { start + size } else { file.size };
@@ -81,10 +90,11 @@ impl Splitter<'_> {
 
     fn cut_at_lines(&self, file: &FileRange, lines: u64, splits: &mut Vec<Split>) -> Result<()> {
         let format = self.formats.of(file)?;
-        if format.codec(file)?.is_some() {
+        let mut files = Unpacker::new(format.clone(), file.clone(), self.origin.clone(), std::env::temp_dir().into());
+        let Some(plain) = files.next_file()?.filter(InputFile::is_seekable) else {
             return Err(Error::invalid("a compressed file cannot be cut at lines. Decompress it, or read it as text"));
-        }
-        let mut reader = format.reader.open(self.formats.open(file.clone(), self.origin.clone())?)?;
+        };
+        let mut reader = format.open(plain)?;
         let mut start = 0;
         let mut count = 0;
         while let Some(record) = reader.next_record()? {
@@ -132,7 +142,7 @@ pub(crate) fn sample_ranges(files: &[FileRange], count: u64, formats: &Formats) 
     let mut ranges = Vec::new();
     let mut next = 0;
     for file in files {
-        if next < file.size && (file.size <= step || !formats.is_splittable(file)?) {
+        if next < file.size && (file.size <= step || !formats.of(file)?.is_splittable(file)) {
             ranges.push(range(file, 0, file.size));
             next += (file.size - next).next_multiple_of(step);
         }
@@ -151,20 +161,27 @@ fn range(file: &FileRange, start: u64, end: u64) -> FileRange {
 
 #[cfg(test)]
 mod tests {
+    use mayflow_protocol::file::FileStatus;
+
     use super::*;
     use crate::input::ReadAs;
 
     fn files(sizes: &[u64]) -> Vec<FileRange> {
         let location = mayflow_io::fs::locate("/f").unwrap();
-        let file =
-            |&size| FileRange { location: location.clone(), size, etag: String::new(), start: 0, end: size, format: 0 };
+        let file = |&size| FileRange::whole(FileStatus::new(location.clone(), size, String::new()));
         sizes.iter().map(file).collect()
     }
 
     fn plan(sizes: &[u64], settings: &Settings) -> Result<Vec<Split>> {
         let formats = &Formats::new(ReadAs::text(), settings, &[])?;
-        let splitter =
-            Splitter { formats, settings, origin: Origin::Memory(Default::default()), slots: 0, is_streaming: false };
+        let splitter = Splitter {
+            formats,
+            settings,
+            origin: Origin::Memory(Default::default()),
+            slots: 0,
+            is_streaming: false,
+            sets_files_aside: false,
+        };
         splitter.cut(&files(sizes), splitter.split_bytes(sizes.iter().sum()))
     }
 

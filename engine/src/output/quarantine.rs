@@ -1,4 +1,4 @@
-//! Setting aside the records that a map cannot take.
+//! Setting aside the records that a map cannot take, and listing the files that it cannot read.
 
 use std::rc::Rc;
 
@@ -13,7 +13,7 @@ use serde::Serialize;
 use super::Naming;
 use crate::{
     attempt::{Context, TaskEnvironment},
-    input::Record,
+    input::{BadFile, Record},
     io::Upload,
 };
 
@@ -99,7 +99,16 @@ impl Quarantine {
             record: Field::of(record.bytes(), Field::Record, Field::RecordHex),
             error: abridge(&error.to_string(), MAX_ERROR_BYTES),
         };
-        let line = serde_json::to_string(&entry).map_err(|error| Error::other(error.to_string()))?;
+        self.write_entry(&entry)
+    }
+
+    /// Lists the files that gave no record.
+    pub(crate) fn list_files(&mut self, files: Vec<BadFile>) -> Result<()> {
+        files.iter().try_for_each(|file| self.write_entry(file))
+    }
+
+    fn write_entry(&mut self, entry: &impl Serialize) -> Result<()> {
+        let line = serde_json::to_string(entry).map_err(|error| Error::other(error.to_string()))?;
         self.write(&(line + "\n"))
     }
 

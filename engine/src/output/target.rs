@@ -3,7 +3,7 @@
 use mayflow_protocol::Error;
 
 use super::WriteAs;
-use crate::{Result, types::Text};
+use crate::{Result, input::DEFAULT_PARTITION, types::Text};
 
 /// The longest name that local file systems allow.
 const MAX_NAME_BYTES: usize = 255;
@@ -61,7 +61,10 @@ pub(super) fn push_folder(path: &mut String, name: &str, value: &[u8]) -> Result
     check_name(name)?;
     let start = path.len();
     path.push_str(name);
-    path.push_str(if value.is_empty() { "=__HIVE_DEFAULT_PARTITION__" } else { "=" });
+    path.push('=');
+    if value.is_empty() {
+        path.push_str(DEFAULT_PARTITION);
+    }
     for chunk in value[..value.len().min(MAX_NAME_BYTES)].utf8_chunks() {
         for letter in chunk.valid().chars() {
             if letter.is_control() || "\"#%'*/:=?\\{}[]^<>|`~".contains(letter) {

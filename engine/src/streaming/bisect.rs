@@ -15,10 +15,11 @@ use crate::{input::Record, output::Quarantine};
 pub(super) struct Bisection<'a> {
     shell: &'a Shell,
     mapper: &'a Command,
-    file: String,
+    /// Each file, with the number of its first record.
+    files: Vec<(u64, String)>,
     scratch: &'a Path,
-    /// Each record's offset, key and bytes, and the line that the mapper gets if that is not just its bytes.
-    input: Spool<4>,
+    /// Each record's offset, key and bytes, and what the mapper gets: those bytes if they are `shared`, and then the rest.
+    input: Spool<5>,
     /// The first good record. Every trial starts with it, because the mapper may take it for a header.
     lead: Range<u64>,
     /// The numbers of the records that were set aside, rising.
@@ -26,14 +27,18 @@ pub(super) struct Bisection<'a> {
 }
 
 impl<'a> Bisection<'a> {
-    pub(super) fn new(shell: &'a Shell, mapper: &'a Command, file: String, scratch: &'a Path) -> Result<Self> {
-        Ok(Self { shell, mapper, file, scratch, input: Spool::new(scratch)?, lead: 0..0, bad: Vec::new() })
+    pub(super) fn new(shell: &'a Shell, mapper: &'a Command, scratch: &'a Path) -> Result<Self> {
+        Ok(Self { shell, mapper, files: Vec::new(), scratch, input: Spool::new(scratch)?, lead: 0..0, bad: Vec::new() })
     }
 
     /// Adds a record, which the mapper gets as `line`.
     pub(super) fn push(&mut self, record: Record<'_>, line: &[u8]) -> Result<()> {
-        let line = if line.strip_suffix(b"\n") == Some(record.bytes()) { &[] } else { line };
-        self.input.push([&record.offset().to_le_bytes(), record.key().unwrap_or_default(), record.bytes(), line])
+        if self.files.last().is_none_or(|(_, file)| file != record.file()) {
+            self.files.push((self.input.all().end, record.file().to_owned()));
+        }
+        let (shared, rest): (&[u8], _) = line.strip_prefix(record.bytes()).map_or((&[], line), |rest| (&[1], rest));
+        let key = record.key().unwrap_or_default();
+        self.input.push([&record.offset().to_le_bytes(), key, record.bytes(), shared, rest])
     }
 
     /// Passes on the output of one run on all the records but the bad ones.
@@ -72,10 +77,11 @@ impl<'a> Bisection<'a> {
         }
         // It must fail twice: a mapper that is killed by chance must not cost a good record.
         let Some(failure) = self.trial(records.clone())? else { return Ok(()) };
-        self.input.read(records, |number, [offset, key, bytes, _]| {
+        self.input.read(records, |number, [offset, key, bytes, ..]| {
             self.bad.push(number);
             let offset = offset.first_chunk().copied().map_or(0, u64::from_le_bytes);
-            quarantine.admit(Record::recalled(&self.file, offset, key, bytes), failure.clone())
+            let (_, file) = &self.files[self.files.partition_point(|(first, _)| *first <= number) - 1];
+            quarantine.admit(Record::recalled(file, offset, key, bytes), failure.clone())
         })
     }
 
@@ -88,9 +94,9 @@ impl<'a> Bisection<'a> {
         self.shell.reset()?;
         let mut pipe = Pipe::start(self.shell, self.mapper)?;
         for range in [self.lead.clone(), records] {
-            self.input.read(range, |number, [_, _, bytes, line]| {
+            self.input.read(range, |number, [_, _, bytes, shared, rest]| {
                 if self.bad.binary_search(&number).is_err() {
-                    let pieces: [&[u8]; 2] = if line.is_empty() { [bytes, b"\n"] } else { [line, b""] };
+                    let pieces: [&[u8]; 2] = [if shared.is_empty() { b"" } else { bytes }, rest];
                     pieces.into_iter().for_each(|piece| pipe.input.extend_from_slice(piece));
                 }
                 pipe.send(on_line)

@@ -25,7 +25,7 @@ use crate::{
 };
 
 pub(super) fn run(job: &Streaming, mut input: SplitReader, mut context: Context) -> Result<Products> {
-    let shell = Shell::new(job, &context, input.first_range())?;
+    let shell = Shell::new(job, &context, input.only_range())?;
     let keys = job.keys(&context.settings)?;
     let reduces = context.environment.reduces;
     let sink = if reduces == 0 {
@@ -44,7 +44,7 @@ pub(super) fn run(job: &Streaming, mut input: SplitReader, mut context: Context)
         Processor::Command(mapper) => map.pipe(&mut input, &shell, &mapper, &context)?,
         _ => map.pass_on(&mut input)?,
     }
-    input.count(&mut context);
+    map.quarantine.list_files(input.finish(&mut context))?;
     map.quarantine.finish(&mut context)?;
     context.count_standard(FRAMEWORK, "MAP_OUTPUT_RECORDS", map.out.records);
     match map.out.sink {
@@ -74,7 +74,7 @@ impl Map {
                 return self.out.emit(&line[..line.len() - 1], false, b"");
             }
             let key = record.key().unwrap_or_else(|| offset.format(record.offset()).as_bytes());
-            self.out.emit(key, record.key().is_none(), &line[..line.len() - 1])
+            self.out.emit(key, record.key().is_none(), record.bytes())
         })
     }
 
@@ -85,7 +85,7 @@ impl Map {
             Some(ignores_key) => !ignores_key,
             None => input.is_keyed()?,
         };
-        let separator = has_keys.then(|| settings.bytes(&MAP_INPUT_SEPARATOR));
+        let mut feed = Feed { separator: has_keys.then(|| settings.bytes(&MAP_INPUT_SEPARATOR)), is_in_line: false };
         let fields = Fields::of_mapper(settings);
         let mut on_line = |line: &[u8]| {
             let (key, value) = fields.split(line);
@@ -94,18 +94,16 @@ impl Map {
         if !quarantine.is_open() {
             let mut pipe = Pipe::start(shell, mapper)?;
             input.for_each(|record| {
-                write_input(record, separator.as_deref(), &mut pipe.input)
-                    .map_err(|error| record.blame(error.into()))?;
+                feed.write(record, &mut pipe.input).map_err(|error| record.blame(error.into()))?;
                 pipe.send(&mut on_line)
             })?;
             return pipe.finish(&mut on_line)?;
         }
-        let file = input.first_range().map(|range| range.location.to_string()).unwrap_or_default();
-        let mut bisection = Bisection::new(shell, mapper, file, &context.environment.scratch)?;
+        let mut bisection = Bisection::new(shell, mapper, &context.environment.scratch)?;
         let mut line = Vec::new();
         input.for_each(|record| {
             line.clear();
-            match write_input(record, separator.as_deref(), &mut line) {
+            match feed.write(record, &mut line) {
                 Ok(()) => bisection.push(record, &line),
                 Err(error) => quarantine.admit(record, error.into()),
             }
@@ -114,17 +112,31 @@ impl Map {
     }
 }
 
-/// Appends the line that the mapper gets, with its key if there is a `separator`.
-#[inline]
-fn write_input(record: Record<'_>, separator: Option<&[u8]>, out: &mut Vec<u8>) -> crate::Result<()> {
-    if let Some(separator) = separator {
-        match record.key() {
-            Some(key) => key.write_text(out)?,
-            None => record.offset().write_text(out)?,
-        };
-        out.extend_from_slice(separator);
+/// Writes what the mapper gets.
+struct Feed {
+    /// What follows a record's key, if keys are sent.
+    separator: Option<Vec<u8>>,
+    /// Whether the last record was a whole file with no line end, which the next must not run into.
+    is_in_line: bool,
+}
+
+impl Feed {
+    #[inline]
+    fn write(&mut self, record: Record<'_>, out: &mut Vec<u8>) -> crate::Result<()> {
+        if self.is_in_line {
+            out.push(b'\n');
+        }
+        if let Some(separator) = &self.separator {
+            match record.key() {
+                Some(key) => key.write_text(out)?,
+                None => record.offset().write_text(out)?,
+            };
+            out.extend_from_slice(separator);
+        }
+        record.write_line(out)?;
+        self.is_in_line = out.last().is_some_and(|last| *last != b'\n');
+        Ok(())
     }
-    record.write_line(out)
 }
 
 struct Out {

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use mayflow_io::store::Store;
 use mayflow_protocol::{
     Result,
-    plan::{Cuts, FileRange, MAX_MAPS, Planned, Split, total_bytes},
+    plan::{Cuts, FileRange, MAX_MAPS, Planned, Split, TableFile, total_bytes},
     settings::INCREMENTAL_DAYS,
     spec::JobSpec,
     time::DAY_MS,
@@ -41,8 +41,8 @@ impl Batch {
     }
 }
 
-fn version(file: &FileRange) -> (&str, &str, u64, u32) {
-    (file.location.as_str(), &file.etag, file.size, file.format)
+fn version(file: &FileRange) -> (&str, &str, u64, u32, Option<&TableFile>) {
+    (file.location.as_str(), &file.etag, file.size, file.format, file.table.as_deref())
 }
 
 impl Catalog {

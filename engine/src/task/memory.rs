@@ -8,8 +8,9 @@ use std::{
 use bytes::Bytes;
 use mayflow_protocol::{
     Error, Location, Result, TaskKind,
-    counters::{Count, Counters},
-    plan::{Cuts, FileRange},
+    counters::{BAD_FILES, Count, Counters, FRAMEWORK},
+    file::FileStatus,
+    plan::{Cuts, FileRange, bad_files_allowed},
     settings::{self, Settings},
 };
 
@@ -42,6 +43,7 @@ pub fn run_in_memory(
         settings,
         reduces: settings.get(&settings::REDUCES).unwrap_or(1) as u32,
         side_files: folder.as_ref().map(|folder| folder.path().to_owned()),
+        bad_files_allowed: bad_files_allowed(settings, inputs.len() as u64),
         cuts: Arc::default(),
         shuffle: Objects::default(),
         files: Files::new(),
@@ -62,6 +64,12 @@ pub fn run_in_memory(
         let input = SplitReader::of([input].into(), formats.clone(), &context);
         job.gather(catch_panic(|| Ok(code()?.0.map(input, context)?))?);
     }
+    if job.counters.get(FRAMEWORK, BAD_FILES).cast_unsigned() > job.bad_files_allowed {
+        return Err(Error::invalid(format!(
+            "the damaged files pass the limit. Raise {}",
+            settings::BAD_FILES_MAX.name
+        )));
+    }
     for index in 0..job.reduces {
         let mut context = job.context(TaskKind::Reduce, index);
         let input = ReduceInput::fetch(&job.shuffle, &mut context)?;
@@ -76,6 +84,7 @@ struct MemoryJob<'a> {
     settings: &'a Settings,
     reduces: u32,
     side_files: Option<PathBuf>,
+    bad_files_allowed: u64,
     cuts: Arc<Cuts>,
     shuffle: Objects,
     files: Files,
@@ -86,6 +95,7 @@ impl MemoryJob<'_> {
     fn context(&self, kind: TaskKind, index: u32) -> Context {
         let environment = TaskEnvironment {
             cuts: self.cuts.clone(),
+            bad_files_allowed: self.bad_files_allowed,
             ..TaskEnvironment::in_memory(self.reduces, self.side_files.clone())
         };
         Context::new(launch_of_no_job(kind, index), self.settings.clone(), Arc::default(), environment)
@@ -102,11 +112,8 @@ impl MemoryJob<'_> {
 }
 
 fn whole_file((location, content): (Location, Vec<u8>)) -> (FileRange, Origin) {
-    let size = content.len() as u64;
-    (
-        FileRange { location, etag: String::new(), size, start: 0, end: size, format: 0 },
-        Origin::Memory(Bytes::from(content)),
-    )
+    let file = FileStatus::new(location, content.len() as u64, String::new());
+    (FileRange::whole(file), Origin::Memory(Bytes::from(content)))
 }
 
 fn write_files(files: &Files) -> Result<tempfile::TempDir> {

@@ -17,5 +17,5 @@ pub use cache::cache_name;
 pub use child::serve_if_child;
 pub use job_context::JobContext;
 pub use memory::run_in_memory;
-pub use planner::{Planner, Purpose, find_inputs};
+pub use planner::{Planner, Purpose, finder_for, level_for, packing_advice};
 pub use registry::{MakeCode, Registry, TaskCode};

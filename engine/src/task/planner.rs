@@ -2,50 +2,67 @@
 
 use std::{path::PathBuf, sync::Arc};
 
-use futures::{StreamExt, TryStreamExt};
 use mayflow_io::{
     fs::FileSystem,
-    store::{PARALLEL_REQUESTS, Store, check_spares_inputs},
+    store::{Store, check_spares_inputs},
 };
 use mayflow_protocol::{
-    Error, ErrorKind, Result,
-    file::FileStatus,
-    plan::{FileRange, Planned, total_bytes},
-    settings::REQUESTER_PAYS,
-    spec::{Input, JobSpec},
+    FeatureLevel, Result,
+    plan::{FileRange, Plan, Planned, bad_files_allowed, total_bytes},
+    settings::{INPUT_FORMAT, PACK, Settings},
+    spec::JobSpec,
 };
 
 use super::{MakeCode, catalog::Catalog, sample::sample_cuts};
 use crate::{
     attempt::{Monitor, TaskEnvironment},
-    input::{Origin, Splitter, find_files, plan_reduces},
+    input::{Finder, Formats, Origin, Splitter, plan_reduces},
     io::Io,
     sizes::READ_BYTES,
+    streaming,
 };
 
-/// Every file of `inputs`, whole and in order.
-pub async fn find_inputs(storage: &dyn FileSystem, inputs: &[Input]) -> Result<Vec<FileRange>> {
-    let finds: Vec<_> = inputs.iter().map(|input| find_input(storage, input)).collect();
-    futures::stream::iter(finds).buffered(PARALLEL_REQUESTS).try_concat().await
+/// Packing is advised from this many files, if they are this small on average.
+const MANY_FILES: u64 = 100;
+const SMALL_FILE_BYTES: u64 = 4 << 20;
+
+/// What finds the job's files. Without its `code`, that serves only to check them.
+pub fn finder_for(spec: &JobSpec, code: Option<MakeCode>) -> Result<Finder> {
+    let formats = match code {
+        Some(code) => code(&spec.parameters)?.formats(&spec.settings, &spec.formats)?.to_settings(),
+        None => Formats::settings(&Settings::default(), &spec.settings, &spec.formats),
+    };
+    Ok(Finder { formats, opens_tables: code.is_some() })
 }
 
-async fn find_input(storage: &dyn FileSystem, input: &Input) -> Result<Vec<FileRange>> {
-    let files = find_files(storage, &input.location).await.map_err(|error| match error.kind() {
-        // Nothing in S3's answer shows that a bucket bills its readers.
-        ErrorKind::Denied if input.location.as_s3().is_some() => {
-            Error::new(error.kind(), format!("{error}. A requester-pays bucket needs {}=true", REQUESTER_PAYS.name))
+/// The level that the job needs to read `files`.
+///
+/// A job whose `code` is not at hand may have a program of release 1. That must go on reading what it could.
+pub fn level_for(spec: &JobSpec, code: Option<MakeCode>, files: &[FileRange]) -> Result<FeatureLevel> {
+    let mut is_new = files.iter().any(|file| file.table.is_some());
+    if let Some(code) = code {
+        let code = code(&spec.parameters)?;
+        let formats = code.formats(&spec.settings, &spec.formats)?;
+        is_new |= bad_files_allowed(&spec.settings, files.len() as u64) > 0;
+        for file in files {
+            is_new |= formats.is_new(file, code.0.is_streaming())?;
         }
-        _ => error,
-    })?;
-    let whole = |FileStatus { location, size, etag }| FileRange {
-        location,
-        etag,
-        size,
-        start: 0,
-        end: size,
-        format: input.format,
-    };
-    Ok(files.into_iter().map(whole).collect())
+    }
+    Ok(if is_new { spec.needs.max(FeatureLevel::SECOND) } else { spec.needs })
+}
+
+/// What to tell the user of a Streaming job that starts its mapper for each of many small files.
+pub fn packing_advice(spec: &JobSpec, plan: &Plan) -> Option<String> {
+    let is_one_map_each = plan.files >= MANY_FILES && u64::from(plan.maps) >= plan.files;
+    let is_meant = spec.settings.has(&PACK) || ["wholefile", "nline"].contains(&spec.settings.get(&INPUT_FORMAT));
+    let would_help =
+        spec.job_type == streaming::JOB_TYPE && is_one_map_each && plan.bytes / plan.files < SMALL_FILE_BYTES;
+    (would_help && !is_meant).then(|| {
+        format!(
+            "Each of {} small files gets a map of its own. Unless the mapper reads its file's name, give -D {}=true.",
+            plan.files, PACK.name
+        )
+    })
 }
 
 /// Why a job is planned.
@@ -84,6 +101,7 @@ impl Planner<'_> {
         let io = Io::new(self.storage).metered(&self.monitor.meter);
         let formats = code.formats(&spec.settings, &spec.formats)?;
         let reduces = if code.0.is_map_only() { 0 } else { plan_reduces(files, &spec.settings) };
+        let bad_files_allowed = spec.bad_files_allowed(files.len() as u64);
         let splitter = Splitter {
             formats: &formats,
             settings: &spec.settings,
@@ -91,6 +109,7 @@ impl Planner<'_> {
             // The splits of a map-only job are its parts, which must not depend on the machine.
             slots: if reduces == 0 { 0 } else { self.slots },
             is_streaming: code.0.is_streaming(),
+            sets_files_aside: bad_files_allowed > 0,
         };
         let cache = spec.cache.as_deref().filter(|_| reduces > 0);
         let mut catalog = cache.map(|name| io.block_on(Catalog::load(self.store, name, spec, reduces))).transpose()?;
@@ -104,7 +123,8 @@ impl Planner<'_> {
             return Ok(planned);
         }
         if planned.reduces > 1 && planned.cuts.is_none() && code.needs_sample() {
-            let environment = TaskEnvironment::in_memory(planned.reduces, self.side_files);
+            let environment =
+                TaskEnvironment { bad_files_allowed, ..TaskEnvironment::in_memory(planned.reduces, self.side_files) };
             planned.cuts =
                 Some(sample_cuts(&mut code, &io, files, formats, &spec.settings, environment, self.monitor)?);
         }

@@ -15,7 +15,7 @@ use serde::de::DeserializeOwned;
 use super::{
     JobContext, Planner, Purpose, Registry, TaskCode,
     cache::{Key, Slot},
-    find_inputs,
+    finder_for,
     local_code::LocalCode,
     side_files::localize,
 };
@@ -64,15 +64,15 @@ impl Attempt<'_> {
     fn set_up(&self, registry: &Registry) -> Result<Success> {
         let JobContext { id, spec, store, .. } = self.job;
         self.monitor.enter(Stage::Plan);
-        let files = self.io.block_on(find_inputs(&*self.io.storage, &spec.inputs));
+        let code = registry.find(&spec.job_type)?;
+        code(&spec.parameters)?.check(&spec.settings, &spec.formats)?;
+        let files = self.io.block_on(finder_for(spec, Some(code))?.find(&*self.io.storage, &spec.inputs));
         // A missing input will not appear on a retry.
         let files = files.map_err(|error| {
             if error.kind() == ErrorKind::NotFound { Error::invalid(error.to_string()) } else { error }
         })?;
-        let code = registry.find(&spec.job_type)?;
         let storage = self.io.storage.clone();
         let monitor = self.monitor.clone();
-        code(&spec.parameters)?.check(&spec.settings, &spec.formats)?;
         let planner = Planner { spec, code, storage, store, slots: 0, side_files: self.side_files()?, monitor };
         let planned = planner.plan(&files, Purpose::Run)?;
         let plan = planned.plan(self.launch.attempt.number);
@@ -210,6 +210,7 @@ impl Attempt<'_> {
             reduces: plan.reduces,
             cuts,
             output: Some(spec.output.clone()),
+            bad_files_allowed: spec.bad_files_allowed(plan.files),
             scratch: scratch.clone(),
             side_files: if runs_code { self.side_files()? } else { None },
             arenas: arenas.clone(),

@@ -1,7 +1,9 @@
 //! Keys and values: how they are encoded for the shuffle, and how they are written as text.
 
 pub(crate) mod java;
+pub(crate) mod json;
 mod key;
+pub(crate) mod logical;
 mod text;
 mod value;
 

@@ -11,6 +11,13 @@ pub struct Setting<T> {
     pub(super) value: PhantomData<T>,
 }
 
+impl<T> Setting<T> {
+    /// What it has in common with settings of other types.
+    pub const fn definition(&self) -> &Definition {
+        &self.definition
+    }
+}
+
 impl<T> Deref for Setting<T> {
     type Target = Definition;
 

@@ -51,7 +51,7 @@ settings! {
     SPLIT_MAX: u64 = "mapreduce.input.fileinputformat.split.maxsize" or "mapred.max.split.size", default "134217728", only Number(1, u64::MAX),
         "The largest split size, in bytes.";
     PACK: bool = "mayflow.input.pack", default "true",
-        "Let small files share a split.";
+        "Let small files share a split. A Streaming job does so only if this is given.";
     RECORD_MAX: u64 = "mayflow.record.max.bytes", default "67108864", only Number(1, 1 << 30),
         "The longest input line, and the largest key and value together. A larger one fails the job.";
     SORT_MB: u64 = "mapreduce.task.io.sort.mb" or "io.sort.mb", default "256", only Number(1, 4000),
@@ -71,7 +71,7 @@ settings! {
     COMMIT_TIMEOUT: u64 = "mayflow.commit.timeout", default "3600000", only Number(0, u64::MAX),
         "Give up a commit that the output still refuses this many milliseconds after the last task ended.";
     MAP_FAILURES_PERCENT: u64 = "mapreduce.map.failures.maxpercent" or "mapred.max.map.failures.percent", default "0", only Number(0, 100),
-        "The share of maps that may fail while the job succeeds without their input.";
+        "The share of maps that may fail while the job succeeds without their input, and of files that it may set aside.";
     TASK_TIMEOUT: u64 = "mapreduce.task.timeout" or "mapred.task.timeout", default "600000", only Number(0, u64::MAX),
         "Fail an attempt that does not read, write, count or set its status for this many milliseconds; 0 never does.";
     TRACKER_FAILURES: u64 = "mapreduce.job.maxtaskfailures.per.tracker" or "mapred.max.tracker.failures", default "3", only Number(1, 1_000_000),
@@ -97,6 +97,8 @@ settings! {
         "For how many days a kept output is reused.";
     BAD_RECORDS_MAX: u64 = "mayflow.bad.records.max", default "0", only Number(0, 1_000_000_000),
         "How many records the job may set aside before it fails.";
+    BAD_FILES_MAX: u64 = "mayflow.bad.files.max", default "0", only Number(0, 1_000_000_000),
+        "How many files that are cut short or damaged the job may set aside before it fails.";
     BUDGET: Option<f64> = "mayflow.budget.usd",
         "Kill the job when its receipt passes this many dollars.";
     PRICE_GB_SECOND: f64 = "mayflow.price.gb.second", default "0.0000166667",
@@ -109,7 +111,19 @@ settings! {
     REQUESTER_PAYS: bool = "mayflow.s3.requester.pays" or "fs.s3a.requester.pays.enabled", default "false",
         "Agree to pay for reading inputs and side files in requester-pays buckets.";
     INPUT_FORMAT: String = "mayflow.input.format", default "text", only Word,
-        "`text`, `keyvalue`, `nline`, `wholefile`, `jsonl`, `csv`, `sequencefile` or `parquet`.";
+        "`text`, `keyvalue`, `nline`, `wholefile`, `jsonl`, `json`, `csv`, `warc`, `sequencefile`, `avro` or `parquet`.";
+    INPUT_CODEC: Option<String> = "mayflow.input.codec", only Word,
+        "How files are packed: a codec's name, `zip`, `tar`, `none` for their raw bytes, or `auto` to go by their first bytes. By default `auto`, except for `wholefile` and your own formats.";
+    EXPANSION_MAX: u64 = "mayflow.input.expansion.max", default "10000", only Number(1, u64::MAX),
+        "How many times its stored size a file may unpack to, once that is past 1 GiB.";
+    PARTITION_FILTER: String = "mayflow.input.partitions",
+        "The partitions to read, as `dt>=2026-01-05,region=eu`. By default, all.";
+    INPUT_LIST: bool = "mayflow.input.list", default "false",
+        "Whether each input is a list of the files to read: a path on each line, or an S3 Inventory's `manifest.json`.";
+    INPUT_LIST_BASE: Option<String> = "mayflow.input.list.base",
+        "Where a list's relative paths start. By default at its bucket's root or, for a local list, in its folder.";
+    JSON_RECORDS: String = "mayflow.json.records",
+        "The field of each `json` value that holds its records, such as CloudTrail's `Records`. Dots lead into nested objects.";
     RECORD_DELIMITER: String = "textinputformat.record.delimiter",
         "What ends a record of text, in place of LF, CRLF and CR.";
     KEY_VALUE_SEPARATOR: String = "mapreduce.input.keyvaluelinerecordreader.key.value.separator" or "key.value.separator.in.input.line", default "\t",
@@ -117,13 +131,19 @@ settings! {
     LINES_PER_MAP: u64 = "mapreduce.input.lineinputformat.linespermap" or "mapred.line.input.format.linespermap", default "1", only Number(1, u64::MAX),
         "How many lines of `nline` input each map gets.";
     INPUT_ENCODING: Option<String> = "mayflow.input.encoding",
-        "The encoding of CSV or JSON Lines input that is not UTF-8, such as `utf-16` or `windows-1252`. Such a file is one split.";
+        "The encoding of CSV or JSON input that is not UTF-8, such as `windows-1252`, or of text that is `utf-16`. Such a file is one split.";
     INPUT_COLUMNS: String = "mayflow.input.columns",
         "The Parquet columns to read, with commas between them. A file may lack one whose name ends in `?`. By default, all.";
     INPUT_HEX: bool = "mayflow.input.hex", default "false",
         "Give a SequenceFile's `BytesWritable` as hexadecimal pairs, as Hadoop's `SequenceFileAsTextInputFormat` does.";
     CSV_SEPARATOR: String = "mayflow.csv.separator", default ",",
-        "The byte between the fields of CSV input, `tab`, or `ctrl-a`, which is Hive's.";
+        "The byte between the fields of CSV input, `tab`, or `ctrl-a`, which is Hive's. Unless this is given, each file's header may show another.";
+    CSV_QUOTE: String = "mayflow.csv.quote", default "\"",
+        "The byte around a field of CSV input, or `none`.";
+    CSV_ESCAPE: String = "mayflow.csv.escape",
+        "The byte that makes a quote after it part of the field, such as the backslash that Spark writes.";
+    CSV_KEEP_ALL: bool = "mayflow.csv.keep.all", default "false",
+        "Keep the blank rows of CSV input, and those that repeat its header.";
     CSV_HEADER: bool = "mayflow.csv.header", default "true",
         "Whether each CSV input file names its columns in its first row.";
     CSV_SKIP_LINES: u64 = "mayflow.csv.skip.lines", default "0", only Number(0, 10_000),
@@ -140,7 +160,7 @@ settings! {
     OUTPUT_CSV_SEPARATOR: String = "mayflow.output.csv.separator", default ",",
         "The same as `mayflow.csv.separator`, for output.";
     OUTPUT_COLUMNS: Option<String> = "mayflow.output.columns",
-        "The columns of JSON Lines, CSV or Parquet output, as `word,count:int`. Types are `string` (the default), `int`, `double` and `bool`.";
+        "The columns of JSON Lines, CSV or Parquet output, as `word,count:int`. See the [types](formats.md#column-types).";
     OUTPUT_FOLDER: Option<String> = "mayflow.output.folder",
         "Put each value in the folder `NAME=KEY/`, where this gives the name.";
     OUTPUT_LAZY: bool = "mayflow.output.lazy", default "false",
@@ -152,7 +172,7 @@ settings! {
     COMPRESS_TYPE: String = "mapreduce.output.fileoutputformat.compress.type" or "mapred.output.compression.type", default "RECORD", only OneOf(&["NONE", "RECORD", "BLOCK"]),
         "What a compressed SequenceFile compresses: `NONE`, `RECORD` or `BLOCK`.";
     ARCHIVE_MAX: u64 = "mayflow.archive.max.bytes", default "4294967296", only Number(1, u64::MAX),
-        "The most that one archive may unpack to.";
+        "The most that an archive of side files may unpack to, or an input that must be unpacked to disk.";
 
     MAP_INPUT_SEPARATOR: String = "stream.map.input.field.separator", default "\t",
         "Streaming: what stands between the key and the value that a mapper gets.";

@@ -71,8 +71,7 @@ fn input_file(map: u32) -> (Location, Bytes) {
 /// What the planner would give `map`.
 pub(super) fn split(map: u32) -> Split {
     let (file, content) = input_file(map);
-    let status = memory::status(&file, &content);
-    vec![FileRange { location: file, etag: status.etag, size: status.size, start: 0, end: status.size, format: 0 }]
+    vec![FileRange::whole(memory::status(&file, &content))]
 }
 
 /// Makes a job of the model into one for the engine, and stores its input in `files`.

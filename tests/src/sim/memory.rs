@@ -29,7 +29,7 @@ pub(super) fn not_found(what: &Location) -> Error {
 pub(super) fn status(file: &Location, content: &[u8]) -> FileStatus {
     let mut hasher = DefaultHasher::new();
     hasher.write(&content[..content.len().min(ETAG_BYTES)]);
-    FileStatus { location: file.clone(), size: content.len() as u64, etag: hasher.finish().to_string() }
+    FileStatus::new(file.clone(), content.len() as u64, hasher.finish().to_string())
 }
 
 pub(super) fn slice(file: &Location, content: &Bytes, range: Range<u64>, etag: Option<&str>) -> Result<Bytes> {

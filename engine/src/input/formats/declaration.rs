@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use mayflow_protocol::{Result, settings::Settings};
 
-use crate::input::InputFormat;
+use crate::input::{InputFormat, unpack::Content};
 
 /// An input format, and what it can do. A test keeps `docs/formats.md` equal to these.
 pub struct Declaration {
@@ -18,7 +18,11 @@ pub struct Declaration {
     pub takes_projection: bool,
     /// Whether Streaming sends keys by default.
     pub(in crate::input) is_keyed: bool,
-    pub(super) compression: Compression,
+    /// Whether a file's `key=value` folders add columns to its rows.
+    pub(super) takes_partition: bool,
+    /// Whether it can tell that a file is damaged, as plain lines cannot.
+    pub(super) shows_damage: bool,
+    pub(super) content: Content,
     pub(super) make: fn(&Settings) -> Result<Rc<dyn InputFormat>>,
 }
 
@@ -33,16 +37,6 @@ pub enum Splitting {
     Lines,
 }
 
-/// How a file's codec is known.
-#[derive(Clone, Copy)]
-pub(super) enum Compression {
-    ByExtension,
-    /// The job's own code interprets the file, which may be an archive of any kind.
-    ByKnownExtension,
-    /// The file says inside.
-    Inside,
-}
-
 impl Declaration {
     /// That of plain lines, for the others to differ from.
     pub(super) const fn new(name: &'static str, make: fn(&Settings) -> Result<Rc<dyn InputFormat>>) -> Self {
@@ -52,7 +46,9 @@ impl Declaration {
             gives_rows: false,
             takes_projection: false,
             is_keyed: false,
-            compression: Compression::ByExtension,
+            takes_partition: false,
+            shows_damage: false,
+            content: Content::Lines,
             make,
         }
     }

@@ -2,42 +2,31 @@
 
 use std::rc::Rc;
 
-use mayflow_protocol::{Error, settings::Settings};
+use mayflow_protocol::{Error, settings::INPUT_FORMAT};
 
 use super::{
     Declaration,
-    encoding::{Encoding, Lines, check_first_line},
-    line_reader::BYTE_ORDER_MARK,
+    line_reader::{BYTE_ORDER_MARK, LineReader},
 };
 use crate::{
     Result,
-    input::{InputFile, InputFormat, RawRecord, RecordReader, format::Form},
+    input::{InputFile, InputFormat, RawRecord, RecordReader, format::Form, unpack::Content},
 };
 
 pub(super) const FORMAT: Declaration =
-    Declaration { gives_rows: true, ..Declaration::new("jsonl", |settings| Ok(Rc::new(JsonLines::new(settings)?))) };
+    Declaration { gives_rows: true, content: Content::Text, ..Declaration::new("jsonl", |_| Ok(Rc::new(JsonLines))) };
 
-struct JsonLines(Encoding);
-
-impl JsonLines {
-    fn new(settings: &Settings) -> mayflow_protocol::Result<Self> {
-        Encoding::new(settings).map(Self)
-    }
-}
+struct JsonLines;
 
 impl InputFormat for JsonLines {
-    fn is_splittable(&self, _: &str) -> bool {
-        self.0.is_utf8()
-    }
-
     fn open(&self, file: InputFile) -> Result<Box<dyn RecordReader>> {
         let at_start = file.range().start == 0;
-        Ok(Box::new(Reader { lines: self.0.lines(file)?, line: Vec::new(), at_start }))
+        Ok(Box::new(Reader { lines: LineReader::of_file(file, b"")?, line: Vec::new(), at_start }))
     }
 }
 
 struct Reader {
-    lines: Lines,
+    lines: LineReader<InputFile>,
     line: Vec<u8>,
     at_start: bool,
 }
@@ -50,15 +39,13 @@ impl RecordReader for Reader {
             if line.is_empty() {
                 continue;
             }
-            if std::mem::take(&mut self.at_start) {
-                check_first_line(line)?;
-                if line == b"{" || (line.starts_with(b"[") && !line.ends_with(b"]")) {
-                    let advice = "Convert it with `jq -c`, or set mayflow.input.format to wholefile";
-                    return Err(Error::invalid(format!(
-                        "it seems to be one JSON document, not one for each line. {advice}"
-                    ))
-                    .into());
-                }
+            let opens_document = line == b"{" || (line.starts_with(b"[") && !line.ends_with(b"]"));
+            if std::mem::take(&mut self.at_start) && opens_document {
+                let advice = format!("Set {} to json", INPUT_FORMAT.name);
+                return Err(Error::invalid(format!(
+                    "it seems to be one JSON document, not one for each line. {advice}"
+                ))
+                .into());
             }
             self.line.clear();
             self.line.extend_from_slice(line);

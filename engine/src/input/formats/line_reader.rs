@@ -30,6 +30,14 @@ pub(super) struct LineReader<R> {
     delimiter: Option<Box<Finder<'static>>>,
 }
 
+#[derive(Clone, Copy)]
+pub(super) struct Line<'a> {
+    pub(super) offset: u64,
+    pub(super) text: &'a [u8],
+    /// What ends it, which for a file's last line may be nothing.
+    pub(super) end: &'a [u8],
+}
+
 impl LineReader<InputFile> {
     /// The lines that the file's range owns.
     pub(super) fn of_file(file: InputFile, delimiter: &[u8]) -> Result<Self> {
@@ -48,13 +56,13 @@ impl LineReader<InputFile> {
     }
 }
 
-pub(super) fn buffer_bytes(file: &InputFile) -> usize {
+fn buffer_bytes(file: &InputFile) -> usize {
     let Range { start, end } = file.range();
     (end - start).clamp(4096, BUFFER_BYTES as u64) as usize
 }
 
 impl<R: Read> LineReader<R> {
-    pub(super) fn new(source: R, range: Range<u64>, max_bytes: usize, buffer_bytes: usize) -> Self {
+    fn new(source: R, range: Range<u64>, max_bytes: usize, buffer_bytes: usize) -> Self {
         let buffer = vec![0; buffer_bytes];
         let base = range.start;
         let end = range.end;
@@ -72,7 +80,7 @@ impl<R: Read> LineReader<R> {
     }
 
     /// Discards as it goes, and stops at the range's end: the line may be far longer than the range.
-    pub(super) fn skip_partial_line(mut self) -> Result<Self> {
+    fn skip_partial_line(mut self) -> Result<Self> {
         if self.base == 0 {
             return Ok(self);
         }
@@ -145,6 +153,11 @@ impl<R: Read> LineReader<R> {
     /// The next line and its offset.
     #[inline]
     pub(super) fn next_line(&mut self) -> Result<Option<(u64, &[u8])>> {
+        Ok(self.next_whole_line()?.map(|line| (line.offset, line.text)))
+    }
+
+    #[inline]
+    pub(super) fn next_whole_line(&mut self) -> Result<Option<Line<'_>>> {
         let offset = self.base + self.at as u64;
         if offset > self.end {
             return Ok(None);
@@ -157,7 +170,7 @@ impl<R: Read> LineReader<R> {
         if offset == 0 && self.buffer[start..end].starts_with(BYTE_ORDER_MARK) {
             start += BYTE_ORDER_MARK.len();
         }
-        Ok((start < next).then(|| (offset, &self.buffer[start..end])))
+        Ok((start < next).then(|| Line { offset, text: &self.buffer[start..end], end: &self.buffer[end..next] }))
     }
 }
 

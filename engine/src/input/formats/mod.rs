@@ -1,20 +1,25 @@
 //! The formats that Mayflow has built in, and the choice among them.
 
+#[cfg(feature = "avro")]
+mod avro;
 mod csv;
 mod declaration;
-mod encoding;
+mod json;
 mod json_lines;
 mod line_reader;
+mod marked;
 #[cfg(feature = "parquet")]
 mod parquet;
 mod sequence_file;
 mod text;
+#[cfg(any(feature = "avro", feature = "parquet"))]
+mod values;
+mod warc;
 mod whole_file;
 mod writable;
 
 use std::rc::Rc;
 
-use declaration::Compression;
 pub use declaration::{Declaration, Splitting};
 use mayflow_protocol::{
     Error, Result,
@@ -22,8 +27,12 @@ use mayflow_protocol::{
     settings::{self, Setting, Settings},
 };
 
-use super::{InputFile, InputFormat, Origin, ReadAs};
-use crate::{codec::Codec, format_name};
+use super::{
+    InputFile, InputFormat, RawRecord, ReadAs, RecordReader,
+    partition::{Filter, partition_of},
+    unpack::{Content, Wrapping},
+};
+use crate::format_name;
 
 /// Every input format that needs no code of the job's.
 pub const BUILT_IN: &[Declaration] = &[
@@ -32,83 +41,110 @@ pub const BUILT_IN: &[Declaration] = &[
     text::N_LINES,
     whole_file::FORMAT,
     json_lines::FORMAT,
+    json::FORMAT,
     csv::FORMAT,
+    warc::FORMAT,
     sequence_file::FORMAT,
+    #[cfg(feature = "avro")]
+    avro::FORMAT,
     #[cfg(feature = "parquet")]
     parquet::FORMAT,
 ];
 
+const OPTIONAL: format_name::Optional = &["avro", "parquet"];
+
 /// The formats of a job's inputs, by their number in its spec.
 #[derive(Clone)]
-pub(crate) struct Formats(Rc<[Format]>);
+pub(crate) struct Formats(Rc<[Rc<Format>]>);
 
 pub(super) struct Format {
-    pub(super) reader: Rc<dyn InputFormat>,
+    reader: Rc<dyn InputFormat>,
+    pub(super) settings: Settings,
+    pub(super) wrapping: Wrapping,
     /// If set, splits are cut by counting lines.
     pub(super) lines_per_map: Option<u64>,
     /// Whether Streaming sends keys by default.
     pub(super) is_keyed: bool,
     /// Whether a range is read from its start to its end.
     pub(super) is_sequential: bool,
+    pub(super) shows_damage: bool,
+    is_opaque: bool,
+    has_columns: bool,
     splitting: Splitting,
-    compression: Compression,
-    max_record_bytes: usize,
 }
 
 impl Formats {
     /// An input's own settings override the job's, which override its code's.
     pub(crate) fn new(code: ReadAs, job: &Settings, inputs: &[Settings]) -> Result<Self> {
-        let common = code.settings?.overlaid(job);
-        let all = [common.clone()].into_iter().chain(inputs.iter().map(|input| common.overlaid(input)));
-        all.map(|settings| Format::new(&settings, code.custom.clone())).collect::<Result<_>>().map(Self)
+        let all = Self::settings(&code.settings?, job, inputs).into_iter();
+        all.map(|settings| Format::new(settings, code.custom.clone()).map(Rc::new)).collect::<Result<_>>().map(Self)
     }
 
-    pub(super) fn of(&self, file: &FileRange) -> Result<&Format> {
+    /// The settings of each format.
+    pub(crate) fn settings(code: &Settings, job: &Settings, inputs: &[Settings]) -> Vec<Settings> {
+        let common = code.overlaid(job);
+        [common.clone()].into_iter().chain(inputs.iter().map(|input| common.overlaid(input))).collect()
+    }
+
+    pub(crate) fn to_settings(&self) -> Vec<Settings> {
+        self.0.iter().map(|format| format.settings.clone()).collect()
+    }
+
+    pub(super) fn of(&self, file: &FileRange) -> Result<&Rc<Format>> {
         self.0
             .get(file.format as usize)
             .ok_or_else(|| Error::corrupt(format!("the job's spec has no format for {}", file.location)))
     }
 
-    pub(crate) fn is_splittable(&self, file: &FileRange) -> Result<bool> {
+    /// Whether the name of `file` shows that release 1 would misread it.
+    pub(crate) fn is_new(&self, file: &FileRange, is_streaming: bool) -> Result<bool> {
         let format = self.of(file)?;
-        let codec_splits = format.codec(file)?.is_none_or(|codec| codec.splits);
-        Ok(codec_splits && format.splitting == Splitting::Bytes && format.reader.is_splittable(file.location.as_str()))
-    }
-
-    pub(super) fn open(&self, range: FileRange, origin: Origin) -> Result<InputFile> {
-        let format = self.of(&range)?;
-        let codec = format.codec(&range)?;
-        Ok(InputFile::new(range, codec, format.max_record_bytes, origin))
+        let gains_columns = format.has_columns && !partition_of(file).is_empty();
+        Ok(gains_columns
+            || format.wrapping.is_new(file.location.as_str())
+            || (is_streaming && format.packs_for_commands()))
     }
 }
 
 impl Format {
-    fn new(settings: &Settings, custom: Option<Rc<dyn InputFormat>>) -> Result<Self> {
+    fn new(settings: Settings, custom: Option<Rc<dyn InputFormat>>) -> Result<Self> {
         let custom = custom.filter(|_| !settings.has(&settings::INPUT_FORMAT));
-        let declared = format_name::choose(BUILT_IN, |format| format.name, settings, &settings::INPUT_FORMAT)?;
+        let declared =
+            format_name::choose(BUILT_IN, OPTIONAL, |format| format.name, &settings, &settings::INPUT_FORMAT)?;
+        let content = if custom.is_some() { Content::Opaque } else { declared.content };
+        Filter::new(&settings)?;
         Ok(Self {
-            compression: if custom.is_some() { Compression::ByKnownExtension } else { declared.compression },
-            reader: custom.map_or_else(|| (declared.make)(settings), Ok)?,
+            wrapping: Wrapping::new(content, &settings)?,
+            shows_damage: declared.shows_damage || custom.is_some(),
+            reader: custom.map_or_else(|| (declared.make)(&settings), Ok)?,
             lines_per_map: (declared.splitting == Splitting::Lines).then(|| settings.get(&settings::LINES_PER_MAP)),
             is_keyed: declared.is_keyed,
             is_sequential: !declared.takes_projection,
+            is_opaque: content == Content::Opaque,
+            has_columns: declared.takes_partition,
             splitting: declared.splitting,
-            max_record_bytes: settings.get(&settings::RECORD_MAX) as usize,
+            settings,
         })
     }
 
-    pub(super) fn codec(&self, file: &FileRange) -> Result<Option<Codec>> {
-        match self.compression {
-            Compression::ByExtension => Codec::of_file(file.location.as_str()),
-            Compression::ByKnownExtension => Ok(Codec::of_file(file.location.as_str()).unwrap_or(None)),
-            Compression::Inside => Ok(None),
-        }
+    pub(super) fn is_splittable(&self, file: &FileRange) -> bool {
+        let name = file.location.as_str();
+        self.splitting == Splitting::Bytes && !self.wrapping.is_known_whole(name) && self.reader.is_splittable(name)
+    }
+
+    /// Only if that is asked for, because scripts read the name of their one input file.
+    pub(super) fn packs_for_commands(&self) -> bool {
+        self.settings.has(&settings::PACK) && self.settings.get(&settings::PACK) && !self.is_opaque
+    }
+
+    pub(super) fn open(&self, file: InputFile) -> Result<Box<dyn RecordReader>> {
+        Ok(self.reader.open(file)?)
     }
 }
 
 /// Refuses settings that name an input format which does not exist.
 pub fn check_format_name(settings: &Settings) -> Result<()> {
-    format_name::check(BUILT_IN, |format| format.name, settings, &settings::INPUT_FORMAT)
+    format_name::check(BUILT_IN, OPTIONAL, |format| format.name, settings, &settings::INPUT_FORMAT)
 }
 
 /// The byte that a setting names as CSV's separator.
@@ -121,6 +157,15 @@ pub(crate) fn separator(settings: &Settings, setting: &Setting<String>) -> Resul
             "{} must be `tab`, `ctrl-a`, or one ASCII character that is no quote or line end",
             setting.name
         ))),
+    }
+}
+
+/// The reader of a range that has none.
+struct NoRecords;
+
+impl RecordReader for NoRecords {
+    fn next_record(&mut self) -> crate::Result<Option<RawRecord<'_>>> {
+        Ok(None)
     }
 }
 

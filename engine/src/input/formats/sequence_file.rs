@@ -3,7 +3,7 @@
 //! A range owns the records that follow each sync mark which starts in it. The first also owns those after the header.
 
 use std::{
-    io::{self, BufRead, BufReader, Read},
+    io::{self, BufRead, Read},
     rc::Rc,
 };
 
@@ -13,13 +13,15 @@ use mayflow_protocol::{
 };
 
 use super::{
-    Compression, Declaration, too_long,
+    Declaration,
+    marked::Source,
+    too_long,
     writable::{Decode, decoder, wrong_length},
 };
 use crate::{
     Result,
     codec::Codec,
-    input::{InputFile, InputFormat, RawRecord, RecordReader, file::damaged},
+    input::{InputFile, InputFormat, RawRecord, RecordReader, file::damaged, unpack::Content},
     types::java::read_vlong,
 };
 
@@ -29,7 +31,8 @@ const BLOCK_SLACK_BYTES: usize = 16 << 20;
 
 pub(super) const FORMAT: Declaration = Declaration {
     is_keyed: true,
-    compression: Compression::Inside,
+    shows_damage: true,
+    content: Content::Indexed,
     ..Declaration::new("sequencefile", |settings| Ok(Rc::new(SequenceFile::new(settings))))
 };
 
@@ -52,7 +55,8 @@ impl InputFormat for SequenceFile {
         }
         let mut source = Source::new(file);
         let header = header.map_or_else(|| Header::read(&mut source, self.is_hex), Ok).map_err(damaged)?;
-        let is_over = range.start > 0 && !source.find_sync(&header, range.end).map_err(damaged)?;
+        let mark = [&SYNC_ESCAPE[..], &header.sync].concat();
+        let is_over = range.start > 0 && !source.find_mark(&mark, header.bytes, range.end).map_err(damaged)?;
         Ok(Box::new(Reader {
             source,
             header,
@@ -78,92 +82,42 @@ struct Header {
 
 impl Header {
     fn read(source: &mut Source, is_hex: bool) -> io::Result<Self> {
-        if source.array().ok() != Some(*b"SEQ\x06") {
+        if source.array()? != *b"SEQ\x06" {
             return Err(Error::invalid("it is not a SequenceFile of version 6. Check mayflow.input.format").into());
         }
-        let key = decoder(&source.text()?, is_hex)?;
-        let value = decoder(&source.text()?, is_hex)?;
+        let key = decoder(&read_text(source)?, is_hex)?;
+        let value = decoder(&read_text(source)?, is_hex)?;
         let [is_compressed, has_blocks] = source.array()?.map(|flag: u8| flag != 0);
-        let codec = if is_compressed { Some(Codec::named(&source.text()?)?) } else { None };
+        let codec = if is_compressed { Some(Codec::named(&read_text(source)?)?) } else { None };
         for _ in 0..u64::from(u32::from_be_bytes(source.array()?)) * 2 {
-            source.text()?;
+            read_text(source)?;
         }
-        Ok(Self { key, value, codec, has_blocks, sync: source.array()?, bytes: source.offset })
+        Ok(Self { key, value, codec, has_blocks, sync: source.array()?, bytes: source.offset() })
     }
 }
 
-/// The file, with its position.
-struct Source {
-    file: BufReader<InputFile>,
-    offset: u64,
-    max_bytes: usize,
+/// Reads as many bytes as a record claims to have.
+fn read_claimed(source: &mut Source, length: i64, max_bytes: usize) -> io::Result<Vec<u8>> {
+    let left = source.file().size() - source.offset();
+    let length = u64::try_from(length).ok().filter(|length| *length <= left).ok_or_else(wrong_length)?;
+    if length > max_bytes as u64 {
+        return Err(too_long("record", source.offset(), source.file().max_record_bytes()).into());
+    }
+    source.read_bytes(length)
 }
 
-impl Source {
-    fn new(file: InputFile) -> Self {
-        Self {
-            offset: file.range().start,
-            max_bytes: file.max_record_bytes(),
-            file: BufReader::with_capacity(64 << 10, file),
-        }
-    }
-
-    fn array<const N: usize>(&mut self) -> io::Result<[u8; N]> {
-        let mut bytes = [0; N];
-        self.read_exact(&mut bytes).map(|()| bytes)
-    }
-
-    /// Memory grows with what is read, not with what a length claims.
-    fn fill(&mut self, length: i64, max_bytes: usize, out: &mut Vec<u8>) -> io::Result<()> {
-        let left = self.file.get_ref().size() - self.offset;
-        let length = u64::try_from(length).ok().filter(|length| *length <= left).ok_or_else(wrong_length)?;
-        if length > max_bytes as u64 {
-            return Err(too_long("record", self.offset, self.max_bytes).into());
-        }
-        out.clear();
-        self.take(length).read_to_end(out).map(drop)
-    }
-
-    fn text(&mut self) -> io::Result<String> {
-        let length = read_vlong(self)?;
-        let mut bytes = Vec::new();
-        self.fill(length, BLOCK_SLACK_BYTES, &mut bytes).map(|()| String::from_utf8_lossy(&bytes).into_owned())
-    }
-
-    fn decompress(&self, codec: Option<Codec>, bytes: Vec<u8>, max_bytes: usize) -> io::Result<Vec<u8>> {
-        let Some(codec) = codec.filter(|_| !bytes.is_empty()) else { return Ok(bytes) };
-        let mut plain = Vec::new();
-        if codec.decoder(&bytes[..])?.take(max_bytes as u64 + 1).read_to_end(&mut plain)? > max_bytes {
-            return Err(too_long("record", self.offset, self.max_bytes).into());
-        }
-        Ok(plain)
-    }
-
-    /// Moves past the first sync mark that starts before `end`, and returns whether there is one.
-    fn find_sync(&mut self, header: &Header, end: u64) -> io::Result<bool> {
-        let mark = [&SYNC_ESCAPE[..], &header.sync].concat();
-        let mut window = Vec::new();
-        while self.offset - (window.len() as u64) < end {
-            let kept = window.len();
-            let base = self.offset - window.len() as u64;
-            window.extend_from_slice(self.file.fill_buf()?);
-            let found = memchr::memmem::find_iter(&window, &mark).find(|at| base + *at as u64 >= header.bytes);
-            let used = found.map_or(window.len(), |at| at + mark.len()) - kept;
-            self.file.consume(used);
-            self.offset += used as u64;
-            if found.is_some() || used == 0 {
-                return Ok(found.is_some_and(|at| base + (at as u64) < end));
-            }
-            window.drain(..window.len().saturating_sub(mark.len() - 1));
-        }
-        Ok(false)
-    }
+fn read_text(source: &mut Source) -> io::Result<String> {
+    let length = read_vlong(source)?;
+    Ok(String::from_utf8_lossy(&read_claimed(source, length, BLOCK_SLACK_BYTES)?).into_owned())
 }
 
-impl Read for Source {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.file.read(buffer).inspect(|length| self.offset += *length as u64)
+fn decompress(source: &Source, codec: Option<Codec>, bytes: Vec<u8>, max_bytes: usize) -> io::Result<Vec<u8>> {
+    let Some(codec) = codec.filter(|_| !bytes.is_empty()) else { return Ok(bytes) };
+    let mut plain = Vec::new();
+    if codec.decoder(&bytes[..])?.take(max_bytes as u64 + 1).read_to_end(&mut plain)? > max_bytes {
+        return Err(too_long("record", source.offset(), source.file().max_record_bytes()).into());
     }
+    Ok(plain)
 }
 
 struct Reader {
@@ -190,8 +144,8 @@ struct Block {
 impl Reader {
     /// Reads a sync mark, if one is next. Returns the four bytes that are next if they are not one.
     fn pass_sync(&mut self) -> io::Result<Option<[u8; 4]>> {
-        self.offset = self.source.offset;
-        self.is_over = self.source.file.fill_buf()?.is_empty();
+        self.offset = self.source.offset();
+        self.is_over = self.source.is_at_end()?;
         if self.is_over {
             return Ok(None);
         }
@@ -210,13 +164,12 @@ impl Reader {
         while !self.is_over {
             let Some(length) = self.pass_sync()?.map(i32::from_be_bytes) else { continue };
             let key_length = i32::from_be_bytes(self.source.array()?);
-            let max_bytes = self.source.max_bytes;
-            let [key, value, ..] = self.block.columns.each_mut().map(io::Cursor::get_mut);
-            self.source.fill(key_length.into(), max_bytes, key)?;
-            self.source.fill(i64::from(length) - i64::from(key_length), max_bytes, value)?;
-            *value = self.source.decompress(self.header.codec, std::mem::take(value), max_bytes)?;
-            (self.header.key)(key, &mut self.key)?;
-            return (self.header.value)(value, &mut self.value).map(|()| true);
+            let max_bytes = self.source.file().max_record_bytes();
+            let key = read_claimed(&mut self.source, key_length.into(), max_bytes)?;
+            let value = read_claimed(&mut self.source, i64::from(length) - i64::from(key_length), max_bytes)?;
+            let value = decompress(&self.source, self.header.codec, value, max_bytes)?;
+            (self.header.key)(&key, &mut self.key)?;
+            return (self.header.value)(&value, &mut self.value).map(|()| true);
         }
         Ok(false)
     }
@@ -226,16 +179,16 @@ impl Reader {
             if !self.is_over && !std::mem::take(&mut self.is_synced) && self.pass_sync()?.is_some() {
                 return Err(io::Error::other("a block has no sync mark"));
             }
-            if self.is_over || self.source.file.fill_buf()?.is_empty() {
+            if self.is_over || self.source.is_at_end()? {
                 return Ok(false);
             }
-            self.offset = self.source.offset;
+            self.offset = self.source.offset();
             self.block.records = read_vlong(&mut self.source)?;
             for column in &mut self.block.columns {
-                let mut bytes = Vec::new();
-                let max_bytes = self.source.max_bytes + BLOCK_SLACK_BYTES;
-                read_vlong(&mut self.source).and_then(|length| self.source.fill(length, max_bytes, &mut bytes))?;
-                *column = io::Cursor::new(self.source.decompress(self.header.codec, bytes, max_bytes)?);
+                let max_bytes = self.source.file().max_record_bytes() + BLOCK_SLACK_BYTES;
+                let length = read_vlong(&mut self.source)?;
+                let bytes = read_claimed(&mut self.source, length, max_bytes)?;
+                *column = io::Cursor::new(decompress(&self.source, self.header.codec, bytes, max_bytes)?);
             }
         }
         self.block.records -= 1;

@@ -2,15 +2,15 @@
 
 use std::{io::Read, rc::Rc};
 
-use super::{Compression, Declaration, Splitting, too_long};
+use super::{Declaration, Splitting, too_long};
 use crate::{
     Result,
-    input::{InputFile, InputFormat, RawRecord, RecordReader},
+    input::{InputFile, InputFormat, RawRecord, RecordReader, format::Form, unpack},
 };
 
 pub(super) const FORMAT: Declaration = Declaration {
     splitting: Splitting::Never,
-    compression: Compression::ByKnownExtension,
+    content: unpack::Content::Opaque,
     ..Declaration::new("wholefile", |_| Ok(Rc::new(WholeFile)))
 };
 
@@ -34,6 +34,6 @@ struct Content {
 
 impl RecordReader for Content {
     fn next_record(&mut self) -> Result<Option<RawRecord<'_>>> {
-        Ok((!std::mem::replace(&mut self.is_read, true)).then(|| RawRecord::new(0, &self.content)))
+        Ok((!std::mem::replace(&mut self.is_read, true)).then(|| RawRecord::new(0, &self.content).of_form(Form::File)))
     }
 }

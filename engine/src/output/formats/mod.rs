@@ -28,6 +28,8 @@ const BUILT_IN: &[Declaration] = &[
     parquet::FORMAT,
 ];
 
+const OPTIONAL: format_name::Optional = &["parquet"];
+
 /// What a built-in output format says of itself.
 struct Declaration {
     /// Its name in `mayflow.output.format`.
@@ -41,7 +43,7 @@ type Writer = Rc<dyn OutputFormat>;
 
 /// Refuses settings that name an output format which does not exist.
 pub fn check_format_name(settings: &Settings) -> Result<()> {
-    format_name::check(BUILT_IN, |format| format.name, settings, &settings::OUTPUT_FORMAT)
+    format_name::check(BUILT_IN, OPTIONAL, |format| format.name, settings, &settings::OUTPUT_FORMAT)
 }
 
 #[derive(Clone)]
@@ -69,7 +71,8 @@ impl Format {
         let (writer, codec) = match custom {
             Some(custom) => (custom, codec),
             None => {
-                let declared = format_name::choose(BUILT_IN, |format| format.name, settings, &settings::OUTPUT_FORMAT)?;
+                let declared =
+                    format_name::choose(BUILT_IN, OPTIONAL, |format| format.name, settings, &settings::OUTPUT_FORMAT)?;
                 ((declared.make)(settings, codec)?, codec.filter(|_| !declared.compresses_inside))
             }
         };
@@ -80,6 +83,6 @@ impl Format {
     }
 
     pub(super) fn extension(&self) -> String {
-        [self.writer.extension(), self.codec.map_or("", |codec| codec.extension)].concat()
+        [self.writer.extension(), self.codec.map_or("", Codec::extension)].concat()
     }
 }

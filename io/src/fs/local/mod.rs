@@ -216,7 +216,7 @@ fn path(location: &Location) -> &Path {
 }
 
 fn status(location: Location, metadata: &Metadata) -> FileStatus {
-    FileStatus { location, size: metadata.len(), etag: etag(metadata) }
+    FileStatus::new(location, metadata.len(), etag(metadata))
 }
 
 /// The time of the last change of any kind, which unlike the modification time cannot be set back.

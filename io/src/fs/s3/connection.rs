@@ -20,7 +20,7 @@ use object_store::{
     client::{HttpClient, HttpConnector, HttpError, HttpErrorKind, HttpRequest, HttpResponse, HttpService},
 };
 
-use super::refusal::Refusal;
+use super::{archived, refusal::Refusal};
 use crate::{Meter, aws::Credentials};
 
 /// What all buckets of one process have in common.
@@ -110,11 +110,15 @@ impl Connection {
         meter.answered(kind, started.elapsed().as_secs_f32() * 1000.0);
 
         let answer = answer.map_err(Failure::Network)?;
-        if answer.status().is_success() && !can_fail_in_body {
+        let has_succeeded = answer.status().is_success() && !can_fail_in_body;
+        if has_succeeded && kind != RequestKind::List {
             return Ok(answer);
         }
         let (head, body) = answer.into_parts();
         let body = body.bytes().await.map_err(Failure::Network)?;
+        if has_succeeded {
+            return Ok(HttpResponse::from_parts(head, archived::flag_in_listing(body).into()));
+        }
         match Refusal::of(&head, &body) {
             Some(refusal) => Err(Failure::Refused(refusal)),
             None => Ok(HttpResponse::from_parts(head, without_false_alarms(&body).into())),

@@ -1,5 +1,6 @@
 //! S3 and compatible stores, through `object_store`.
 
+mod archived;
 mod connection;
 mod hedge;
 mod refusal;
@@ -281,7 +282,10 @@ fn parse_key(key: &str) -> Result<Path> {
 }
 
 fn status(root: &Location, object: ObjectMeta) -> FileStatus {
-    FileStatus { location: root.join(object.location), size: object.size, etag: object.e_tag.unwrap_or_default() }
+    let listed = object.e_tag.unwrap_or_default();
+    let archived = archived::unflag(&listed);
+    let etag = archived.unwrap_or(&listed).to_owned();
+    FileStatus { location: root.join(object.location), size: object.size, etag, is_archived: archived.is_some() }
 }
 
 /// Sorts a listing, and drops the folder's own marker.

@@ -4,6 +4,7 @@ use mayflow_protocol::{
     AttemptId, TaskId, TaskKind, TrackerId,
     counters::{self, MAX_USER_COUNTERS},
     log::{Decision, Ended, Event},
+    plan::bad_files_allowed,
     settings,
     task::{Launch, Outcome, Progress},
 };
@@ -102,14 +103,22 @@ impl Running {
     fn on_settled(&mut self, task: TaskId, reason: &str, turn: &mut Turn<'_>) {
         self.dequeue(task);
         self.release_attempts_of(task, reason, turn);
-        let bad = self.job.ledger.bad_records();
+        let bad = self.job.ledger.framework_total(counters::BAD_RECORDS);
         let allowed = self.job.spec.settings.get(&settings::BAD_RECORDS_MAX);
+        let bad_files = self.job.ledger.framework_total(counters::BAD_FILES);
+        let files = self.job.ledger.plan.as_ref().map_or(0, |plan| plan.files);
+        let files_allowed = bad_files_allowed(&self.job.spec.settings, files);
         let excess = if self.job.ledger.user_counters() > MAX_USER_COUNTERS {
             counters::too_many()
         } else if bad > allowed {
             let setting = settings::BAD_RECORDS_MAX.name;
             format!(
                 "{bad} records are bad, which passes the limit of {allowed}. Raise {setting} to get them all listed"
+            )
+        } else if bad_files > files_allowed {
+            let setting = settings::BAD_FILES_MAX.name;
+            format!(
+                "{bad_files} files are damaged, which passes the limit of {files_allowed}. Raise {setting} to get them all listed"
             )
         } else {
             return;

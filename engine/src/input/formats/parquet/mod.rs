@@ -3,26 +3,27 @@
 mod json;
 mod pages;
 mod row_group;
+mod schema;
 
-use std::{io::Read, rc::Rc, sync::Arc};
+use std::{io::Read, rc::Rc};
 
+use arrow_array::RecordBatch;
 use bytes::Bytes;
-use mayflow_protocol::{
-    Error, ErrorKind,
-    settings::{INPUT_COLUMNS, Settings},
-};
+use mayflow_protocol::Error;
 use parquet::{
+    arrow::arrow_reader::ParquetRecordBatchReader,
     file::metadata::{ColumnChunkMetaData, ParquetMetaData, ParquetMetaDataReader},
-    record::reader::{ReaderIter, TreeBuilder},
-    schema::types::{SchemaDescPtr, SchemaDescriptor, Type},
 };
-use row_group::RowGroup;
+use schema::{Projection, Wanted};
 
-use super::Declaration;
+use super::{Declaration, NoRecords};
 use crate::{
     Result,
     attempt::catch_panic,
-    input::{InputFile, InputFormat, RawRecord, RecordReader, format::Form},
+    input::{
+        InputFile, InputFormat, RawRecord, RecordReader, added_columns::start_field, file::damaged, format::Form,
+        unpack::Content,
+    },
 };
 
 const MAX_FOOTER_BYTES: u64 = 256 << 20;
@@ -32,60 +33,29 @@ const TAIL_BYTES: u64 = 64 << 10;
 pub(super) const FORMAT: Declaration = Declaration {
     gives_rows: true,
     takes_projection: true,
-    compression: super::Compression::Inside,
-    ..Declaration::new("parquet", |settings| Ok(Rc::new(Parquet::new(settings))))
+    takes_partition: true,
+    shows_damage: true,
+    content: Content::Indexed,
+    ..Declaration::new("parquet", |settings| Ok(Rc::new(Parquet(Wanted::new(settings)))))
 };
 
-struct Parquet {
-    /// Each name, and whether a file may lack it. None stands for all.
-    columns: Vec<(String, bool)>,
-}
-
-impl Parquet {
-    fn new(settings: &Settings) -> Self {
-        let names = settings.get(&INPUT_COLUMNS).split(',').map(str::trim).filter(|name| !name.is_empty());
-        Self { columns: names.map(|name| (name.trim_end_matches('?').to_owned(), name.ends_with('?'))).collect() }
-    }
-
-    fn project(&self, schema: &Type) -> Result<SchemaDescPtr> {
-        let is_used =
-            |field: &&Arc<Type>| self.columns.is_empty() || self.columns.iter().any(|(name, _)| name == field.name());
-        let fields: Vec<_> = schema.get_fields().iter().filter(is_used).cloned().collect();
-        let is_missing = |(name, optional): &&(String, bool)| {
-            fields.is_empty() || !(*optional || fields.iter().any(|field| field.name() == name))
-        };
-        if let Some((name, _)) = self.columns.iter().find(is_missing) {
-            let known: Vec<_> = schema.get_fields().iter().map(|field| field.name()).collect();
-            return Err(Error::invalid(format!(
-                "it has no column {name:?}, only {known:?}. Check {}",
-                INPUT_COLUMNS.name
-            ))
-            .into());
-        }
-        let projection = Type::group_type_builder(schema.name()).with_fields(fields).build()?;
-        Ok(Arc::new(SchemaDescriptor::new(Arc::new(projection))))
-    }
-}
+struct Parquet(Wanted);
 
 impl InputFormat for Parquet {
     fn open(&self, file: InputFile) -> Result<Box<dyn RecordReader>> {
+        if file.size() == 0 {
+            return Ok(Box::new(NoRecords));
+        }
         let metadata = guarded(|| read_footer(&file))?;
-        let projection = self.project(metadata.file_metadata().schema())?;
-        Ok(Box::new(Rows { file, metadata, projection, next_group: 0, rows: None, next_row: 0, json: Vec::new() }))
+        let projection = guarded(|| self.0.project(metadata.file_metadata().schema_descr(), &file.range))?;
+        Ok(Box::new(Rows { file, metadata, projection, next_group: 0, group: None, next_row: 0, json: Vec::new() }))
     }
 }
 
-/// The library panics on some damaged files and rare types.
+/// The library panics on some damaged files.
 fn guarded<T>(read: impl FnOnce() -> Result<T>) -> Result<T> {
     let result = catch_panic(|| Ok(read())).unwrap_or_else(|_| Err("a value cannot be decoded".into()));
-    result.map_err(|error| match Error::from(error) {
-        error if error.kind() == ErrorKind::Other => Error::invalid(format!(
-            "it is damaged, or has what Mayflow cannot read, such as intervals, endless dates or Brotli ({error}). Rewrite it, or choose other columns with {}",
-            INPUT_COLUMNS.name
-        ))
-        .into(),
-        error => error.into(),
-    })
+    Ok(result.map_err(damaged)?)
 }
 
 fn read_range(mut file: InputFile) -> Result<Bytes> {
@@ -118,41 +88,72 @@ fn read_footer(file: &InputFile) -> Result<ParquetMetaData> {
     Ok(ParquetMetaDataReader::decode_metadata(&tail[tail.len() - length as usize..tail.len() - 8])?)
 }
 
+/// Some writers give 0 as the offset of a dictionary that is not there.
 fn chunk_start(column: &ColumnChunkMetaData) -> u64 {
-    column.dictionary_page_offset().unwrap_or(column.data_page_offset()).cast_unsigned()
+    column.dictionary_page_offset().filter(|offset| *offset > 0).unwrap_or(column.data_page_offset()).cast_unsigned()
 }
 
 struct Rows {
     file: InputFile,
     metadata: ParquetMetaData,
-    projection: SchemaDescPtr,
+    projection: Projection,
     next_group: usize,
-    rows: Option<ReaderIter>,
+    group: Option<Group>,
+    /// The number in the file of the next row.
     next_row: u64,
     json: Vec<u8>,
+}
+
+/// The row group at hand.
+struct Group {
+    batches: ParquetRecordBatchReader,
+    batch: Option<RecordBatch>,
+    /// The place in that batch of the next row.
+    at: usize,
+    rows_left: u64,
+}
+
+impl Group {
+    /// The batch that has the next row, and the row's place there.
+    fn next_row(&mut self) -> Result<(&RecordBatch, usize)> {
+        if self.batch.as_ref().is_none_or(|batch| self.at >= batch.num_rows()) {
+            self.batch = self.batches.next().transpose()?;
+            self.at = 0;
+        }
+        let batch = self.batch.as_ref().ok_or("a row group has fewer rows than it says")?;
+        self.at += 1;
+        self.rows_left -= 1;
+        Ok((batch, self.at - 1))
+    }
 }
 
 impl Rows {
     fn advance(&mut self) -> Result<bool> {
         loop {
-            if let Some(row) = self.rows.as_mut().and_then(Iterator::next).transpose()? {
+            if let Some(group) = self.group.as_mut().filter(|group| group.rows_left > 0) {
+                let (batch, row) = group.next_row()?;
                 self.json.clear();
-                let fields = row.get_column_iter().zip(self.projection.root_schema().get_fields());
-                let fields = fields.map(|((name, field), kind)| (name, json::of_column(field, kind)));
-                serde::Serializer::collect_map(&mut serde_json::Serializer::new(&mut self.json), fields)?;
+                for (place, ((name, is_uuid), column)) in
+                    self.projection.columns.iter().zip(batch.columns()).enumerate()
+                {
+                    start_field(&mut self.json, place, name)?;
+                    json::write(column, row, *is_uuid, &mut self.json)?;
+                }
+                self.projection.added.end_row(&mut self.json);
                 self.next_row += 1;
                 return Ok(true);
             }
-            self.rows = None;
+            self.group = None;
             let Some(group) = self.metadata.row_groups().get(self.next_group) else { return Ok(false) };
             self.next_group += 1;
+            let rows = u64::try_from(group.num_rows())?;
             // One that claims to start past the end must still be read, and so refused, by some range.
             let start = group.columns().iter().map(chunk_start).min().unwrap_or(0).min(self.file.size() - 1);
-            if self.file.range().contains(&start) && group.num_rows() != 0 {
-                let group = RowGroup::fetch(&self.file, group, &self.projection)?;
-                self.rows = Some(TreeBuilder::new().as_iter(self.projection.clone(), &group)?);
+            if self.file.range().contains(&start) && rows > 0 {
+                let batches = row_group::read(&self.file, &self.metadata, group, &self.projection)?;
+                self.group = Some(Group { batches, batch: None, at: 0, rows_left: rows });
             } else {
-                self.next_row += group.num_rows().cast_unsigned();
+                self.next_row = self.next_row.saturating_add(rows);
             }
         }
     }
@@ -160,6 +161,7 @@ impl Rows {
 
 impl RecordReader for Rows {
     fn next_record(&mut self) -> Result<Option<RawRecord<'_>>> {
-        Ok(guarded(|| self.advance())?.then(|| RawRecord::new(self.next_row - 1, &self.json).of_form(Form::Json)))
+        let has_row = guarded(|| self.advance())?;
+        Ok(has_row.then(|| RawRecord::new(self.next_row - 1, &self.json).of_form(Form::Row(&self.projection.added))))
     }
 }

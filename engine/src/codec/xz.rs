@@ -1,0 +1,21 @@
+//! xz.
+
+use liblzma::{
+    bufread::XzDecoder,
+    stream::{CONCATENATED, Stream},
+};
+
+use super::{Codec, MAX_WINDOW_BYTES};
+
+pub(super) const CODEC: Codec = Codec {
+    name: "xz",
+    extensions: &[".xz", ".lzma"],
+    class: "XZCodec",
+    splits: false,
+    has_signature: infer::archive::is_xz,
+    decode: |source| {
+        let stream = Stream::new_auto_decoder(MAX_WINDOW_BYTES, CONCATENATED)?;
+        Ok(Box::new(XzDecoder::new_stream(source, stream)))
+    },
+    encode: None,
+};

@@ -1,0 +1,45 @@
+//! Finding the files that are cut short or damaged.
+
+use mayflow_protocol::{ErrorKind, Location, Result};
+use serde::Serialize;
+
+use super::{formats::Format, split_reader::name_file, unpack::Unpacker};
+use crate::attempt::Monitor;
+
+/// A file that gives no record, as `_bad_records/` lists it.
+#[derive(Serialize)]
+pub(crate) struct BadFile {
+    pub(super) file: Location,
+    pub(super) error: String,
+}
+
+/// Reads all of `files`. An archive that is damaged itself stands for all of its members.
+pub(super) fn find_damage(mut files: Unpacker, format: &Format, monitor: &Monitor) -> Result<Vec<BadFile>> {
+    let mut bad: Vec<BadFile> = Vec::new();
+    loop {
+        match read_next(&mut files, format, monitor) {
+            Ok(true) => {}
+            Ok(false) => return Ok(bad),
+            Err(error) if error.kind() == ErrorKind::Corrupt => {
+                // Its members are the latest entries.
+                while bad.pop_if(|member| member.file.is_within(&files.current)).is_some() {}
+                bad.push(BadFile { file: files.current.clone(), error: error.to_string() });
+            }
+            Err(error) => return Err(name_file(error, files.current.as_str())),
+        }
+    }
+}
+
+/// Returns whether there was another file.
+fn read_next(files: &mut Unpacker, format: &Format, monitor: &Monitor) -> Result<bool> {
+    let Some(file) = files.next_file()? else { return Ok(false) };
+    if file.is_seekable() && !format.shows_damage {
+        return Ok(true);
+    }
+    let mut reader = format.open(file)?;
+    while reader.next_record()?.is_some() {
+        monitor.tick();
+        monitor.check()?;
+    }
+    Ok(true)
+}

@@ -1,0 +1,128 @@
+//! Avro's container files. A range owns the blocks whose sync mark, the one before them, starts in it.
+
+mod container;
+mod json;
+
+use std::{collections::VecDeque, io::Cursor, rc::Rc};
+
+use apache_avro::{Schema, reader::datum::GenericDatumReader, schema::ResolvedSchema, types::Value};
+use container::{Block, Header};
+
+use super::{Declaration, marked::Source};
+use crate::{
+    Result,
+    input::{
+        InputFile, InputFormat, RawRecord, RecordReader,
+        added_columns::{AddedColumns, start_field},
+        file::damaged,
+        format::Form,
+        unpack::Content,
+    },
+};
+
+/// The library's reader borrows the schema, so one is made for each batch of this many rows.
+const BATCH_ROWS: u64 = 256;
+
+pub(super) const FORMAT: Declaration = Declaration {
+    gives_rows: true,
+    takes_partition: true,
+    shows_damage: true,
+    content: Content::Stream,
+    ..Declaration::new("avro", |_| Ok(Rc::new(Avro)))
+};
+
+struct Avro;
+
+impl InputFormat for Avro {
+    fn open(&self, file: InputFile) -> Result<Box<dyn RecordReader>> {
+        if file.size() == 0 {
+            return Ok(Box::new(super::NoRecords));
+        }
+        let range = file.range();
+        let start = (range.start > 0).then(|| Source::new(file.reopen_start()));
+        let mut source = Source::new(file);
+        let header = match start {
+            Some(mut start) => Header::read(&mut start),
+            None => Header::read(&mut source),
+        }?;
+        let has_block = match range.start {
+            0 => header.sync_offset < range.end,
+            _ => source.find_mark(&header.sync, header.sync_offset, range.end).map_err(damaged)?,
+        };
+        let own: Vec<_> = match &header.schema {
+            Schema::Record(record) => record.fields.iter().map(|field| field.name.as_str()).collect(),
+            _ => Vec::new(),
+        };
+        let added = AddedColumns::new(own.len(), AddedColumns::candidates(&source.file().range, &own))?;
+        let block = Block { offset: 0, rows: 0, bytes: Cursor::default() };
+        Ok(Box::new(Rows {
+            source,
+            header,
+            added,
+            end: range.end,
+            has_block,
+            block,
+            batch: VecDeque::new(),
+            json: Vec::new(),
+        }))
+    }
+}
+
+struct Rows {
+    source: Source,
+    header: Header,
+    added: AddedColumns,
+    end: u64,
+    /// Whether the block after the one at hand is the range's.
+    has_block: bool,
+    block: Block,
+    /// The JSON of its next rows.
+    batch: VecDeque<Vec<u8>>,
+    json: Vec<u8>,
+}
+
+impl Rows {
+    /// Returns whether there are any.
+    fn decode_batch(&mut self) -> Result<bool> {
+        while self.block.rows == 0 {
+            if self.block.bytes.position() < self.block.bytes.get_ref().len() as u64 {
+                return Err("a block holds more than its rows".into());
+            }
+            if !self.has_block || self.source.is_at_end()? {
+                return Ok(false);
+            }
+            self.block = Block::read(&mut self.source, &self.header)?;
+            self.has_block = self.source.offset() - (self.header.sync.len() as u64) < self.end;
+        }
+        let schema = &self.header.schema;
+        let resolved = ResolvedSchema::new(schema)?;
+        let reader = GenericDatumReader::builder(schema).build()?;
+        for _ in 0..self.block.rows.min(BATCH_ROWS) {
+            let mut json = Vec::new();
+            match (reader.read_value(&mut self.block.bytes)?, schema) {
+                (Value::Record(values), Schema::Record(record)) => {
+                    for (place, ((name, value), field)) in values.into_iter().zip(&record.fields).enumerate() {
+                        start_field(&mut json, place, &name)?;
+                        serde_json::to_writer(&mut json, &json::of(value, &field.schema, resolved.get_names())?)?;
+                    }
+                    self.added.end_row(&mut json);
+                }
+                (value, _) => serde_json::to_writer(&mut json, &json::of(value, schema, resolved.get_names())?)?,
+            }
+            self.batch.push_back(json);
+            self.block.rows -= 1;
+        }
+        Ok(true)
+    }
+}
+
+impl RecordReader for Rows {
+    fn next_record(&mut self) -> Result<Option<RawRecord<'_>>> {
+        if self.batch.is_empty() && !self.decode_batch().map_err(damaged)? {
+            return Ok(None);
+        }
+        self.json = self.batch.pop_front().unwrap_or_default();
+        let form = if matches!(self.header.schema, Schema::Record(_)) { Form::Row(&self.added) } else { Form::Json };
+        Ok(Some(RawRecord::new(self.block.offset, &self.json).of_form(form)))
+    }
+}

@@ -1,0 +1,127 @@
+//! The rows of one range.
+
+use std::{cell::Cell, rc::Rc};
+
+use mayflow_protocol::{
+    Error,
+    plan::Partition,
+    settings::{CSV_MULTILINE, CSV_QUOTE},
+};
+
+use super::{
+    Csv,
+    fields::FieldReader,
+    layout::{FIELDS_DIRECTIVE, Layout},
+    lines::Lines,
+};
+use crate::{
+    Result,
+    attempt::quote,
+    input::{
+        RawRecord, RecordReader,
+        columns::{Header, Row},
+        format::Form,
+        formats::{line_reader::BYTE_ORDER_MARK, too_long},
+        stored::Tally,
+    },
+};
+
+pub(super) struct Rows {
+    csv: Csv,
+    layout: Layout,
+    lines: Lines,
+    reader: FieldReader,
+    partition: Partition,
+    tally: Rc<Tally>,
+    /// The row at hand.
+    offset: u64,
+    text: Vec<u8>,
+    row: Row,
+}
+
+impl Rows {
+    pub(super) fn new(csv: Csv, layout: Layout, lines: Lines, partition: Partition, tally: Rc<Tally>) -> Result<Self> {
+        let mut row = Row::default();
+        row.header = layout.header.as_ref().map(|names| Header::new(&names.fields, &partition)).transpose()?;
+        let reader = FieldReader::new(layout.dialect);
+        Ok(Self { csv, layout, lines, reader, partition, tally, offset: 0, text: Vec::new(), row })
+    }
+
+    /// Reads the next row, whatever it holds. Returns whether there is one.
+    fn read_row(&mut self) -> Result<bool> {
+        self.text.clear();
+        self.row.clear();
+        let max_bytes = self.lines.max_bytes();
+        while let Some(line) = self.lines.next()? {
+            if line.offset < self.layout.first_offset {
+                continue;
+            }
+            if self.text.is_empty() && self.layout.has_directives && line.text.starts_with(b"#") {
+                if let Some(names) = line.text.strip_prefix(FIELDS_DIRECTIVE).filter(|_| self.csv.has_header) {
+                    let names = names.split(|byte| b" \t,".contains(byte)).filter(|name| !name.is_empty());
+                    self.row.header = Some(Header::new(&names.collect(), &self.partition)?);
+                }
+                continue;
+            }
+            if self.text.is_empty() {
+                self.offset = line.offset;
+            }
+            self.text.extend_from_slice(line.text);
+            if self.reader.feed(line, &mut self.row.fields) {
+                self.row.has_stray_quote = std::mem::take(&mut self.reader.has_stray_quote);
+                return Ok(true);
+            }
+            self.text.extend_from_slice(line.end);
+            if !self.csv.is_multiline {
+                let advice = format!("Close it or, if fields hold line ends, set {} to true", CSV_MULTILINE.name);
+                return Err(Error::invalid(format!("{}. {advice}", self.open_quote())).into());
+            }
+            if self.text.len() > max_bytes {
+                return Err(too_long("row with an open quote", self.offset, max_bytes).into());
+            }
+        }
+        if self.text.is_empty() {
+            return Ok(false);
+        }
+        let causes = format!("The file is cut short, unless {} should be none", CSV_QUOTE.name);
+        Err(Error::corrupt(format!("{}. {causes}", self.open_quote())).into())
+    }
+
+    fn open_quote(&self) -> String {
+        format!("the row at offset {}, {}, has an open quote", self.offset, quote(&self.text))
+    }
+
+    /// A quote shows that a row of empty fields is meant.
+    fn is_blank(&self) -> bool {
+        let has_quote = || self.layout.dialect.quote.is_some_and(|quote| self.text.contains(&quote));
+        self.row.fields.as_slice().trim_ascii().is_empty() && !has_quote()
+    }
+
+    /// Files that were joined end to end repeat it.
+    fn is_header(&self) -> bool {
+        let text = self.text.strip_prefix(BYTE_ORDER_MARK).unwrap_or(&self.text);
+        self.row.fields.len() > 1 && self.layout.header.as_ref().is_some_and(|header| header.text == text)
+    }
+}
+
+impl RecordReader for Rows {
+    fn next_record(&mut self) -> Result<Option<RawRecord<'_>>> {
+        let count = |dropped: &Cell<u64>| dropped.update(|rows| rows + 1);
+        while self.read_row()? {
+            match (self.is_blank(), self.csv.keeps_all) {
+                (true, true) => self.row.pad(),
+                (true, false) => {
+                    count(&self.tally.blank_rows);
+                    continue;
+                }
+                (false, false) if self.is_header() => {
+                    count(&self.tally.repeated_headers);
+                    continue;
+                }
+                (false, _) => {}
+            }
+            return Ok(Some(RawRecord::new(self.offset, &self.text).of_form(Form::Csv(&self.row))));
+        }
+        Ok(None)
+    }
+}

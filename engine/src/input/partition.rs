@@ -1,0 +1,181 @@
+//! `key=value` folders, and the filter on them.
+
+use std::cmp::Ordering;
+
+use mayflow_protocol::{
+    Error, Location, Result,
+    plan::{FileRange, Partition},
+    settings::{PARTITION_FILTER, Settings},
+};
+use percent_encoding::percent_decode_str;
+
+/// How Hive writes null.
+pub(crate) const DEFAULT_PARTITION: &str = "__HIVE_DEFAULT_PARTITION__";
+
+/// Each operator, with the orders that satisfy it. One that starts another comes after it.
+const OPERATORS: [(&str, &[Ordering]); 7] = [
+    ("!=", &[Ordering::Less, Ordering::Greater]),
+    ("<=", &[Ordering::Less, Ordering::Equal]),
+    (">=", &[Ordering::Greater, Ordering::Equal]),
+    ("==", &[Ordering::Equal]),
+    ("<", &[Ordering::Less]),
+    (">", &[Ordering::Greater]),
+    ("=", &[Ordering::Equal]),
+];
+
+pub(super) fn partition_of(file: &FileRange) -> Partition {
+    match &file.table {
+        Some(table) => table.partition.clone(),
+        None => file.location.parent().as_ref().map(of_folder).unwrap_or_default(),
+    }
+}
+
+/// Of two folders with one key, the inner wins.
+fn of_folder(folder: &Location) -> Partition {
+    let mut partition = Partition::new();
+    let pairs = folder.as_str().split('/').filter_map(|name| name.split_once('='));
+    for (key, value) in pairs.filter(|(key, _)| !key.is_empty()) {
+        let key = unescape(key);
+        partition.retain(|(outer, _)| *outer != key);
+        partition.push((key, read_value(value)));
+    }
+    partition
+}
+
+fn read_value(text: &str) -> Option<String> {
+    (text != DEFAULT_PARTITION).then(|| unescape(text))
+}
+
+/// What is not UTF-8 stays escaped.
+fn unescape(text: &str) -> String {
+    percent_decode_str(text).decode_utf8().map_or_else(|_| text.to_owned(), Into::into)
+}
+
+/// Conditions that must all hold.
+#[derive(Default)]
+pub(super) struct Filter(Vec<Condition>);
+
+struct Condition {
+    key: String,
+    orders: &'static [Ordering],
+    /// Several only for `=` and `!=`.
+    values: Vec<Option<String>>,
+}
+
+impl Filter {
+    pub(super) fn new(settings: &Settings) -> Result<Self> {
+        let conditions = settings.get(&PARTITION_FILTER).split(',').filter(|text| !text.trim().is_empty());
+        conditions.map(Condition::parse).collect::<Result<_>>().map(Self)
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Whether any file below `folder` may pass.
+    pub(super) fn admits_folder(&self, folder: &Location) -> bool {
+        let partition = of_folder(folder);
+        self.0.iter().all(|condition| condition.holds_in(&partition).unwrap_or(true))
+    }
+
+    /// Whether the name of `folder` has every key, so that nothing below it can be left out.
+    pub(super) fn is_settled_by(&self, folder: &Location) -> bool {
+        let partition = of_folder(folder);
+        self.0.iter().all(|condition| condition.holds_in(&partition).is_some())
+    }
+
+    /// A file that lacks a key is an error, since the key may be misspelt.
+    pub(super) fn admits(&self, file: &FileRange) -> Result<bool> {
+        if self.is_empty() {
+            return Ok(true);
+        }
+        let partition = partition_of(file);
+        if self.0.iter().any(|condition| condition.holds_in(&partition) == Some(false)) {
+            return Ok(false);
+        }
+        match self.0.iter().find(|condition| condition.holds_in(&partition).is_none()) {
+            None => Ok(true),
+            // It holds no record, and may be S3's marker of a folder.
+            Some(_) if file.size == 0 => Ok(false),
+            Some(Condition { key, .. }) => Err(Error::invalid(format!(
+                "{} is in no folder {key}=..., which {} asks about. Check that key, or name only the partitions as input",
+                file.location, PARTITION_FILTER.name
+            ))),
+        }
+    }
+}
+
+impl Condition {
+    fn parse(text: &str) -> Result<Self> {
+        let malformed = || {
+            let example = "Write conditions such as dt>=2026-01-05,region=eu|us";
+            Error::invalid(format!("{} cannot have {text:?}. {example}", PARTITION_FILTER.name))
+        };
+        let (key, rest) = text.split_at(text.find(['=', '<', '>', '!']).ok_or_else(malformed)?);
+        let (operator, orders) =
+            OPERATORS.into_iter().find(|(known, _)| rest.starts_with(known)).ok_or_else(malformed)?;
+        let values: Vec<_> = rest[operator.len()..].split('|').map(str::trim).collect();
+        // Conditions joined as SQL joins them would read as one value.
+        let is_plain = |value: &&str| !value.contains(['=', '<', '>']);
+        let is_range = operator.contains(['<', '>']);
+        if key.trim().is_empty() || !values.iter().all(is_plain) || (is_range && values.len() > 1) {
+            return Err(malformed());
+        }
+        let values = values.into_iter().map(|value| read_value(value.trim_matches(['\'', '"']))).collect();
+        Ok(Self { key: unescape(key.trim()), orders, values })
+    }
+
+    /// None if `partition` lacks the key.
+    fn holds_in(&self, partition: &Partition) -> Option<bool> {
+        let (_, found) = partition.iter().find(|(key, _)| *key == self.key)?;
+        let mut orders = self.values.iter().map(|wanted| compare(found.as_deref(), wanted.as_deref()));
+        Some(match self.orders {
+            [Ordering::Less, Ordering::Greater] => orders.all(|order| order != Some(Ordering::Equal)),
+            _ => orders.flatten().any(|order| self.orders.contains(&order)),
+        })
+    }
+}
+
+/// Two whole numbers compare as numbers, so that `hour=9` is before `hour=10`. Null has no order with a value.
+fn compare(found: Option<&str>, wanted: Option<&str>) -> Option<Ordering> {
+    match (found, wanted) {
+        (Some(found), Some(wanted)) => Some(match (found.parse::<i128>(), wanted.parse::<i128>()) {
+            (Ok(found), Ok(wanted)) => found.cmp(&wanted),
+            _ => found.cmp(wanted),
+        }),
+        (None, None) => Some(Ordering::Equal),
+        _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn filter(text: &str) -> Result<Filter> {
+        Filter::new(&Settings::default().with(PARTITION_FILTER.name, text)?)
+    }
+
+    #[test]
+    fn conditions_choose_folders() {
+        let folders = ["h=9", "h=10", "h=a%2Fb", "h=__HIVE_DEFAULT_PARTITION__"];
+        for (text, chosen) in [
+            ("h=09", &folders[..1]),
+            (" h >= 9 , h < 11 ", &folders[..2]),
+            ("h=10|'a/b'", &folders[1..3]),
+            ("h!=9|10", &folders[2..]),
+            ("h=__HIVE_DEFAULT_PARTITION__", &folders[3..]),
+        ] {
+            let filter = filter(text).unwrap();
+            let is_chosen = |folder: &&str| filter.admits_folder(&Location::on_s3("bucket").unwrap().join(folder));
+            assert_eq!(folders.into_iter().filter(is_chosen).collect::<Vec<_>>(), chosen, "{text}");
+        }
+    }
+
+    #[test]
+    fn what_is_no_condition_is_refused() {
+        for text in ["h", "=1", "h!1", "h<1|2", "h>1 and h<5", "h<>1"] {
+            assert!(filter(text).is_err(), "{text}");
+        }
+    }
+}

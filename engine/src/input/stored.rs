@@ -1,0 +1,105 @@
+//! A file's bytes as they are stored.
+
+use std::{
+    cell::Cell,
+    fs::File,
+    io::{self, Read},
+    os::unix::fs::FileExt,
+    rc::Rc,
+};
+
+use bytes::{Buf, Bytes};
+use mayflow_protocol::{Error, ErrorKind, Location, plan::FileRange};
+
+use crate::io::{Io, RangeReader, ReadAhead};
+
+/// The first request takes in this much past the range, which usually finishes its last record.
+const OVERREAD_BYTES: u64 = 4 << 10;
+
+/// Where files are.
+#[derive(Clone)]
+pub(crate) enum Origin {
+    /// In storage, and read this many chunks of this size ahead.
+    Stored(Io, u64, usize),
+    Memory(Bytes),
+    /// In a temporary file, to which it was unpacked.
+    Spooled(Rc<File>),
+    /// In an archive, which gives it only once.
+    Passing,
+}
+
+/// What has been counted in one stored file, by every reader of it or of anything in it.
+#[derive(Default)]
+pub(super) struct Tally {
+    pub(super) stored_bytes: Cell<u64>,
+    pub(super) unpacked_bytes: Cell<u64>,
+    pub(super) blank_rows: Cell<u64>,
+    pub(super) repeated_headers: Cell<u64>,
+}
+
+impl Origin {
+    /// The bytes from the start of `range` to the end of its file. It starts to fetch them at once.
+    pub(super) fn open(&self, range: &FileRange, tally: &Rc<Tally>) -> Box<dyn Read> {
+        let FileRange { location, etag, size, start, end, .. } = range;
+        let source = match self {
+            Self::Memory(content) => Source::Memory(content.slice(*start as usize..)),
+            Self::Spooled(file) => Source::Spooled(file.clone(), *start),
+            Self::Passing => Source::Gone,
+            &Self::Stored(ref io, chunk_bytes, chunks) => {
+                let ahead = ReadAhead { chunk_bytes, chunks, until: end + OVERREAD_BYTES };
+                Source::Reader(RangeReader::new(io, location.clone(), Some(etag), *start..*size, ahead))
+            }
+        };
+        Box::new(Stored { source, file: location.clone(), tally: tally.clone() })
+    }
+
+    /// How much opening `range` fetches before anything is read.
+    pub(super) fn bytes_ahead(&self, range: &FileRange) -> u64 {
+        match self {
+            Self::Stored(_, chunk_bytes, chunks) => (range.end - range.start).min(chunk_bytes * *chunks as u64),
+            _ => 0,
+        }
+    }
+}
+
+struct Stored {
+    source: Source,
+    file: Location,
+    tally: Rc<Tally>,
+}
+
+enum Source {
+    Reader(RangeReader),
+    Memory(Bytes),
+    /// With the offset of the next byte.
+    Spooled(Rc<File>, u64),
+    Gone,
+}
+
+impl Read for Stored {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let length = match &mut self.source {
+            Source::Memory(content) => content.reader().read(buffer)?,
+            Source::Reader(reader) => reader.read_some(buffer).map_err(|error| explain(error, &self.file))?,
+            Source::Spooled(file, offset) => {
+                let length =
+                    file.read_at(buffer, *offset).map_err(|error| Error::io("read an unpacked file", &error))?;
+                *offset += length as u64;
+                return Ok(length);
+            }
+            Source::Gone => return Err(Error::invalid("a member of an archive cannot be read twice").into()),
+        };
+        self.tally.stored_bytes.update(|read| read + length as u64);
+        Ok(length)
+    }
+}
+
+fn explain(error: Error, file: &Location) -> Error {
+    match error.kind() {
+        ErrorKind::NotFound | ErrorKind::Changed | ErrorKind::Corrupt => Error::new(
+            ErrorKind::Changed,
+            format!("the input {file} changed or vanished after the job was submitted. Run the job again"),
+        ),
+        _ => error,
+    }
+}

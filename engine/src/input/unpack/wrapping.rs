@@ -1,0 +1,159 @@
+//! Deciding what lies around a file's records.
+
+use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
+use mayflow_protocol::{
+    Error, Result,
+    settings::{INPUT_CODEC, INPUT_ENCODING, INPUT_FORMAT, Settings},
+};
+
+use super::signatures::{self, unmarked_utf16};
+use crate::codec::{Codec, has_extension, is_text};
+
+/// What a format takes a file to be.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(in crate::input) enum Content {
+    /// Lines of bytes, in whatever encoding keeps ASCII as it is.
+    Lines,
+    /// Text, which it reads as UTF-8.
+    Text,
+    /// Bytes that it reads in order.
+    Stream,
+    /// Bytes in which it must know the size, or jump about.
+    Indexed,
+    /// Anything: the job's own code interprets it, and may want a zip as it is.
+    Opaque,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Packing {
+    Codec(Codec),
+    Zip,
+    Tar,
+}
+
+/// How the packing of a stored file is known.
+#[derive(Clone, Copy)]
+enum Rule {
+    ByContent,
+    /// By the four extensions of the codecs that Mayflow writes.
+    ByName,
+    Raw,
+    Given(Packing),
+}
+
+pub(in crate::input) struct Wrapping {
+    pub(super) content: Content,
+    format: String,
+    rule: Rule,
+    encoding: Option<&'static Encoding>,
+}
+
+impl Wrapping {
+    pub(in crate::input) fn new(content: Content, settings: &Settings) -> Result<Self> {
+        let rule = match settings.get(&INPUT_CODEC) {
+            None if content == Content::Opaque => Rule::ByName,
+            None | Some("auto") => Rule::ByContent,
+            Some("none") => Rule::Raw,
+            Some("zip") => Rule::Given(Packing::Zip),
+            Some("tar") => Rule::Given(Packing::Tar),
+            Some(name) => {
+                let unknown = |error| Error::invalid(format!("{}: {error}, zip, tar, auto, none", INPUT_CODEC.name));
+                Rule::Given(Packing::Codec(Codec::named(name).map_err(unknown)?))
+            }
+        };
+        let label = settings.get(&INPUT_ENCODING);
+        let encoding = label.and_then(|label| Encoding::for_label_no_replacement(label.as_bytes()));
+        if let (Some(label), None, Content::Text) = (label, encoding, content) {
+            let name = INPUT_ENCODING.name;
+            return Err(Error::invalid(format!("{name} cannot be {label:?}. Try utf-16 or windows-1252")));
+        }
+        let format = settings.get(&INPUT_FORMAT).to_owned();
+        Ok(Self { content, format, rule, encoding: encoding.filter(|encoding| *encoding != UTF_8) })
+    }
+
+    /// Whether a file's first bytes matter.
+    pub(super) fn looks_inside(&self) -> bool {
+        matches!(self.rule, Rule::ByContent) || matches!(self.content, Content::Lines | Content::Text)
+    }
+
+    /// Whether the name of `file`, or a setting, already shows that maps cannot share it.
+    pub(in crate::input) fn is_known_whole(&self, file: &str) -> bool {
+        let packing = match self.rule {
+            Rule::ByContent => by_name(file),
+            Rule::ByName => by_written_extension(file),
+            Rule::Raw => None,
+            Rule::Given(packing) => Some(packing),
+        };
+        let is_packed = packing.is_some_and(|packing| !matches!(packing, Packing::Codec(codec) if codec.splits));
+        is_packed || (self.content == Content::Text && self.encoding.is_some())
+    }
+
+    /// Whether the name of `file` shows a packing that release 1 cannot read.
+    pub(in crate::input) fn is_new(&self, file: &str) -> bool {
+        matches!(self.rule, Rule::ByContent) && by_name(file).is_some() && by_written_extension(file).is_none()
+    }
+
+    /// The outermost packing of a file. One that `is_stored` is not itself inside any.
+    pub(super) fn packing(&self, name: &str, head: &[u8], is_stored: bool) -> Result<Option<Packing>> {
+        match self.rule {
+            Rule::Raw => Ok(None),
+            Rule::ByName => Ok(by_written_extension(name).filter(|_| is_stored)),
+            Rule::Given(packing) if is_stored => Ok(Some(packing)),
+            Rule::Given(_) if self.content == Content::Opaque => Ok(None),
+            Rule::Given(_) | Rule::ByContent => self.by_content(name, head),
+        }
+    }
+
+    fn by_content(&self, name: &str, head: &[u8]) -> Result<Option<Packing>> {
+        if signatures::is_tar(head) {
+            return Ok(Some(Packing::Tar));
+        }
+        if infer::archive::is_zip(head) {
+            return Ok(Some(Packing::Zip));
+        }
+        if let Some(codec) = Codec::of_content(name, head) {
+            return Ok(Some(Packing::Codec(codec)));
+        }
+        match signatures::kind_of(name, head) {
+            Some(kind) if kind.format == Some(&self.format) || self.content == Content::Opaque => Ok(None),
+            Some(kind) => Err(kind.refusal(&self.format)),
+            // Some tools decompress what they download, and keep its name.
+            None if head.is_empty() || is_text(head) => Ok(None),
+            None => Ok(by_name(name)),
+        }
+    }
+
+    /// What an unpacked file that starts with `head` must be decoded from.
+    pub(super) fn encoding(&self, head: &[u8]) -> Result<Option<&'static Encoding>> {
+        let is_utf16 = |encoding: &&Encoding| [UTF_16LE, UTF_16BE].contains(encoding);
+        let is_raw = matches!(self.rule, Rule::Raw);
+        if !(self.content == Content::Text || (self.content == Content::Lines && !is_raw)) {
+            return Ok(None);
+        }
+        let marked = Encoding::for_bom(head).map(|(encoding, _)| encoding).filter(is_utf16);
+        let given = self.encoding.filter(is_utf16);
+        match (marked, unmarked_utf16(head)) {
+            (Some(marked), _) if self.content == Content::Text || given.is_some() => Ok(Some(marked)),
+            (Some(_), Some(_)) => Err(is_utf16_refusal("utf-16")),
+            (None, Some(found)) if given == Some(found) => Ok(given),
+            (None, Some(found)) => Err(is_utf16_refusal(&found.name().to_lowercase())),
+            // One file of a folder may be UTF-8 among others that are not.
+            _ if self.content == Content::Lines || (given.is_some() && is_text(head)) => Ok(None),
+            _ => Ok(self.encoding),
+        }
+    }
+}
+
+fn is_utf16_refusal(label: &str) -> Error {
+    Error::invalid(format!("it is UTF-16. Set {} to {label}, or save it as UTF-8", INPUT_ENCODING.name))
+}
+
+fn by_name(file: &str) -> Option<Packing> {
+    let archives = [(".zip", Packing::Zip), (".tar", Packing::Tar)];
+    let archive = archives.into_iter().find(|(extension, _)| has_extension(file, extension));
+    Codec::of_name(file).map(Packing::Codec).or(archive.map(|(_, packing)| packing))
+}
+
+fn by_written_extension(file: &str) -> Option<Packing> {
+    Codec::of_name(file).filter(|codec| codec.can_write() && has_extension(file, codec.extension())).map(Packing::Codec)
+}
