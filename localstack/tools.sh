@@ -87,7 +87,7 @@ install_tool() {
     kube-apiserver) from_conda kube-apiserver kubernetes-server ;;
     kubectl) from_conda kubectl kubernetes-client ;;
     chromium | buildah | debootstrap) install_debian "$1" ;;
-    duckdb-python) python_with "$1" "$DUCKDB" ;;
+    data-python) python_with "$1" "$DUCKDB" pyarrow==27.0.0 deltalake==1.7.0 fastavro==1.14.0 cramjam==2.15.1 pytz ;;
     deployment-python) python_with "$1" boto3 'boto3-stubs[iam,s3,sts]' PyYAML types-PyYAML ;;
     localstack-python)
       conda_env localstack python=3.13 pip && "$TOOLS/localstack/bin/pip" install -q --root-user-action ignore \

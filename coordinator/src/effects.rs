@@ -17,7 +17,7 @@ use mayflow_protocol::{
     status::JobState,
     task::Outcome,
 };
-use mayflow_scheduler::{Append, Commit, Earlier, Frozen, Input, TaskInput};
+use mayflow_scheduler::{Append, Commit, Earlier, Frozen, Input, TaskInput, Uploads};
 
 use crate::{JobTracker, close, commit, job_log, retry};
 
@@ -122,7 +122,12 @@ impl JobTracker {
             };
             commit::commit(store, job, &spec, &uploads).await.map(|()| uploads)
         };
-        let result = retry::while_unavailable(commit).await;
+        let commit_unless_ended = async || match commit().await {
+            // Another JobTracker has ended the job, and deleted its manifests. A later job may have replaced its files.
+            Err(error) if is_lasting(&error) && store.is_finished(job).await? => Ok(Uploads::default()),
+            result => result,
+        };
+        let result = retry::while_unavailable(commit_unless_ended).await;
         let refusal = result.as_ref().err().map(ToString::to_string);
         refusal.iter().for_each(|refusal| tracing::warn!(%job, "its commit was refused: {refusal}"));
         span.end(self.clock.now_ms(), refusal.as_deref());
@@ -134,6 +139,11 @@ impl JobTracker {
         tracing::warn!("will back off: {error}");
         Some(Input::InvokeFailed(token, error.to_string()))
     }
+}
+
+/// Whether trying again cannot help a commit that meets `error`.
+fn is_lasting(error: &Error) -> bool {
+    !matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::Denied)
 }
 
 /// Adds what has reached a log to the metrics.

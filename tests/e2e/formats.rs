@@ -27,7 +27,7 @@ impl MapReduce for Echo {
 
 fn duckdb(sandbox: &Sandbox, sql: &str) -> String {
     let script = "import duckdb, sys; print(duckdb.connect(config={'autoinstall_known_extensions': False}).execute(sys.argv[1]).fetchall())";
-    Said::by(&mut sandbox.command("duckdb-python", &["-c", script, sql])).ok().stdout.trim().to_owned()
+    Said::by(&mut sandbox.command("data-python", &["-c", script, sql])).ok().stdout.trim().to_owned()
 }
 
 /// Reads `file` at several seeded split sizes.
@@ -278,8 +278,8 @@ fn named_outputs_have_their_own_formats_and_outnumber_the_open_files() {
 }
 
 #[test]
-fn an_archive_is_not_read_as_lines_but_may_be_one_record() {
+fn what_is_left_of_an_archive_is_not_read_as_lines_but_may_be_one_record() {
     let read = |format| TestJob::new(Echo).set("mayflow.input.format", format).input("logs.zip", "PK").run();
-    assert_says(&read("text").unwrap_err().to_string(), &["logs.zip", "gzip"]);
+    assert_says(&read("text").unwrap_err().to_string(), &["logs.zip", "cut short"]);
     assert_eq!(read("wholefile").unwrap().lines(), ["PK"]);
 }

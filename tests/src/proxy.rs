@@ -28,6 +28,10 @@ pub enum Fault {
     IgnoreCondition,
     /// 403 AccessDenied, with no effect. As on S3, DeleteObjects answers 200 instead, and names a key in its body.
     Deny,
+    /// A listing shows every object in Glacier.
+    ListArchived,
+    /// 403 InvalidObjectState, as for an object that has not been restored.
+    Archived,
     /// 301, as from a bucket that is in this other region.
     Moved(&'static str),
 }
@@ -132,6 +136,11 @@ fn relay(mut client: &TcpStream, upstream: SocketAddr, policy: &Mutex<Policy>) -
             }
             None => canned("403 Forbidden", &format!("<Error>{DENIED}</Error>")),
         },
+        // The space keeps its length.
+        Fault::ListArchived => {
+            String::from_utf8_lossy(&forward()?).replace(">STANDARD</StorageClass>", ">GLACIER</StorageClass> ").into()
+        }
+        Fault::Archived => canned("403 Forbidden", "<Error><Code>InvalidObjectState</Code></Error>"),
         Fault::Moved(region) => canned(&format!("301 Moved Permanently\r\nx-amz-bucket-region: {region}"), ""),
         Fault::CutBefore => Vec::new(),
         Fault::CutAfter => forward().map(|answer| answer[..answer.len() / 2].to_vec())?,

@@ -148,6 +148,28 @@ impl Sandbox {
         Said::by(&mut self.command(built(&format!("examples/{name}")), args))
     }
 
+    /// Runs Python that has DuckDB, pyarrow and the other writers of files. Returns what it prints.
+    #[track_caller]
+    pub fn python(&self, script: &str) -> String {
+        // The threads of those libraries can abort an ordinary exit.
+        let script = format!("{script}\nimport os, sys; sys.stdout.flush(); os._exit(0)");
+        Said::by(&mut self.command("data-python", &["-c", &script])).ok().stdout.trim().to_owned()
+    }
+
+    /// Runs a map-only Streaming job whose mapper is `cat`, with these `flags`. Returns the lines that the mapper got.
+    #[track_caller]
+    pub fn records(&self, flags: &str) -> Vec<String> {
+        let output = format!("records-{:016x}", fastrand::u64(..));
+        self.run(&format!("streaming -mapper cat -reducer NONE -output {output} {flags}")).ok();
+        self.text(&output).lines().map(|line| line.trim_end_matches('\t').to_owned()).collect()
+    }
+
+    /// Requires that the same job fails with these `words`.
+    #[track_caller]
+    pub fn refuses(&self, flags: &str, words: &[&str]) {
+        self.run(&format!("streaming -mapper cat -reducer NONE -output refused {flags}")).fails_with(words);
+    }
+
     /// Runs a shell script, with `mayflow` as `$0`.
     pub fn shell(&self, script: &str) -> Said {
         Said::by(self.command("bash", &["-c", script]).arg(built("mayflow")))

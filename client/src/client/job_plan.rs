@@ -43,8 +43,8 @@ impl JobPlan {
         let reduces = u64::from(planned.reduces);
         let middle = middle_phase(maps, bytes, planned.reduces, &spec.settings);
         let on_s3 = ranges().filter(|range| range.location.as_s3().is_some());
-        // A range in the middle of a file also reads the file's start, to see what it is.
-        let reads = |range: &FileRange| total_bytes([range]).div_ceil(READ_BYTES) + u64::from(range.start > 0);
+        // The start of a file that is cut is read again for each piece, to see what it is.
+        let reads = |range: &FileRange| total_bytes([range]).div_ceil(READ_BYTES) + u64::from(!range.is_whole());
         let mut usage = Usage::of(&[(Get, on_s3.map(reads).sum())]);
         let parts = if reduces == 0 { maps } else { reduces };
         if spec.output.as_s3().is_some() {

@@ -23,14 +23,6 @@ pub(super) async fn commit(store: &Store, job: JobId, spec: &JobSpec, uploads: &
     if store.is_finished(job).await? {
         return Ok(());
     }
-    match try_commit(store, job, spec, uploads).await {
-        // Another JobTracker has ended the job meanwhile, and a later job may have replaced its files.
-        Err(_) if store.is_finished(job).await? => Ok(()),
-        result => result,
-    }
-}
-
-async fn try_commit(store: &Store, job: JobId, spec: &JobSpec, uploads: &[PendingUpload]) -> Result<()> {
     if spec.replaces_files() {
         check_may_delete(store, spec).await?;
     }

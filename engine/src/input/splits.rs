@@ -1,12 +1,13 @@
 //! Cutting files into splits, and choosing the number of reduces.
 
+use mayflow_io::store::PARALLEL_REQUESTS;
 use mayflow_protocol::{
     Error, Result,
     plan::{FileRange, MAX_MAPS, Split, total_bytes},
     settings::{self, Settings},
 };
 
-use super::{Formats, InputFile, Origin, split_reader::name_file, unpack::Unpacker};
+use super::{Formats, InputFile, Origin, Splitting, split_reader::name_file, unpack::Unpacker};
 
 const DEFAULT_MAPS: u64 = 8;
 const DEFAULT_MIN_SPLIT_BYTES: u64 = 1 << 20;
@@ -15,11 +16,14 @@ const SMALL_STREAMING_BYTES: u64 = 16 << 20;
 /// On S3 each file costs a request, however small it is.
 const MAX_FILES_PER_SPLIT: usize = 1000;
 
+/// Planning sees whether this many large files are compressed. Of any other that is, the first map reads it all.
+const MAX_FILES_SEEN: usize = 4096;
+
 /// Cuts a job's files into one split for each map.
 pub(crate) struct Splitter<'a> {
     pub(crate) formats: &'a Formats,
     pub(crate) settings: &'a Settings,
-    /// Where to read files whose lines must be counted.
+    /// Where to read files, to see what they are or to count their lines.
     pub(crate) origin: Origin,
     /// How many maps can run at once, if that is known.
     pub(crate) slots: u64,
@@ -43,34 +47,21 @@ impl Splitter<'_> {
 
     /// Cuts whole files into splits of about `size` bytes.
     pub(crate) fn cut(&self, files: &[FileRange], size: u64) -> Result<Vec<Split>> {
-        // As in Hadoop, the last split of a file may be a tenth larger rather than leave a sliver.
-        let fits = |bytes: u64| bytes <= size.saturating_add(size / 10);
         let mut splits = Vec::<Split>::new();
+        // The size of the last split, if another file may join it.
         let mut last_bytes = None;
-        for file in files {
-            let format = self.formats.of(file)?;
-            if let Some(lines) = format.lines_per_map {
+        for (file, piece_bytes) in files.iter().zip(self.piece_sizes(files, size)?) {
+            if let Some(lines) = self.formats.of(file)?.lines_per_map {
                 self.cut_at_lines(file, lines, &mut splits)
                     .map_err(|error| name_file(error, file.location.as_str()))?;
                 last_bytes = None;
                 continue;
             }
-            let splittable = format.is_splittable(file) && !(self.sets_files_aside && format.shows_damage);
-            // A command is told of one format for all of its input.
-            let follows_its_kind =
-                splits.last().and_then(|last| last.last()).is_some_and(|last| last.format == file.format);
-            let pack = if self.is_streaming {
-                format.packs_for_commands() && follows_its_kind
-            } else {
-                self.settings.get(&settings::PACK)
-            };
             let mut start = 0;
             loop {
-                let end = if splittable && !fits(file.size - start) { start + size } else { file.size };
+                let end = if fits(file.size - start, piece_bytes) { file.size } else { start + piece_bytes };
                 match splits.last_mut().zip(last_bytes) {
-                    Some((last, bytes))
-                        if pack && start == 0 && fits(bytes + end) && last.len() < MAX_FILES_PER_SPLIT =>
-                    {
+                    Some((last, bytes)) if start == 0 && fits(bytes + end, size) && self.may_join(file, last)? => {
                         last.push(range(file, start, end));
                         last_bytes = Some(bytes + end);
                     }
@@ -88,9 +79,49 @@ impl Splitter<'_> {
         Ok(splits)
     }
 
+    /// How long the pieces of each file may be.
+    fn piece_sizes(&self, files: &[FileRange], size: u64) -> Result<Vec<u64>> {
+        let is_size_given = self.settings.has(&settings::MAPS) || self.settings.has(&settings::SPLIT_MAX);
+        let mut sizes = Vec::new();
+        for file in files {
+            let format = self.formats.of(file)?;
+            sizes.push(match format.splitting {
+                _ if !format.is_splittable(file) || (self.sets_files_aside && format.shows_damage) => u64::MAX,
+                Splitting::Blocks if !is_size_given => size.max(DEFAULT_MIN_SPLIT_BYTES),
+                _ => size,
+            });
+        }
+        let cut: Vec<_> =
+            (0..files.len()).filter(|at| !fits(files[*at].size, sizes[*at])).take(MAX_FILES_SEEN).collect();
+        for batch in cut.chunks(PARALLEL_REQUESTS) {
+            let starts = batch.iter().map(|at| self.unpacker(range(&files[*at], 0, 1))).collect::<Result<Vec<_>>>()?;
+            for (at, mut start) in batch.iter().zip(starts) {
+                if !start.is_plain().map_err(|error| name_file(error, files[*at].location.as_str()))? {
+                    sizes[*at] = u64::MAX;
+                }
+            }
+        }
+        Ok(sizes)
+    }
+
+    fn may_join(&self, file: &FileRange, split: &Split) -> Result<bool> {
+        let is_packed = match self.is_streaming {
+            // A command is fed in one way for all of its input.
+            true => {
+                self.formats.of(file)?.packs_for_commands() && split.iter().take(1).all(|it| it.format == file.format)
+            }
+            false => self.settings.get(&settings::PACK),
+        };
+        Ok(is_packed && split.len() < MAX_FILES_PER_SPLIT)
+    }
+
+    fn unpacker(&self, range: FileRange) -> Result<Unpacker> {
+        Ok(Unpacker::new(self.formats.of(&range)?.clone(), range, self.origin.clone(), std::env::temp_dir().into()))
+    }
+
     fn cut_at_lines(&self, file: &FileRange, lines: u64, splits: &mut Vec<Split>) -> Result<()> {
         let format = self.formats.of(file)?;
-        let mut files = Unpacker::new(format.clone(), file.clone(), self.origin.clone(), std::env::temp_dir().into());
+        let mut files = self.unpacker(file.clone())?;
         let Some(plain) = files.next_file()?.filter(InputFile::is_seekable) else {
             return Err(Error::invalid("a compressed file cannot be cut at lines. Decompress it, or read it as text"));
         };
@@ -107,6 +138,11 @@ impl Splitter<'_> {
         }
         if count > 0 { add(splits, range(file, start, file.size)) } else { Ok(()) }
     }
+}
+
+/// As in Hadoop, the last piece of a file may be a tenth larger rather than leave a sliver.
+fn fits(bytes: u64, size: u64) -> bool {
+    bytes <= size.saturating_add(size / 10)
 }
 
 fn add(splits: &mut Vec<Split>, range: FileRange) -> Result<()> {

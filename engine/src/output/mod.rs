@@ -5,6 +5,7 @@ mod format;
 mod formats;
 mod parts;
 mod quarantine;
+mod row_type;
 mod target;
 mod write_as;
 

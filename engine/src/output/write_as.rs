@@ -3,11 +3,12 @@
 use std::rc::Rc;
 
 use mayflow_protocol::{
-    Result,
+    Error, Result,
     settings::{COMPRESS, COMPRESS_CODEC, OUTPUT_COLUMNS, OUTPUT_FORMAT, Settings},
 };
+use serde::Deserialize;
 
-use super::OutputFormat;
+use super::{OutputFormat, formats::rows::Column, row_type::columns_of};
 
 /// How records become files.
 ///
@@ -55,9 +56,45 @@ impl WriteAs {
         Self { settings: Ok(Settings::default()), custom: Some(Rc::new(format)) }
     }
 
-    /// Names the columns, as `word,count:int`. Types are `string` (the default), `int`, `double` and `bool`.
+    /// Names the columns, as `word,count:int`.
+    ///
+    /// Types are `string` (the default), `int`, `double`, `bool`, `timestamp`, `date`, `binary`, `decimal(10,2)`,
+    /// `list<int>` and `struct<x:int,y:int>`.
     pub fn columns(self, columns: &str) -> Self {
         self.set(OUTPUT_COLUMNS.name, columns)
+    }
+
+    /// Parquet, with the [columns of](Self::columns_of) `T`.
+    pub fn parquet_of<T: Deserialize<'static>>() -> Self {
+        Self::named("parquet").columns_of::<T>()
+    }
+
+    /// Takes the columns from the fields of the struct `T`, whose values are then written as [`Json`](crate::types::Json).
+    ///
+    /// A type that reads itself from a date, such as `chrono`'s, is a `date`, and so for a `timestamp` and for a
+    /// `decimal(38,18)`. A `Vec<u8>` is `binary`. An enum is a `string`, and so is a map, which holds its JSON.
+    pub fn columns_of<T: Deserialize<'static>>(self) -> Self {
+        self.with_columns(columns_of::<T>())
+    }
+
+    /// Changes the types of some of the columns, as `price:decimal(10,2)`.
+    pub fn retype(self, columns: &str) -> Self {
+        let retyped = self.settings.clone().and_then(|settings| {
+            let mut all = settings.get(&OUTPUT_COLUMNS).map(Column::parse_all).transpose()?.unwrap_or_default();
+            for Column { name, kind } in Column::parse_all(columns)? {
+                let unknown = || Error::invalid(format!("there is no column {name:?} to retype. Check its name"));
+                all.iter_mut().find(|column| column.name == name).ok_or_else(unknown)?.kind = kind;
+            }
+            Ok(all)
+        });
+        self.with_columns(retyped)
+    }
+
+    fn with_columns(self, columns: Result<Vec<Column>>) -> Self {
+        match columns {
+            Ok(columns) => self.columns(&Column::write_all(&columns)),
+            Err(error) => Self { settings: Err(error), ..self },
+        }
     }
 
     /// Compresses with `gzip`, `bzip2`, `zstd` or `deflate`.

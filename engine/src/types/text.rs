@@ -15,13 +15,13 @@ pub trait Text {
     fn write_text(&self, out: &mut Vec<u8>) -> Result<bool>;
 }
 
-/// Writes a serde value as one line of JSON.
+/// Writes a serde value as one line of JSON. As in Python, a float that is not finite is `NaN` or `Infinity`.
 #[derive(Clone, Copy, Debug)]
 pub struct Json<T>(pub T);
 
 impl<T: Serialize> Text for Json<T> {
     fn write_text(&self, out: &mut Vec<u8>) -> Result<bool> {
-        serde_json::to_writer(out, &self.0)?;
+        super::json::write(&self.0, out)?;
         Ok(true)
     }
 }

@@ -33,6 +33,8 @@ pub enum Splitting {
     Never,
     /// At any byte, unless its reader [says no](InputFormat::is_splittable).
     Bytes,
+    /// Between its blocks, so a small piece of it may hold no record.
+    Blocks,
     /// By counting its lines.
     Lines,
 }

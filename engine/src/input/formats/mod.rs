@@ -70,7 +70,7 @@ pub(super) struct Format {
     pub(super) shows_damage: bool,
     is_opaque: bool,
     has_columns: bool,
-    splitting: Splitting,
+    pub(super) splitting: Splitting,
 }
 
 impl Formats {
@@ -129,7 +129,9 @@ impl Format {
 
     pub(super) fn is_splittable(&self, file: &FileRange) -> bool {
         let name = file.location.as_str();
-        self.splitting == Splitting::Bytes && !self.wrapping.is_known_whole(name) && self.reader.is_splittable(name)
+        matches!(self.splitting, Splitting::Bytes | Splitting::Blocks)
+            && !self.wrapping.is_known_whole(name)
+            && self.reader.is_splittable(name)
     }
 
     /// Only if that is asked for, because scripts read the name of their one input file.

@@ -74,9 +74,8 @@ impl Unpacker {
 
     /// After an error, it goes on with whatever follows the [current](Self::current) file.
     pub(super) fn next_file(&mut self) -> Result<Option<InputFile>> {
-        if let Some(stored) = self.stored.take().filter(|_| !self.excluded.contains(&self.current))
-            && let Some(file) = self.unpack_stored(stored)?
-        {
+        self.stored.take_if(|_| self.excluded.contains(&self.current));
+        if let Some(file) = self.unpack_stored()? {
             return Ok(Some(file));
         }
         while let Some(member) = self.next_member()? {
@@ -87,14 +86,23 @@ impl Unpacker {
         Ok(None)
     }
 
-    fn unpack_stored(&mut self, mut file: InputFile) -> Result<Option<InputFile>> {
+    /// Whether the stored file is read as it is. Nothing may have been read yet.
+    pub(super) fn is_plain(&mut self) -> Result<bool> {
+        let Some(file) = &mut self.stored else { return Ok(false) };
         let wrapping = &self.format.wrapping;
-        let mut start = self.start.take();
-        let head = if wrapping.looks_inside() { start.as_mut().unwrap_or(&mut file).peek()? } else { &[] };
-        let is_wrapped =
-            wrapping.packing(self.current.name(), head, true)?.is_some() || wrapping.encoding(head)?.is_some();
+        let start = self.start.as_mut().unwrap_or(file);
         // Tools make empty files whatever the extension.
-        if !is_wrapped || file.size() == 0 {
+        if start.size() == 0 {
+            return Ok(true);
+        }
+        let head = if wrapping.looks_inside() { start.peek()? } else { &[] };
+        Ok(wrapping.packing(self.current.name(), head, true)?.is_none() && wrapping.encoding(head)?.is_none())
+    }
+
+    fn unpack_stored(&mut self) -> Result<Option<InputFile>> {
+        let is_plain = self.is_plain();
+        let Some(mut file) = self.stored.take() else { return Ok(None) };
+        if is_plain? {
             return Ok(Some(file));
         }
         if file.range.start > 0 {

@@ -1,10 +1,14 @@
 //! CSV, with a header in each file.
 
-use std::{io::Write, rc::Rc};
+use std::{borrow::Cow, io::Write, rc::Rc};
 
+use csv::QuoteStyle;
 use mayflow_protocol::settings::{OUTPUT_CSV_SEPARATOR, Settings};
 
-use super::{Declaration, rows::Columns};
+use super::{
+    Declaration,
+    rows::{Cell, Columns, not_json},
+};
 use crate::{
     Result,
     input::separator,
@@ -12,6 +16,8 @@ use crate::{
 };
 
 const BATCH_BYTES: usize = 64 << 10;
+/// Those that a reader looks for.
+const SEPARATORS: [char; 5] = [',', ';', '\t', '|', '\u{1}'];
 
 pub(super) const FORMAT: Declaration =
     Declaration { name: "csv", compresses_inside: false, make: |settings, _| Ok(Rc::new(Csv::new(settings)?)) };
@@ -33,47 +39,83 @@ impl OutputFormat for Csv {
     }
 
     fn begin(&self, _: &mut OutputFile) -> Result<Box<dyn RecordWriter>> {
-        let columns = self.columns.clone();
-        let separator = self.separator;
-        Ok(Box::new(Writer { columns, separator, batch: batch(separator), has_header: false }))
+        let lines =
+            Lines { separator: self.separator, batch: batch(self.separator, QuoteStyle::Necessary), has_header: false };
+        Ok(Box::new(Writer { columns: self.columns.clone(), lines }))
     }
 }
 
-fn batch(separator: u8) -> csv::Writer<Vec<u8>> {
-    csv::WriterBuilder::new().delimiter(separator).has_headers(false).from_writer(Vec::new())
+fn batch(separator: u8, style: QuoteStyle) -> csv::Writer<Vec<u8>> {
+    csv::WriterBuilder::new().delimiter(separator).quote_style(style).has_headers(false).from_writer(Vec::new())
 }
 
 struct Writer {
     columns: Columns,
+    lines: Lines,
+}
+
+struct Lines {
     separator: u8,
     /// The library's writer owns what it writes to, so rows pass through memory.
     batch: csv::Writer<Vec<u8>>,
     has_header: bool,
 }
 
-impl Writer {
-    fn write_header(&mut self) -> Result<()> {
-        if !self.columns.0.is_empty() && !std::mem::replace(&mut self.has_header, true) {
-            self.batch.write_record(self.columns.0.iter().map(|(name, _)| name))?;
+impl Lines {
+    fn write_header(&mut self, columns: &Columns, file: &mut OutputFile) -> Result<()> {
+        if columns.0.is_empty() || std::mem::replace(&mut self.has_header, true) {
+            return Ok(());
         }
-        Ok(())
+        let names: Vec<_> = columns.names().map(Cow::from).collect();
+        self.write(&names, names.iter().any(|name| name.contains(SEPARATORS)), file)
+    }
+
+    fn write_row(&mut self, columns: &Columns, cells: &[Cell<'_>], file: &mut OutputFile) -> Result<()> {
+        self.write_header(columns, file)?;
+        let fields = cells.iter().map(text_of).collect::<Result<Vec<_>>>()?;
+        // Unquoted, a reader would drop the first two, and take the third for a sign of more columns.
+        let is_blank = fields.iter().all(|field| field.trim_ascii().is_empty());
+        let is_header = fields.iter().map(|field| field.trim_start_matches('\u{FEFF}')).eq(columns.names());
+        let seems_wider = matches!(&fields[..], [only] if only.contains(SEPARATORS));
+        self.write(&fields, is_blank || is_header || seems_wider, file)
+    }
+
+    fn write(&mut self, fields: &[Cow<'_, str>], is_quoted: bool, file: &mut OutputFile) -> Result<()> {
+        let fields = fields.iter().map(|field| field.as_bytes());
+        if is_quoted {
+            self.send(file)?;
+            let mut quoted = batch(self.separator, QuoteStyle::Always);
+            quoted.write_record(fields)?;
+            return Ok(file.write_all(&quoted.into_inner()?)?);
+        }
+        self.batch.write_record(fields)?;
+        if self.batch.get_ref().len() >= BATCH_BYTES { self.send(file) } else { Ok(()) }
     }
 
     fn send(&mut self, file: &mut OutputFile) -> Result<()> {
-        Ok(file.write_all(&std::mem::replace(&mut self.batch, batch(self.separator)).into_inner()?)?)
+        let full = std::mem::replace(&mut self.batch, batch(self.separator, QuoteStyle::Necessary));
+        Ok(file.write_all(&full.into_inner()?)?)
     }
+}
+
+/// A list or a struct is JSON.
+fn text_of<'a>(cell: &'a Cell<'_>) -> Result<Cow<'a, str>> {
+    Ok(match cell {
+        Cell::Null => "".into(),
+        Cell::String(text) => text.as_ref().into(),
+        Cell::Int(number) => number.to_string().into(),
+        Cell::Double(number) if !number.is_finite() => number.to_string().into(),
+        _ => serde_json::to_string(cell).map_err(not_json)?.trim_matches('"').to_owned().into(),
+    })
 }
 
 impl RecordWriter for Writer {
     fn write(&mut self, file: &mut OutputFile, key: Option<&[u8]>, value: Option<&[u8]>) -> Result<()> {
-        let cells = self.columns.row(key, value)?;
-        self.write_header()?;
-        self.batch.serialize(cells)?;
-        if self.batch.get_ref().len() >= BATCH_BYTES { self.send(file) } else { Ok(()) }
+        self.columns.with_row(key, value, |columns, cells| self.lines.write_row(columns, &cells, file))
     }
 
     fn finish(&mut self, file: &mut OutputFile) -> Result<()> {
-        self.write_header()?;
-        self.send(file)
+        self.lines.write_header(&self.columns, file)?;
+        self.lines.send(file)
     }
 }

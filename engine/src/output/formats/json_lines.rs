@@ -7,10 +7,11 @@ use serde::Serializer;
 
 use super::{
     Declaration,
-    rows::{Columns, lone_object},
+    rows::{Columns, LoneObject, not_json},
 };
 use crate::{
     Result,
+    attempt::quote,
     output::{OutputFile, OutputFormat, RecordWriter},
 };
 
@@ -41,16 +42,21 @@ impl OutputFormat for JsonLines {
 
 impl RecordWriter for JsonLines {
     fn write(&mut self, file: &mut OutputFile, key: Option<&[u8]>, value: Option<&[u8]>) -> Result<()> {
-        match lone_object(key, value).filter(|_| !self.has_columns) {
-            // In valid JSON, a line end can only be spacing.
-            Some((text, _)) => text.split(|byte| b"\r\n".contains(byte)).try_for_each(|piece| file.write_all(piece))?,
-            None => {
-                let cells = self.columns.row(key, value)?;
-                let mut line = Vec::new();
-                serde_json::Serializer::new(&mut line)
-                    .collect_map(self.columns.0.iter().map(|(name, _)| name).zip(cells))?;
-                file.write_all(&line)?;
+        match LoneObject::of(key, value).filter(|_| !self.has_columns) {
+            Some(object) => {
+                if object.with_fields(|_, has_non_finite| has_non_finite)? {
+                    return Err(
+                        not_json(format_args!("JSON has no NaN or Infinity, as in {}", quote(object.bytes()))).into()
+                    );
+                }
+                // In valid JSON, a line end can only be spacing.
+                object.bytes().split(|byte| b"\r\n".contains(byte)).try_for_each(|piece| file.write_all(piece))?;
             }
+            None => self.columns.with_row(key, value, |columns, cells| {
+                let mut line = Vec::new();
+                serde_json::Serializer::new(&mut line).collect_map(columns.names().zip(cells)).map_err(not_json)?;
+                Ok(file.write_all(&line)?)
+            })?,
         }
         Ok(file.write_all(b"\n")?)
     }

@@ -4,7 +4,7 @@ mod csv;
 mod json_lines;
 #[cfg(feature = "parquet")]
 mod parquet;
-mod rows;
+pub(super) mod rows;
 mod sequence_file;
 mod text;
 

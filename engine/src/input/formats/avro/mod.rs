@@ -8,7 +8,7 @@ use std::{collections::VecDeque, io::Cursor, rc::Rc};
 use apache_avro::{Schema, reader::datum::GenericDatumReader, schema::ResolvedSchema, types::Value};
 use container::{Block, Header};
 
-use super::{Declaration, marked::Source};
+use super::{Declaration, Splitting, marked::Source};
 use crate::{
     Result,
     input::{
@@ -24,6 +24,7 @@ use crate::{
 const BATCH_ROWS: u64 = 256;
 
 pub(super) const FORMAT: Declaration = Declaration {
+    splitting: Splitting::Blocks,
     gives_rows: true,
     takes_partition: true,
     shows_damage: true,

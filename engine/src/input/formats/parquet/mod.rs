@@ -16,7 +16,7 @@ use parquet::{
 };
 use schema::{Projection, Wanted};
 
-use super::{Declaration, NoRecords};
+use super::{Declaration, NoRecords, Splitting};
 use crate::{
     Result,
     attempt::catch_panic,
@@ -31,6 +31,7 @@ const MAX_FOOTER_BYTES: u64 = 256 << 20;
 const TAIL_BYTES: u64 = 64 << 10;
 
 pub(super) const FORMAT: Declaration = Declaration {
+    splitting: Splitting::Blocks,
     gives_rows: true,
     takes_projection: true,
     takes_partition: true,

@@ -1,6 +1,9 @@
 //! JSON as Python writes it, in which `NaN`, `Infinity` and `-Infinity` are numbers.
 
+mod write;
+
 use serde::Deserialize;
+pub(crate) use write::write;
 
 use crate::Result;
 
