@@ -60,7 +60,7 @@ fn the_formats_page_says_what_each_input_format_declares() {
         let row = between(&format!("\n| {name} |"), "\n");
         assert_eq!(row.ends_with("| Never |"), format.splitting == Splitting::Never, "{name}");
         assert_eq!(between("turns the rows of", "into").contains(&name), format.gives_rows, "{name}");
-        assert_eq!(between("serde type. With", "mayflow").contains(&name), format.takes_projection, "{name}");
+        assert_eq!(between("serde type. With", "`mayflow").contains(&name), format.takes_projection, "{name}");
     }
 }
 
@@ -89,7 +89,9 @@ fn the_shell_examples_run() {
     // A reader works through the pages in one folder, so no two may write the same output.
     let sandbox = Sandbox::default();
     run_shell_examples(&sandbox, "README.md");
-    for page in ["command-line", "cost", "diagnosis", "formats", "hadoop", "incremental", "pipelines"] {
+    for page in
+        ["command-line", "cost", "diagnosis", "formats", "hadoop", "incremental", "inputs", "outputs", "pipelines"]
+    {
         run_shell_examples(&sandbox, &format!("docs/{page}.md"));
     }
 }

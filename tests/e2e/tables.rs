@@ -71,7 +71,7 @@ fn partition_folders_reach_the_types_that_take_them_and_break_no_other() {
                 assert_eq!(record.parse::<(u8, &str)>()?, (1, "own"));
             }
             assert_eq!((record.partition("day"), record.partitions().count()), (Some("folder"), 4));
-            out.emit(&format!("{n} {day} {:?} {}", (wide.n, wide._zone, wide.year, wide.gone), names.len()), &())
+            out.emit(format!("{n} {day} {:?} {}", (wide.n, wide._zone, wide.year, wide.gone), names.len()), &())
         }
     }
 

@@ -113,7 +113,7 @@ fn a_row_that_does_not_fit_is_an_error() {
         ("jsonl", "x:double", r#"{"x": -Infinity}"#, "JSON has no -inf"),
         ("jsonl", "x:double", "nan", "JSON has no NaN"),
         ("jsonl", "", "{'x': 1}", "not valid JSON"),
-        ("csv", "", r#"{"x": 1"#, "not valid JSON"),
+        ("csv", "x", r#"{"x": 1"#, "not valid JSON"),
         ("parquet", "x:int", r#"{"x": NaN}"#, "does not fit the type int"),
         ("parquet", "x:decimal(4,2)", "0.125", "does not fit the type decimal(4,2)"),
         ("parquet", "x:timestamp", "1767607200", "does not fit the type timestamp"),

@@ -22,7 +22,7 @@ pub(super) const CODEC: Codec = Codec {
     has_signature: |head| infer::archive::is_lz4(head) || is_hadoops(head),
     decode: |mut source| {
         if infer::archive::is_lz4(source.fill_buf()?) {
-            return Ok(Box::new(Frames(FrameDecoder::new(Unending(source)))));
+            return Ok(Box::new(Frames { decoder: FrameDecoder::new(Unending(source)), is_over: false }));
         }
         Ok(Box::new(Blocks::new(source, decompress)))
     },
@@ -41,16 +41,21 @@ fn decompress(chunk: &[u8], max_bytes: usize) -> io::Result<Vec<u8>> {
 }
 
 /// The library's decoder stops after each frame.
-struct Frames<'a>(FrameDecoder<Unending<'a>>);
+struct Frames<'a> {
+    decoder: FrameDecoder<Unending<'a>>,
+    is_over: bool,
+}
 
 impl Read for Frames<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        loop {
-            let length = self.0.read(buffer)?;
-            if length > 0 || buffer.is_empty() || self.0.get_mut().0.fill_buf()?.is_empty() {
+        while !self.is_over && !buffer.is_empty() {
+            let length = self.decoder.read(buffer)?;
+            if length > 0 {
                 return Ok(length);
             }
+            self.is_over = self.decoder.get_mut().0.fill_buf()?.is_empty();
         }
+        Ok(0)
     }
 }
 

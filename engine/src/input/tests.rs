@@ -1,11 +1,25 @@
 //! Every format and codec gives the same records at every split size, and no damage makes a reader panic.
 
-use std::io::{Cursor, Write};
+use std::{
+    io::{Cursor, Write},
+    sync::Arc,
+};
 
-use mayflow_protocol::{ErrorKind, Location, Result, file::FileStatus, plan::FileRange, settings::Settings};
+use mayflow_protocol::{
+    ErrorKind, Location, Result, TaskId, TaskKind,
+    counters::{FILE_INPUT, FRAMEWORK},
+    file::FileStatus,
+    job_id,
+    plan::{FileRange, Portion},
+    settings::Settings,
+    task::Launch,
+};
 
-use super::{Formats, Origin, ReadAs, Record, unpack::Unpacker};
-use crate::codec::Codec;
+use super::{Formats, Origin, ReadAs, Record, SplitReader, unpack::Unpacker};
+use crate::{
+    attempt::{Context, TaskEnvironment},
+    codec::Codec,
+};
 
 /// A file, its format's settings, and its records as a command gets them.
 struct Sample {
@@ -14,13 +28,17 @@ struct Sample {
     records: Vec<String>,
 }
 
+fn whole_file(name: &str, content: &[u8]) -> FileRange {
+    let location = Location::on_s3("bucket").unwrap().join(name);
+    FileRange::whole(FileStatus::new(location, content.len() as u64, String::new()))
+}
+
 /// Reads `content` in ranges of `size` bytes, if its format lets it be cut.
 fn read(name: &str, settings: &str, content: &[u8], size: usize) -> Result<Vec<String>> {
     let mut pairs = settings.split(' ').filter_map(|pair| pair.split_once('='));
     let settings =
         pairs.try_fold(Settings::default(), |all, (name, value)| all.with(&format!("mayflow.{name}"), value))?;
-    let whole =
-        FileRange::whole(FileStatus::new(Location::on_s3("bucket")?.join(name), content.len() as u64, String::new()));
+    let whole = whole_file(name, content);
     let format = Formats::new(ReadAs::text(), &settings, &[])?.of(&whole)?.clone();
     let size = if format.is_splittable(&whole) { size } else { content.len().max(1) };
     let origin = Origin::Memory(content.to_vec().into());
@@ -108,8 +126,6 @@ fn avro() -> Vec<u8> {
 
 #[cfg(feature = "parquet")]
 fn parquet() -> Vec<u8> {
-    use std::sync::Arc;
-
     use arrow_array::{ArrayRef, RecordBatch, StringArray};
     let column = |form: fn(usize) -> String| Arc::new(StringArray::from_iter_values((0..12).map(form))) as ArrayRef;
     let batch =
@@ -210,7 +226,8 @@ fn a_packed_file_that_is_cut_short_is_damaged() {
     // Where a stream may end, a cut cannot be seen.
     let has_one_end = |packing: &str| !["plain", "padded gzip", "xz"].contains(&packing) && !packing.contains("tar");
     for (packing, packed) in packings(text.as_bytes()).into_iter().filter(|(packing, _)| has_one_end(packing)) {
-        for cut in 11..packed.len() {
+        // With no name to go by, less than this may be text.
+        for cut in 16..packed.len() {
             let result = read("file", "", &packed[..cut], usize::MAX);
             assert_eq!(result.map_err(|error| error.kind()), Err(ErrorKind::Corrupt), "{packing} cut at {cut}");
         }
@@ -275,5 +292,31 @@ fn csv_gives_what_the_csv_crate_wrote() {
         let file = writer.into_inner().unwrap();
         let expected: Vec<_> = rows.iter().map(|[a, b]| serde_json::json!({"a": a, "b": b}).to_string()).collect();
         assert_eq!(read("file", "input.format=csv csv.keep.all=true", &file, 1).unwrap(), expected);
+    }
+}
+
+#[test]
+fn what_gives_no_record_is_counted_once_however_a_split_is_shared() {
+    let cut = compress("gzip", b"a,b\n0,0\n")[..20].to_vec();
+    let rows = b"a,b\n\n1,1\n\n2,2\n\n".to_vec();
+    let files = [&cut, &rows, &cut, &rows, &cut];
+    let read = |portion: Portion| {
+        let launch = Launch {
+            portion: Some(portion),
+            ..Launch::new(TaskId { job: job_id(0, 0), kind: TaskKind::Map, index: 0 }.attempt(0))
+        };
+        let environment = TaskEnvironment { bad_files_allowed: 3, ..TaskEnvironment::in_memory(0, None) };
+        let mut context = Context::new(launch, Settings::default(), Arc::default(), environment);
+        let ranges = files.map(|content| (whole_file("file", content), Origin::Memory(content.clone().into())));
+        let formats = Formats::new(ReadAs::csv(), &Settings::default(), &[]).unwrap();
+        let mut reader = SplitReader::of(ranges.into(), formats, &context);
+        reader.for_each(|_| Ok(())).unwrap();
+        let bad_files = reader.finish(&mut context).len() as i64;
+        let counters = context.products.success.counters;
+        [counters.get(FRAMEWORK, "MAP_INPUT_RECORDS"), counters.get(FILE_INPUT, "BLANK_ROWS"), bad_files]
+    };
+    for cuts in [&[][..], &[1], &[2], &[3], &[4], &[9], &[1, 2, 3, 4]] {
+        let counts: Vec<_> = Portion::whole(0).cut(cuts.iter().copied()).into_iter().map(read).collect();
+        assert_eq!([0, 1, 2].map(|at| counts.iter().map(|count| count[at]).sum::<i64>()), [4, 6, 3], "{cuts:?}");
     }
 }
