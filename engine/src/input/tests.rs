@@ -104,7 +104,7 @@ fn samples() -> Vec<Sample> {
         #[cfg(feature = "avro")]
         Sample { settings: "input.format=avro", content: avro(), records: objects.clone() },
         #[cfg(feature = "parquet")]
-        Sample { settings: "input.format=parquet", content: parquet(), records: objects.clone() },
+        Sample { settings: "input.format=parquet", content: parquet(Default::default()), records: objects.clone() },
     ]
 }
 
@@ -125,17 +125,37 @@ fn avro() -> Vec<u8> {
 }
 
 #[cfg(feature = "parquet")]
-fn parquet() -> Vec<u8> {
+fn parquet(properties: parquet::file::properties::WriterProperties) -> Vec<u8> {
     use arrow_array::{ArrayRef, RecordBatch, StringArray};
     let column = |form: fn(usize) -> String| Arc::new(StringArray::from_iter_values((0..12).map(form))) as ArrayRef;
     let batch =
         RecordBatch::try_from_iter([("id", column(|n| n.to_string())), ("text", column(|_| "a, \"é\" ]}".into()))])
             .unwrap();
-    let mut writer = parquet::arrow::ArrowWriter::try_new(Vec::new(), batch.schema(), None).unwrap();
+    let mut writer = parquet::arrow::ArrowWriter::try_new(Vec::new(), batch.schema(), Some(properties)).unwrap();
     for start in [0, 4, 8] {
         writer.write(&batch.slice(start, 4)).and_then(|()| writer.flush()).unwrap();
     }
     writer.into_inner().unwrap()
+}
+
+#[cfg(feature = "parquet")]
+#[test]
+fn a_parquet_dictionary_at_offset_zero_is_none() {
+    use parquet::file::{
+        metadata::{ParquetMetaDataBuilder, ParquetMetaDataReader, ParquetMetaDataWriter},
+        properties::WriterProperties,
+    };
+    let mut file = parquet(WriterProperties::builder().set_dictionary_enabled(false).build());
+    let expected = read("file", "input.format=parquet", &file, 50).unwrap();
+    let metadata = ParquetMetaDataReader::new().parse_and_finish(&bytes::Bytes::from(file.clone())).unwrap();
+    let mut groups = metadata.row_groups().to_vec();
+    for column in groups.iter_mut().flat_map(|group| group.columns_mut()) {
+        *column = column.clone().into_builder().set_dictionary_page_offset(Some(0)).build().unwrap();
+    }
+    // The last footer is the one that counts.
+    let metadata = ParquetMetaDataBuilder::new_from_metadata(metadata).set_row_groups(groups).build();
+    ParquetMetaDataWriter::new(&mut file, &metadata).finish().unwrap();
+    assert_eq!(read("file", "input.format=parquet", &file, 50).unwrap(), expected);
 }
 
 fn compress(codec: &str, plain: &[u8]) -> Vec<u8> {

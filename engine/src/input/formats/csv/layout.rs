@@ -42,7 +42,7 @@ pub(super) struct Preview {
 impl Layout {
     /// Reads `lines` up to the first row.
     pub(super) fn read(csv: &Csv, lines: &mut Lines) -> Result<Self> {
-        for _ in 0..csv.skip_lines {
+        for _ in 0..csv.skip_lines.unwrap_or(0) {
             lines.next()?;
         }
         let is_filler =
@@ -71,6 +71,9 @@ impl Layout {
             let names = preview(lines, 0, dialect)?
                 .ok_or_else(|| Error::invalid("its header has an open quote, or is blank. Mend it"))?;
             check_not_title(&names, lines, dialect, csv.is_separator_given || named.is_some())?;
+            if csv.skip_lines.is_none() {
+                check_not_grouping(&names, lines, dialect)?;
+            }
             for _ in 0..names.lines {
                 lines.next()?;
             }
@@ -192,6 +195,18 @@ fn check_not_title(header: &Preview, lines: &mut Lines, dialect: Dialect, is_sep
     );
     Err(Error::invalid(format!("its first row, {}, seems to be a title. {advice}", quote(header.fields.as_slice())))
         .into())
+}
+
+/// Refuses a first row with gaps between its names, above a row of nothing but names. Merged cells are saved so.
+fn check_not_grouping(header: &Preview, lines: &mut Lines, dialect: Dialect) -> Result<()> {
+    let is_named: Vec<_> = header.fields.iter().map(|name| !name.trim_ascii().is_empty()).collect();
+    let has_gap = is_named.iter().skip_while(|named| !**named).skip_while(|named| **named).any(|named| *named);
+    let is_name = |field: &[u8]| field.trim_ascii().first().is_some_and(|first| !b"+-.0123456789".contains(first));
+    if !has_gap || !preview(lines, header.lines, dialect)?.is_some_and(|row| row.fields.iter().all(is_name)) {
+        return Ok(());
+    }
+    let advice = format!("Set {} to 1 if the second has its columns' names, or else to 0", CSV_SKIP_LINES.name);
+    Err(Error::invalid(format!("it seems to have a header of two rows. {advice}")).into())
 }
 
 /// The dialect of a log that starts with directives, one of which names its fields.

@@ -40,7 +40,8 @@ struct Csv {
     is_separator_given: bool,
     is_quote_given: bool,
     has_header: bool,
-    skip_lines: u64,
+    /// None unless it is given.
+    skip_lines: Option<u64>,
     is_multiline: bool,
     keeps_all: bool,
 }
@@ -56,7 +57,7 @@ impl Csv {
             is_separator_given: settings.has(&CSV_SEPARATOR),
             is_quote_given: settings.has(&CSV_QUOTE),
             has_header: settings.get(&CSV_HEADER),
-            skip_lines: settings.get(&CSV_SKIP_LINES),
+            skip_lines: settings.has(&CSV_SKIP_LINES).then(|| settings.get(&CSV_SKIP_LINES)),
             is_multiline: settings.get(&CSV_MULTILINE) && quote.or(escape).is_some(),
             keeps_all: settings.get(&CSV_KEEP_ALL),
         })
