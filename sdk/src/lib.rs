@@ -4,7 +4,8 @@
 //! The same job runs on the embedded cluster in this process, and on workers that share an S3 bucket.
 //!
 //! ```no_run
-#![doc = include_str!("../examples/wordcount.rs")]
+// Only for the docs, or an edit of the example would compile this crate again.
+#![cfg_attr(any(doc, doctest), doc = include_str!("../examples/wordcount.rs"))]
 //! ```
 //!
 //! To unit-test a job, see [`testing`].
