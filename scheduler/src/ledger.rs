@@ -53,7 +53,7 @@ pub struct Ledger {
     /// When the latest attempt ended.
     #[serde(default)]
     pub(crate) last_ended_ms: u64,
-    /// How many attempts have been throttled since one last succeeded.
+    /// How many attempts have been throttled since one last got through, whether to succeed or to fail.
     #[serde(default)]
     pub(crate) throttles_in_a_row: u32,
 }
@@ -177,7 +177,7 @@ impl Ledger {
         self.usage += *usage;
         self.last_ended_ms = ended.time_ms;
         match outcome {
-            Outcome::Succeeded(_) => self.throttles_in_a_row = 0,
+            Outcome::Succeeded(_) | Outcome::Failed(_) => self.throttles_in_a_row = 0,
             Outcome::Throttled(_) => self.throttles_in_a_row += 1,
             _ => {}
         }

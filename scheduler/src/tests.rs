@@ -245,6 +245,19 @@ fn a_store_out_of_reach_costs_few_attempts_however_many_tasks_there_are() {
 }
 
 #[test]
+fn an_attempt_that_fails_shows_that_the_store_is_back() {
+    let mut script = Script::new(1, &[]);
+    for number in 0..=10 {
+        while script.idle("a").is_empty() {
+            script.wait(500);
+        }
+        script.wait(1);
+        let outcome = if number < 10 { Outcome::Throttled("no route".into()) } else { Outcome::Failed("a bug".into()) };
+        assert_eq!(script.end("a", &format!("0_{number}"), outcome).len(), usize::from(number == 10));
+    }
+}
+
+#[test]
 fn a_refused_commit_is_given_up_after_its_timeout_and_an_outage_never_is() {
     for (kind, is_given_up) in [(ErrorKind::Denied, true), (ErrorKind::Unavailable, false)] {
         let mut script = Script::new(1, &[("mayflow.commit.timeout", "60000")]);

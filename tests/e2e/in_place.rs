@@ -86,6 +86,11 @@ fn what_must_not_be_replaced_is_refused() {
             sandbox.shell(&format!("cd work; $0 run sort --mode {mode} {input} {output}")).fails_with(&[cause]);
         }
     }
+    sandbox.run("run sort --mode overwrite --files delta/dt=1/x logs delta").fails_with(&["holds the input"]);
+    let steps =
+        "[[step]]\nname = 'a'\njob = 'sort'\ninputs = ['logs']\n[[step]]\nname = 'b'\njob = 'sort'\nafter = ['a']";
+    sandbox.write("steps.toml", format!("{steps}\noutput = 'logs'\nmode = 'overwrite'"));
+    sandbox.run("pipeline run steps.toml").fails_with(&["holds the input"]);
     sandbox.run("run sort --mode append logs delta").fails_with(&["the Delta table"]);
     sandbox.run("run sort --mode replace logs out").fails_with(&["replace-partitions"]);
     kept.iter().for_each(|file| assert_eq!(sandbox.read(file), b"kept\n"));

@@ -22,22 +22,25 @@ import bz2, cramjam, gzip, lzma, pyarrow, tarfile, zipfile, zlib
 text = lambda name: (name + '\\n').encode() * 5000
 for name, pack in {{
     'gzip': gzip.compress, 'bzip2': bz2.compress, 'xz': lzma.compress, 'zlib': zlib.compress,
-    'padded': lambda plain: gzip.compress(plain) + bytes(512), 'lz4': cramjam.lz4.compress,
+    'padded': lambda plain: gzip.compress(plain) + bytes(512) + b'\\n', 'lz4': cramjam.lz4.compress,
     'snappy': cramjam.snappy.compress, 'zstd': cramjam.zstd.compress, 'a.br': cramjam.brotli.compress,
-    'plain.gz': bytes,
+    'plain.gz': bytes, 'a.snappy': cramjam.snappy.compress_raw, 'lzma': lambda plain: lzma.compress(plain, lzma.FORMAT_ALONE),
     # One raw block, in a frame that asks for a window of 2 GiB.
     'long': lambda plain: b'\\x28\\xb5\\x2f\\xfd\\x00\\xa8' + (len(plain) * 8 + 1).to_bytes(3, 'little') + plain,
 }}.items():
     write('in/' + name, bytes(pack(text(name))))
 with zipfile.ZipFile('in/zip', 'w', zipfile.ZIP_DEFLATED) as archive:
-    for name in ['folder/zipped', '__MACOSX/._zipped', '.DS_Store']:
+    for name in ['folder/zipped', '__MACOSX/._zipped', '.DS_Store', 'folder/Thumbs.db']:
         archive.writestr(name, text('zipped'))
 with tarfile.open('in/tar', 'w:xz') as archive:
     archive.add('in/gzip', './' + 'long name ' * 20)
 "
     ));
     sandbox.run(&format!("fs put in {}", sandbox.s3("in"))).ok();
-    let once = ["a.br", "bzip2", "long", "lz4", "padded", "plain.gz", "snappy", "xz", "zipped", "zlib", "zstd"];
+    let once = [
+        "a.br", "a.snappy", "bzip2", "long", "lz4", "lzma", "padded", "plain.gz", "snappy", "xz", "zipped", "zlib",
+        "zstd",
+    ];
     let mut expected: Vec<_> = once.iter().map(|word| format!("{word}\t5000")).chain(["gzip\t10000".into()]).collect();
     expected.sort();
     for (output, input) in [("local", "in".to_owned()), ("remote", sandbox.s3("in"))] {
@@ -63,6 +66,8 @@ write('utf-16', '{{\"id\":1}}\\r\\n'.encode('utf-16'))
 write('utf-16be', '{{\"id\":1}}\\r\\n'.encode('utf-16be'))
 with zipfile.ZipFile('sheet', 'w') as archive:
     archive.writestr('[Content_Types].xml', '<Types/>')
+with zipfile.ZipFile('lzma', 'w', zipfile.ZIP_LZMA) as archive:
+    archive.writestr('a', 'a')
 "
     ));
     for (file, setting) in [("parquet", "format"), ("avro", "format"), ("utf-16", "encoding"), ("utf-16be", "encoding")]
@@ -71,6 +76,7 @@ with zipfile.ZipFile('sheet', 'w') as archive:
         assert_eq!(sandbox.records(&format!("-input {file} -D mayflow.input.{setting}={file}")), [r#"{"id":1}"#]);
     }
     sandbox.refuses("-input avro -inputformat parquet", &["it is Avro, not parquet"]);
+    sandbox.refuses("-input lzma -D mayflow.bad.files.max=1", &["Pack it again with deflate"]);
     sandbox.refuses("-input orc", &["it is ORC", "Convert it"]);
     sandbox.refuses("-input sheet -inputformat csv", &["spreadsheet"]);
 }
@@ -155,6 +161,14 @@ for format in [avro, parquet]:
         sandbox.refuses(&flags, &["damaged"]);
         assert_eq!(sandbox.records(&format!("{flags} -D mayflow.bad.files.max=1")), [r#"{"id":1}"#]);
     }
+}
+
+#[test]
+fn a_csv_file_that_stops_in_a_row_is_cut_short() {
+    let sandbox = Sandbox::default();
+    sandbox.write("in/good", "a,b\n1,2");
+    sandbox.write("in/cut", "a,b\n3,4\n5");
+    assert_eq!(sandbox.records("-input in -inputformat csv -D mayflow.bad.files.max=1"), [r#"{"a":"1","b":"2"}"#]);
 }
 
 #[test]

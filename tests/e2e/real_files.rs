@@ -78,6 +78,7 @@ fn a_file_as_people_save_it_gives_the_clean_result() {
         "café|unit_price|a, b, c\nZoë|3|x\n\"a,\nb\"|4|y\n".to_owned(),
         "café, unit_price\nZoë, 3\n\"a,\nb\", 4\n".to_owned(),
         ",unit_price,café\n0,3,Zoë\n1,4, \"a,\nb\"\n".to_owned(),
+        format!("{CSV}\x1A"),
         "sep=;\ncafé;unit_price\nZoë;3\n\"a,\nb\";4\n".to_owned(),
     ] {
         assert_eq!(read("csv", file.clone(), None), clean(), "{file:?}");
@@ -112,6 +113,8 @@ fn nothing_is_misread_silently() {
         ("csv", "café,unit_price\n\"a,1\nb,2\n", "open quote"),
         ("csv", "unit_price,café\n1,\"x\n2,y\n3,\"z\n", "text follows a closing quote"),
         ("csv", "Prices\ncafé;unit_price\na;1\n", "seems to be a title"),
+        ("csv", "café,x,y\tunit_price\na,b,c\t1\n", "it cannot be told"),
+        ("jsonl", "{}{}", "mayflow.input.format to json"),
         ("csv", "café,x;unit_price\na,b;1\n", "it cannot be told"),
         ("csv", "café,Café,unit_price\na,b,1\n", "two columns are named"),
         ("csv", "café,unit_price\na,1.5\n", "column unit_price"),
@@ -176,6 +179,8 @@ fn an_array_of_any_size_is_read_a_record_at_a_time() {
     sandbox.write("in", format!(r#"{{"skipped":[{array}],"Records":[{array}]}}{{"Records":null}}"#));
     let flags = "-input in -inputformat json -D mayflow.record.max.bytes=100";
     assert_eq!(sandbox.records(&format!("{flags} -D mayflow.json.records=Records")).len(), 100_000);
+    sandbox.write("dotted", r#"{"@odata.count":1,"@odata.value":[1]}"#);
+    assert_eq!(sandbox.records("-input dotted -inputformat json -D mayflow.json.records=@odata.value"), ["1"]);
     sandbox.refuses(flags, &["longer than 100 bytes", "mayflow.json.records"]);
     sandbox.refuses(&format!("{flags} -D mayflow.json.records=records"), &["has no field \"records\""]);
 }

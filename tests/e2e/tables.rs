@@ -157,6 +157,8 @@ write([{'id': 5, 'p': 'c', 'later': True}], mode='append', schema_mode='merge')"
             assert_eq!(read, rows, "{lake}{input}");
         }
     }
+    sandbox.shell("tar czf lake.tgz lake").ok();
+    sandbox.refuses("-inputformat parquet -input lake.tgz", &["the Delta table", "inside an archive"]);
     sandbox.shell("rm lake/table/_delta_log/*2.json").ok();
     sandbox.refuses("-inputformat parquet -input lake/table", &["lacks version 2"]);
 }

@@ -30,6 +30,22 @@ for codec in ['null', 'deflate', 'snappy', 'bzip2', 'xz']:
     assert_eq!(sandbox.records("-inputformat parquet -input half"), [r#"{"x":"NaN"}"#, r#"{"x":0.5}"#]);
 }
 
+#[test]
+fn avro_is_read_whatever_its_names() {
+    let sandbox = Sandbox::default();
+    sandbox.python(
+        "import fastavro
+fields = [{'name': 'user-id', 'type': {'type': 'string', 'logicalType': 'uuid'}}, {'name': 'a.größe', 'type': ['null', '1st']}]
+with open('in', 'wb') as file:
+    schema = {'type': 'record', 'name': '1st', 'namespace': 'my-db.public', 'fields': fields}
+    fastavro.writer(file, schema, [{'user-id': '', 'a.größe': {'user-id': 'x', 'a.größe': None}}])",
+    );
+    assert_eq!(
+        sandbox.records("-inputformat avro -input in"),
+        [r#"{"user-id":"","a.größe":{"a.größe":null,"user-id":"x"}}"#]
+    );
+}
+
 #[derive(Serialize, Deserialize)]
 struct Order {
     at: DateTime<Utc>,
@@ -111,6 +127,9 @@ fn a_row_that_does_not_fit_is_an_error() {
     for (format, columns, line, words) in [
         ("jsonl", "", r#"{"x": NaN}"#, "JSON has no NaN"),
         ("jsonl", "x:double", r#"{"x": -Infinity}"#, "JSON has no -inf"),
+        ("jsonl", "", " {\"x\":\tNaN}", "JSON has no NaN"),
+        ("parquet", "x:double", "1e999", "does not fit the type double"),
+        ("parquet", "x:int", "1.5", "does not fit the type int"),
         ("jsonl", "x:double", "nan", "JSON has no NaN"),
         ("jsonl", "", "{'x': 1}", "not valid JSON"),
         ("csv", "x", r#"{"x": 1"#, "not valid JSON"),

@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 
 use mayflow_io::{
     fs::if_found,
-    store::{PipelineRecord, StepRecord},
+    store::{PipelineRecord, StepRecord, check_spares_inputs},
 };
 use mayflow_protocol::{
-    Error, ErrorKind, OutputMode, Result, abridge, digest,
+    Error, ErrorKind, Location, OutputMode, Result, abridge, digest,
     settings::{JOB_NAME, OUTPUT_MODE},
     spec::{Input, PipelineStep, SUCCESS_FILE, SuccessMarker},
     status::JobState,
@@ -28,6 +28,7 @@ struct Draft {
     definition: String,
     /// A digest of the files of its own inputs. A step that is kept needs none.
     inputs: Result<String>,
+    input_files: Vec<Location>,
     is_intermediate: bool,
     submission: Submission,
     earlier: Option<(StepRecord, JobState)>,
@@ -121,10 +122,12 @@ impl Draft {
             parents
         ]);
         let files = submission.find_inputs().await;
+        check_spares_inputs(&submission.spec, before.iter().flat_map(|earlier| &earlier.input_files))?;
         let mut draft = Self {
             name,
             after,
             definition: digest(&said.to_string()),
+            input_files: files.iter().flatten().map(|file| file.location.clone()).collect(),
             inputs: files.map(|files| digest(&json!(files).to_string())),
             is_intermediate,
             submission,
@@ -172,7 +175,7 @@ impl Draft {
     }
 
     async fn submit(self, client: &JobClient, pipeline: &str, before: &[StepRecord]) -> Result<StepRecord> {
-        let Self { name, after, definition, inputs, is_intermediate, mut submission, earlier, is_kept } = self;
+        let Self { name, after, definition, inputs, is_intermediate, mut submission, earlier, is_kept, .. } = self;
         let earlier = match earlier {
             Some((record, _)) if is_kept => return Ok(record),
             earlier => earlier.map(|(record, _)| record.job),

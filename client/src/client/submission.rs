@@ -67,6 +67,7 @@ impl Submission {
                 .fold(FeatureLevel::needed_by(&job.settings), Ord::max),
             ..JobSpec::new(&job.job_type, output)
         };
+        check_spares_inputs(&spec, job.side_files.iter().map(|file| &file.source))?;
         if spec.parameters.to_string().len() > MAX_PARAMETER_BYTES {
             return Err(Error::invalid("the job's parameters pass the limit of 16 MiB. Keep large data in side files"));
         }
@@ -84,7 +85,7 @@ impl Submission {
     pub(super) async fn find_inputs(&mut self) -> Result<Vec<FileRange>> {
         let code = self.job.local_code();
         let files = finder_for(&self.spec, code)?.find(&*self.storage, &self.spec.inputs).await?;
-        check_spares_inputs(&self.spec, &files)?;
+        check_spares_inputs(&self.spec, files.iter().map(|file| &file.location))?;
         self.spec.needs = level_for(&self.spec, code, &files)?;
         Ok(files)
     }

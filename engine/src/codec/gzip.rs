@@ -26,14 +26,14 @@ impl Encoder for flate2::write::GzEncoder<Vec<u8>> {
     }
 }
 
-/// As the `gzip` command does, it passes over the zeros with which tapes and preallocated files pad a member.
+/// It passes over the zeros with which tapes and preallocated files pad a member, and the line end that a script may add.
 struct Members<'a>(GzDecoder<Source<'a>>);
 
 impl Read for Members<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         loop {
             let length = self.0.read(buffer)?;
-            if length > 0 || buffer.is_empty() || !skip_zeros(self.0.get_mut())? {
+            if length > 0 || buffer.is_empty() || !skip_padding(self.0.get_mut())? {
                 return Ok(length);
             }
             let source = std::mem::replace(self.0.get_mut(), Box::new(io::empty()));
@@ -42,14 +42,14 @@ impl Read for Members<'_> {
     }
 }
 
-/// Returns whether anything follows them.
-fn skip_zeros(source: &mut impl BufRead) -> io::Result<bool> {
+/// Returns whether anything follows it.
+fn skip_padding(source: &mut impl BufRead) -> io::Result<bool> {
     loop {
         let bytes = source.fill_buf()?;
-        let zeros = bytes.iter().take_while(|byte| **byte == 0).count();
-        if zeros == 0 {
+        let padding = bytes.iter().take_while(|byte| b"\0\r\n".contains(byte)).count();
+        if padding == 0 {
             return Ok(!bytes.is_empty());
         }
-        source.consume(zeros);
+        source.consume(padding);
     }
 }

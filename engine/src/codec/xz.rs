@@ -1,4 +1,4 @@
-//! xz.
+//! xz, and the LZMA files that came before it.
 
 use liblzma::{
     bufread::XzDecoder,
@@ -12,7 +12,7 @@ pub(super) const CODEC: Codec = Codec {
     extensions: &[".xz", ".lzma"],
     class: "XZCodec",
     splits: false,
-    has_signature: infer::archive::is_xz,
+    has_signature: |head| infer::archive::is_xz(head) || head.starts_with(b"\x5D\0\0"),
     decode: |source| {
         let stream = Stream::new_auto_decoder(MAX_WINDOW_BYTES, CONCATENATED)?;
         Ok(Box::new(XzDecoder::new_stream(source, stream)))

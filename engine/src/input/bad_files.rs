@@ -3,7 +3,7 @@
 use mayflow_protocol::{ErrorKind, Location, Result};
 use serde::Serialize;
 
-use super::{formats::Format, split_reader::name_file, unpack::Unpacker};
+use super::{file::damaged, formats::Format, split_reader::name_file, unpack::Unpacker};
 use crate::attempt::Monitor;
 
 /// A file that gives no record, as `_bad_records/` lists it.
@@ -36,10 +36,12 @@ fn read_next(files: &mut Unpacker, format: &Format, monitor: &Monitor) -> Result
     if file.is_seekable() && !format.shows_damage {
         return Ok(true);
     }
+    let tally = file.tally.clone();
     let mut reader = format.open(file)?;
     while reader.next_record()?.is_some() {
         monitor.tick();
         monitor.check()?;
     }
-    Ok(true)
+    // In a job that sets no files aside, that row is only a bad record.
+    if tally.ends_mid_row.take() { Err(damaged("it ends in the middle of a row")) } else { Ok(true) }
 }

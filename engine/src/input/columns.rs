@@ -148,6 +148,12 @@ impl Row {
         self.widened = Memo::default();
     }
 
+    /// Whether it has text, and fewer fields than the header.
+    pub(super) fn is_short(&self) -> bool {
+        let has_text = || self.fields.as_slice().iter().any(|byte| *byte > b' ');
+        self.header.as_ref().is_some_and(|header| self.fields.len() < header.names.len()) && has_text()
+    }
+
     /// Gives a blank line an empty field for each column.
     pub(super) fn pad(&mut self) {
         let width = self.header.as_ref().map_or(0, |header| header.names.len());

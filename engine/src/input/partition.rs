@@ -116,7 +116,7 @@ impl Condition {
             OPERATORS.into_iter().find(|(known, _)| rest.starts_with(known)).ok_or_else(malformed)?;
         let values: Vec<_> = rest[operator.len()..].split('|').map(str::trim).collect();
         // Conditions joined as SQL joins them would read as one value.
-        let is_plain = |value: &&str| !value.contains(['=', '<', '>']);
+        let is_plain = |value: &&str| !value.contains(['=', '<', '>', ';']);
         let is_range = operator.contains(['<', '>']);
         if key.trim().is_empty() || !values.iter().all(is_plain) || (is_range && values.len() > 1) {
             return Err(malformed());
@@ -136,16 +136,22 @@ impl Condition {
     }
 }
 
-/// Two whole numbers compare as numbers, so that `hour=9` is before `hour=10`. Null has no order with a value.
+/// Two numbers compare as numbers, so that `hour=9` is before `hour=10`. Null has no order with a value.
 fn compare(found: Option<&str>, wanted: Option<&str>) -> Option<Ordering> {
     match (found, wanted) {
         (Some(found), Some(wanted)) => Some(match (found.parse::<i128>(), wanted.parse::<i128>()) {
             (Ok(found), Ok(wanted)) => found.cmp(&wanted),
-            _ => found.cmp(wanted),
+            // `version=1.1` is not `version=1.10`, so text breaks a tie.
+            _ => order_of_fractions(found, wanted).unwrap_or(Ordering::Equal).then(found.cmp(wanted)),
         }),
         (None, None) => Some(Ordering::Equal),
         _ => None,
     }
+}
+
+fn order_of_fractions(found: &str, wanted: &str) -> Option<Ordering> {
+    let number = |text: &str| text.parse::<f64>().ok().filter(|_| !text.contains(char::is_alphabetic));
+    number(found)?.partial_cmp(&number(wanted)?)
 }
 
 #[cfg(test)]
@@ -173,8 +179,14 @@ mod tests {
     }
 
     #[test]
+    fn fractions_compare_as_numbers() {
+        assert_eq!(compare(Some("9.5"), Some("10")), Some(Ordering::Less));
+        assert_ne!(compare(Some("1.10"), Some("1.1")), Some(Ordering::Equal));
+    }
+
+    #[test]
     fn what_is_no_condition_is_refused() {
-        for text in ["h", "=1", "h!1", "h<1|2", "h>1 and h<5", "h<>1"] {
+        for text in ["h", "=1", "h!1", "h<1|2", "h>1 and h<5", "h<>1", "h>1;"] {
             assert!(filter(text).is_err(), "{text}");
         }
     }

@@ -35,6 +35,8 @@ pub(super) struct Tally {
     pub(super) unpacked_bytes: Cell<u64>,
     pub(super) blank_rows: Cell<u64>,
     pub(super) repeated_headers: Cell<u64>,
+    /// Whether the latest row of CSV stops short, with no line end.
+    pub(super) ends_mid_row: Cell<bool>,
 }
 
 impl Origin {

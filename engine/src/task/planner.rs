@@ -96,7 +96,7 @@ impl Planner<'_> {
     /// Plans a job that has been [checked](super::TaskCode::check) on `files`. It blocks, within a runtime's context.
     pub fn plan(self, files: &[FileRange], purpose: Purpose) -> Result<Planned> {
         let spec = self.spec;
-        check_spares_inputs(spec, files)?;
+        check_spares_inputs(spec, files.iter().map(|file| &file.location))?;
         let mut code = (self.code)(&self.spec.parameters)?;
         let io = Io::new(self.storage).metered(&self.monitor.meter);
         let formats = code.formats(&spec.settings, &spec.formats)?;

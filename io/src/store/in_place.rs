@@ -1,6 +1,6 @@
 //! The outputs that a job may not write in place, because that would destroy or spoil something else.
 
-use mayflow_protocol::{Error, Location, Result, file::FileStatus, plan::FileRange, spec::JobSpec};
+use mayflow_protocol::{Error, Location, Result, file::FileStatus, spec::JobSpec};
 
 use super::Store;
 use crate::fs::{Table, has_hidden_name, locate_path, resolve, tables_around};
@@ -54,14 +54,14 @@ impl Store {
     }
 }
 
-/// Fails if the job would replace any of `inputs`, which are the files that its globs and lists name.
-pub fn check_spares_inputs(spec: &JobSpec, inputs: &[FileRange]) -> Result<()> {
+/// Fails if the job would replace any of `inputs`, which are files that it or its pipeline reads.
+pub fn check_spares_inputs<'a>(spec: &JobSpec, inputs: impl IntoIterator<Item = &'a Location>) -> Result<()> {
     if !spec.replaces_files() {
         return Ok(());
     }
     let output = resolve(&spec.output);
-    match inputs.iter().find(|input| resolve(&input.location).is_within(&output)) {
-        Some(input) => Err(refusal(spec, format_args!("it holds the input {}", input.location))),
+    match inputs.into_iter().find(|input| resolve(input).is_within(&output)) {
+        Some(input) => Err(refusal(spec, format_args!("it holds the input {input}"))),
         None => Ok(()),
     }
 }

@@ -1,10 +1,8 @@
 //! Inputs that list the files to read: plain lists such as Common Crawl's, and S3 Inventory's.
 
-use std::collections::HashSet;
-
 use mayflow_io::fs::{FileSystem, has_hidden_name, locate};
 use mayflow_protocol::{
-    Error, Location, Result,
+    Error, ErrorKind, Location, Result,
     settings::{CSV_HEADER, CSV_SEPARATOR, INPUT_FORMAT, INPUT_LIST_BASE, Settings},
 };
 use percent_encoding::percent_decode_str;
@@ -18,19 +16,19 @@ const CSV: &[(&str, &str)] = &[
     (CSV_SEPARATOR.definition().name, ","),
 ];
 
-/// The places that the lists at `input` name, each once.
+/// The places that the lists at `input` name.
 pub(super) async fn read_lists(fs: &dyn FileSystem, input: &Location, settings: &Settings) -> Result<Vec<Location>> {
     let mut places = Vec::new();
     for list in find_files(fs, input).await?.into_iter().map(|file| file.location) {
         places.extend(match list.name() {
             "manifest.json" => read_inventory(fs, &list).await?,
             "manifest.checksum" => Vec::new(),
-            name if name.ends_with(".csv.gz") => locate_objects(read_csv_objects(fs, &list, "Bucket,Key").await?)?,
             _ => read_paths(fs, &list, settings).await?,
         });
     }
-    let mut seen = HashSet::new();
-    places.retain(|place| seen.insert(place.clone()));
+    if places.is_empty() {
+        return Err(Error::new(ErrorKind::NotFound, format!("the list {input} names no files. Check it")));
+    }
     Ok(places)
 }
 
@@ -40,6 +38,10 @@ async fn read_paths(fs: &dyn FileSystem, list: &Location, settings: &Settings) -
         None => list.parent().filter(|_| list.as_path().is_some()).unwrap_or_else(|| list.root()),
     };
     let lines = read_records(fs, list, &[], |line| Ok(line.text()?.trim().to_owned())).await?;
+    // A part of an inventory starts each row with a bucket and a key, in quotes.
+    if lines.first().is_some_and(|line| line.starts_with('"') && line.contains("\",\"")) {
+        return locate_objects(read_csv_objects(fs, list, "Bucket,Key").await?);
+    }
     let place = |path: &String| {
         let is_absolute = path.contains("://") || path.starts_with('/') || path.starts_with("file:/");
         let place = if is_absolute { locate(path) } else { locate(base.join(path.trim_start_matches("./")).as_str()) };

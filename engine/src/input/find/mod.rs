@@ -6,7 +6,7 @@ mod list;
 mod listing;
 mod small_file;
 
-use std::sync::Arc;
+use std::{collections::HashSet, sync::Arc};
 
 use futures::{FutureExt, future::BoxFuture};
 pub use listing::find_files;
@@ -14,6 +14,7 @@ use listing::{Listing, in_parallel};
 use mayflow_io::fs::{FileSystem, Table, TableKind, tables_around};
 use mayflow_protocol::{
     Error, ErrorKind, Location, Result,
+    file::FileStatus,
     plan::FileRange,
     settings::{INPUT_LIST, PARTITION_FILTER, REQUESTER_PAYS, Settings},
     spec::Input,
@@ -59,7 +60,14 @@ impl Finder {
             false => vec![location.clone()],
         };
         let found = in_parallel(places, |place| async move { self.find_at(fs, &place, filter).await }).await?;
-        let files: Vec<_> = found.into_iter().flatten().map(|file| FileRange { format: *format, ..file }).collect();
+        // A list may name a file twice, or both it and its folder.
+        let mut seen = HashSet::new();
+        let files: Vec<_> = found
+            .into_iter()
+            .flatten()
+            .filter(|file| seen.insert(file.location.clone()))
+            .map(|file| FileRange { format: *format, ..file })
+            .collect();
         if files.is_empty() && !filter.is_empty() {
             return Err(Error::new(
                 ErrorKind::NotFound,
@@ -131,7 +139,7 @@ impl Finder {
 }
 
 impl Listing {
-    fn find(&self, file: &Location) -> Option<&mayflow_protocol::file::FileStatus> {
+    fn find(&self, file: &Location) -> Option<&FileStatus> {
         self.files.binary_search_by(|listed| listed.location.cmp(file)).ok().map(|at| &self.files[at])
     }
 }

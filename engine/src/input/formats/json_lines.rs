@@ -3,6 +3,7 @@
 use std::rc::Rc;
 
 use mayflow_protocol::{Error, settings::INPUT_FORMAT};
+use serde::de::IgnoredAny;
 
 use super::{
     Declaration,
@@ -40,10 +41,12 @@ impl RecordReader for Reader {
                 continue;
             }
             let opens_document = line == b"{" || (line.starts_with(b"[") && !line.ends_with(b"]"));
-            if std::mem::take(&mut self.at_start) && opens_document {
+            let has_several =
+                || serde_json::Deserializer::from_slice(line).into_iter::<IgnoredAny>().take(2).flatten().count() == 2;
+            if std::mem::take(&mut self.at_start) && (opens_document || (line.starts_with(b"{") && has_several())) {
                 let advice = format!("Set {} to json", INPUT_FORMAT.name);
                 return Err(Error::invalid(format!(
-                    "it seems to be one JSON document, not one for each line. {advice}"
+                    "it seems to be one JSON document or several in a row, not one for each line. {advice}"
                 ))
                 .into());
             }

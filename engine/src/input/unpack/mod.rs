@@ -7,7 +7,7 @@ mod zip;
 
 use std::{path::Path, rc::Rc};
 
-use mayflow_io::fs::has_hidden_name;
+use mayflow_io::fs::{Table, has_hidden_name};
 use mayflow_protocol::{Error, Location, Result, plan::FileRange};
 use wrapping::Packing;
 pub(super) use wrapping::{Content, Wrapping};
@@ -17,6 +17,8 @@ use super::{InputFile, Origin, file::Layer, formats::Format};
 /// How many codecs one file may have, and how deep archives may lie in one another.
 const MAX_DEPTH: usize = 4;
 const MAX_MEMBERS: u64 = 1_000_000;
+/// Windows hides these by an attribute, which an archive may not keep.
+const WINDOWS_FILES: [&str; 2] = ["Thumbs.db", "desktop.ini"];
 
 /// A zip or a tar, read from its first member to its last.
 trait Archive {
@@ -165,8 +167,11 @@ impl Unpacker {
             }
             let names: Vec<_> = path.split(['/', '\\']).filter(|name| !["", ".", ".."].contains(name)).collect();
             let path = names.join("/");
-            let is_hidden = has_hidden_name(&path);
+            let is_hidden = has_hidden_name(&path) || names.last().is_some_and(|name| WINDOWS_FILES.contains(name));
             self.current = open.location.join(&path);
+            if let Some(table) = Table::shown_by(&self.current) {
+                return Err(Error::invalid(format!("{table} cannot be read inside an archive. Unpack it first")));
+            }
             open.has_shown_any |= !is_hidden;
             open.skipped = (!open.has_shown_any).then_some(path);
             let is_wanted = !is_hidden && !self.excluded.contains(&self.current);

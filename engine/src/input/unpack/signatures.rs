@@ -34,6 +34,7 @@ const KINDS: &[Kind] = &[
     Kind::unread("encrypted Parquet", "Write it again without encryption", |head| is_binary_after(b"PARE", head)),
     Kind::unread("ORC", CONVERT, |head| is_binary_after(b"ORC", head)),
     Kind::unread("an Arrow file", CONVERT, |head| head.starts_with(b"ARROW1\0\0")),
+    Kind::unread("an Arrow stream", CONVERT, |head| matches!(head, [0xFF, 0xFF, 0xFF, 0xFF, _, _, _, 0, ..])),
     Kind::unread("an SQLite database", CONVERT, |head| head.starts_with(b"SQLite format 3\0")),
     Kind::unread("an Office document", "Save it as CSV", |head| head.starts_with(b"\xD0\xCF\x11\xE0\xA1\xB1\x1A\xE1")),
     Kind::unread("UTF-32", "Save it as UTF-8", |head| matches!(head, [0xFF, 0xFE, 0, 0, ..] | [0, 0, 0xFE, 0xFF, ..])),
@@ -81,9 +82,9 @@ fn is_binary_after(start: &[u8], head: &[u8]) -> bool {
     head.starts_with(start) && head.contains(&0)
 }
 
-/// A line may have `ustar` at the right offset, but not the header's checksum too.
+/// By its first header's checksum. A line may have `ustar` at the right offset, and the oldest tars lack that.
 pub(super) fn is_tar(head: &[u8]) -> bool {
-    let Some(bytes) = head.get(..TAR_HEADER_BYTES).filter(|bytes| infer::archive::is_tar(bytes)) else { return false };
+    let Some(bytes) = head.get(..TAR_HEADER_BYTES).filter(|bytes| bytes.contains(&0)) else { return false };
     let stored = tar::Header::from_byte_slice(bytes);
     let mut summed = stored.clone();
     summed.set_cksum();

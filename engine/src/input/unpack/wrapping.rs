@@ -134,7 +134,7 @@ impl Wrapping {
         let given = self.encoding.filter(is_utf16);
         match (marked, unmarked_utf16(head)) {
             (Some(marked), _) if self.content == Content::Text || given.is_some() => Ok(Some(marked)),
-            (Some(_), Some(_)) => Err(is_utf16_refusal("utf-16")),
+            (Some(_), _) => Err(is_utf16_refusal("utf-16")),
             (None, Some(found)) if given == Some(found) => Ok(given),
             (None, Some(found)) => Err(is_utf16_refusal(&found.name().to_lowercase())),
             // One file of a folder may be UTF-8 among others that are not.

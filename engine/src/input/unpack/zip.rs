@@ -61,6 +61,10 @@ impl Archive for Zip {
 
     fn open(&mut self, location: Location) -> Result<InputFile> {
         let index = self.passed - 1;
+        let method = self.archive.by_index_data(index).map_err(explain)?.compression();
+        if !zip::SUPPORTED_COMPRESSION_METHODS.contains(&method) {
+            return Err(unsupported(format_args!("its compression, {method}, cannot be read")));
+        }
         let archive = MutBorrow::new(self.archive.clone());
         let member = Member::try_new(archive, |archive| archive.borrow_mut().by_index(index)).map_err(explain)?;
         let size = member.with_dependent(|_, entry| entry.size());
@@ -71,11 +75,13 @@ impl Archive for Zip {
 
 fn explain(error: ZipError) -> Error {
     match error {
-        ZipError::UnsupportedArchive(_) | ZipError::CompressionMethodNotSupported(_) => {
-            Error::invalid(format!("{error}. Pack it again with deflate, and with no password"))
-        }
+        ZipError::UnsupportedArchive(_) | ZipError::CompressionMethodNotSupported(_) => unsupported(error),
         _ => damaged(error),
     }
+}
+
+fn unsupported(cause: impl std::fmt::Display) -> Error {
+    Error::invalid(format!("{cause}. Pack it again with deflate, and with no password"))
 }
 
 type Entry<'a> = ZipFile<'a, SharedFile>;

@@ -11,9 +11,9 @@ const ATTEMPTS_PER_ADOPTION: u32 = 1000;
 const RETRY_ELSEWHERE_MS: u64 = 5_000;
 /// A task that has been throttled this often waits for another tracker however long it takes: its own may be cut off.
 const THROTTLES_BEFORE_MOVING: u32 = 3;
-/// After this many throttled attempts with no success between, the store seems out of reach, and each more is billed.
+/// After this many throttled attempts with none that got through between, the store seems out of reach, and each more is billed.
 const THROTTLES_BEFORE_PROBING: u32 = 10;
-/// The job then starts only one attempt in this time, until one succeeds.
+/// The job then starts only one attempt in this time, until one gets through.
 const PROBE_INTERVAL_MS: u64 = 30_000;
 
 impl Running {

@@ -5,6 +5,7 @@ use std::io::{Cursor, Read};
 use apache_avro::{Schema, reader::datum::GenericDatumReader, types::Value};
 use mayflow_protocol::Error;
 
+use super::names::make_readable;
 use crate::{
     Result,
     codec::{Codec, snappy},
@@ -56,7 +57,9 @@ impl Header {
             name @ ("bzip2" | "xz") => Compression::Stream(Codec::named(name)?),
             name => return Err(Error::invalid(format!("Avro has no codec {name:?}. Write it with deflate")).into()),
         };
-        let schema = Schema::parse_str(text("avro.schema").ok_or("it has no schema")?)
+        let mut schema = serde_json::from_str(text("avro.schema").ok_or("it has no schema")?)?;
+        make_readable(&mut schema);
+        let schema = Schema::parse(schema)
             .map_err(|error| Error::invalid(format!("its schema is not valid ({error}). Write it again")))?;
         Ok(Self { schema, compression, sync_offset: source.offset(), sync: source.array()? })
     }

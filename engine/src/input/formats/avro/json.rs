@@ -3,6 +3,7 @@
 use apache_avro::{BigDecimal, Schema, schema::NamesRef, types::Value};
 use serde_json::{Value as Json, json};
 
+use super::names::unescape;
 use crate::{
     Result,
     input::formats::values,
@@ -28,7 +29,9 @@ pub(super) fn of(value: Value, schema: &Schema, names: &NamesRef<'_>) -> Result<
         }
         (Value::Record(values), Schema::Record(record)) => {
             let fields = values.into_iter().zip(&record.fields);
-            fields.map(|((name, value), field)| Ok((name, inner(value, &field.schema)?))).collect::<Result<_>>()?
+            fields
+                .map(|((name, value), field)| Ok((unescape(name), inner(value, &field.schema)?)))
+                .collect::<Result<_>>()?
         }
         (Value::Decimal(number), Schema::Decimal(decimal)) if decimal.scale <= MAX_SCALE => {
             logical::decimal(&BigDecimal::new(number.into(), 0).to_plain_string(), decimal.scale).into()
@@ -46,7 +49,8 @@ fn of_simple(value: Value) -> Result<Json> {
         Value::Float(number) => values::float(number),
         Value::Double(number) => values::double(number),
         Value::Bytes(bytes) | Value::Fixed(_, bytes) => values::binary(&bytes),
-        Value::String(text) | Value::Enum(_, text) => text.into(),
+        Value::String(text) => text.into(),
+        Value::Enum(_, symbol) => unescape(symbol).into(),
         Value::Date(days) => logical::date(days.into()).into(),
         Value::TimeMillis(millis) => logical::time(millis.into(), Precision::MILLIS).into(),
         Value::TimeMicros(micros) => logical::time(micros, Precision::MICROS).into(),

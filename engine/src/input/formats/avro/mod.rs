@@ -2,11 +2,13 @@
 
 mod container;
 mod json;
+mod names;
 
 use std::{collections::VecDeque, io::Cursor, rc::Rc};
 
 use apache_avro::{Schema, reader::datum::GenericDatumReader, schema::ResolvedSchema, types::Value};
 use container::{Block, Header};
+use names::unescape;
 
 use super::{Declaration, Splitting, marked::Source};
 use crate::{
@@ -51,9 +53,10 @@ impl InputFormat for Avro {
             _ => source.find_mark(&header.sync, header.sync_offset, range.end).map_err(damaged)?,
         };
         let own: Vec<_> = match &header.schema {
-            Schema::Record(record) => record.fields.iter().map(|field| field.name.as_str()).collect(),
+            Schema::Record(record) => record.fields.iter().map(|field| unescape(field.name.clone())).collect(),
             _ => Vec::new(),
         };
+        let own: Vec<_> = own.iter().map(String::as_str).collect();
         let added = AddedColumns::new(own.len(), AddedColumns::candidates(&source.file().range, &own))?;
         let block = Block { offset: 0, rows: 0, bytes: Cursor::default() };
         Ok(Box::new(Rows {
@@ -103,7 +106,7 @@ impl Rows {
             match (reader.read_value(&mut self.block.bytes)?, schema) {
                 (Value::Record(values), Schema::Record(record)) => {
                     for (place, ((name, value), field)) in values.into_iter().zip(&record.fields).enumerate() {
-                        start_field(&mut json, place, &name)?;
+                        start_field(&mut json, place, &unescape(name))?;
                         serde_json::to_writer(&mut json, &json::of(value, &field.schema, resolved.get_names())?)?;
                     }
                     self.added.end_row(&mut json);

@@ -129,6 +129,7 @@ struct Candidate {
     width: usize,
     /// Whether the next rows are as wide.
     fits_rows: bool,
+    has_rows: bool,
 }
 
 /// The usual separators, and Hive's, that cut the first row after `skipped` lines.
@@ -140,11 +141,12 @@ fn candidates(lines: &mut Lines, skipped: usize, plain: Dialect) -> Result<Vec<C
         else {
             continue;
         };
-        let mut candidate = Candidate { separator, width: first.fields.len(), fits_rows: true };
+        let mut candidate = Candidate { separator, width: first.fields.len(), fits_rows: true, has_rows: false };
         let mut passed = first.lines;
         for _ in 0..ROWS_COMPARED {
             let Some(row) = preview(lines, passed, dialect)? else { break };
             candidate.fits_rows &= row.fields.len() == candidate.width && !row.has_stray_quote;
+            candidate.has_rows = true;
             passed = row.lines;
         }
         candidates.push(candidate);
@@ -154,10 +156,11 @@ fn candidates(lines: &mut Lines, skipped: usize, plain: Dialect) -> Result<Vec<C
 
 fn choose_separator(csv: &Csv, lines: &mut Lines) -> Result<u8> {
     let mut all = candidates(lines, 0, csv.dialect)?;
-    if csv.has_header && all.iter().any(|candidate| candidate.fits_rows) {
-        all.retain(|candidate| candidate.fits_rows);
-    }
-    let commas = all.iter().find(|candidate| candidate.separator == b',').map_or(1, |comma| comma.width);
+    let any_fits = csv.has_header && all.iter().any(|candidate| candidate.fits_rows);
+    all.retain(|candidate| candidate.fits_rows || !any_fits);
+    // Where the rows say nothing, another separator must be at least as common as the comma to be a rival.
+    let comma = all.iter().find(|candidate| candidate.separator == b',' && !(any_fits && candidate.has_rows));
+    let commas = comma.map_or(1, |comma| comma.width);
     let rival =
         all.iter().filter(|other| other.separator != b',' && other.width >= commas).max_by_key(|other| other.width);
     match (rival, &all[..]) {

@@ -68,6 +68,7 @@ impl Rows {
             }
             self.text.extend_from_slice(line.text);
             if self.reader.feed(line, &mut self.row.fields) {
+                self.tally.ends_mid_row.set(line.end.is_empty() && self.row.is_short());
                 self.row.has_stray_quote = std::mem::take(&mut self.reader.has_stray_quote);
                 return Ok(true);
             }
@@ -94,7 +95,8 @@ impl Rows {
     /// A quote shows that a row of empty fields is meant.
     fn is_blank(&self) -> bool {
         let has_quote = || self.layout.dialect.quote.is_some_and(|quote| self.text.contains(&quote));
-        self.row.fields.as_slice().trim_ascii().is_empty() && !has_quote()
+        // DOS ends a file with Ctrl-Z.
+        matches!(self.row.fields.as_slice().trim_ascii(), b"" | b"\x1A") && !has_quote()
     }
 
     /// Files that were joined end to end repeat it.

@@ -108,13 +108,15 @@ impl Reader {
             return Err(damaged(format!("the field {name:?} has no value")).into());
         }
         self.scanner.consume(1);
-        let is_on_path = name == self.path[depth];
+        // A name may have dots of its own, as `@odata.value` does.
+        let steps = name.split('.').count();
+        let is_on_path = self.path[depth..].iter().take(steps).eq(name.split('.'));
         if let Some(Container::Object { has_field, .. }) = self.inside.last_mut() {
             *has_field |= is_on_path;
         }
         match self.scanner.skip_separators()? {
             // Go writes null for a list that is empty.
-            Some(first) if is_on_path && first != b'n' => self.enter(first, depth + 1, true),
+            Some(first) if is_on_path && first != b'n' => self.enter(first, depth + steps, true),
             _ => self.scanner.skip_value().map(|()| false),
         }
     }

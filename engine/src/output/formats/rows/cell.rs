@@ -63,8 +63,9 @@ impl<'a> Cell<'a> {
             Kind::String => return Ok(Self::String(text)),
             Kind::Binary => BASE64_STANDARD.decode(word).ok().map(Self::Binary),
             _ if word.is_empty() => Some(Self::Null),
-            Kind::Int => word.parse().ok().map(Self::Int),
-            Kind::Double => word.parse().ok().map(Self::Double),
+            // pandas writes 1.0 in a column that has nulls.
+            Kind::Int => word.parse().ok().or_else(|| parse_decimal(word, 19, 0)?.try_into().ok()).map(Self::Int),
+            Kind::Double => parse_double(word).map(Self::Double),
             Kind::Bool => word.to_ascii_lowercase().parse().ok().map(Self::Bool),
             Kind::Timestamp => parse_timestamp(word).map(Self::Timestamp),
             Kind::Date => parse_date(word).map(Self::Date),
@@ -139,6 +140,13 @@ fn parse_nested(json: &str, kind: &Kind) -> Result<Option<Cell<'static>>, Misfit
     Ok(Some(cell.into_owned()))
 }
 
+/// Digits that are too large for it are not infinity.
+fn parse_double(text: &str) -> Option<f64> {
+    text.parse()
+        .ok()
+        .filter(|number: &f64| number.is_finite() || !text.contains(|letter: char| letter.is_ascii_digit()))
+}
+
 /// A time with no offset is in UTC.
 fn parse_timestamp(text: &str) -> Option<i64> {
     let unzoned = || text.replacen(' ', "T", 1).parse::<NaiveDateTime>().ok();
@@ -146,7 +154,9 @@ fn parse_timestamp(text: &str) -> Option<i64> {
     if !has_whole_year(text) {
         return None;
     }
-    let zoned = text.parse::<DateTime<FixedOffset>>().ok().map(|time| time.naive_utc());
+    // DuckDB and PostgreSQL leave out an offset's minutes.
+    let zoned_by_hours = |_| DateTime::parse_from_str(&text.replacen(' ', "T", 1), "%FT%T%.f%#z");
+    let zoned = text.parse::<DateTime<FixedOffset>>().or_else(zoned_by_hours).ok().map(|time| time.naive_utc());
     let time = zoned.or_else(unzoned).or_else(midnight)?.and_utc();
     (time.timestamp_subsec_nanos() % 1000 == 0).then(|| time.timestamp_micros())
 }
@@ -223,7 +233,13 @@ mod tests {
 
     #[test]
     fn a_timestamp_is_an_instant_to_the_microsecond() {
-        for text in ["1970-01-02T00:00:00Z", "1970-01-02 01:00:00.000 +01:00", "1970-01-02 00:00:00", "1970-01-02"] {
+        for text in [
+            "1970-01-02T00:00:00Z",
+            "1970-01-02 01:00:00.000 +01:00",
+            "1970-01-02 02:00:00+02",
+            "1970-01-02 00:00:00",
+            "1970-01-02",
+        ] {
             assert_eq!(parse_timestamp(text), Some(86_400_000_000), "{text}");
         }
         assert_eq!(["1970-01-02T00:00:00.0000001Z", "86400", "01/02/1970", "05-01-26"].map(parse_timestamp), [None; 4]);
