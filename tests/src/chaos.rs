@@ -101,7 +101,10 @@ impl Chaos {
             self.table.clear();
         }
         self.table += &files.concat();
-        assert_eq!(sorted_lines(&self.cluster.text(&output)), counted(self.table.lines()));
+        // A lock that may not be deleted stays, until the next job takes it over or its own retires.
+        let parts = self.cluster.parts_beside(&output, &["_COMMITTING"]);
+        let text = String::from_utf8(parts.into_values().flatten().collect()).unwrap();
+        assert_eq!(sorted_lines(&text), counted(self.table.lines()));
         assert_eq!(counters.get("Probe", "LINES"), (MAPS * LINES_PER_MAP) as i64);
         assert_eq!(counters.get("Map-Reduce Framework", "REDUCE_OUTPUT_RECORDS"), (MAPS * LINES_PER_MAP) as i64);
         println!("{} ({mode}) is exact after {strikes} strikes and {:.1} s", job.id(), started.elapsed().as_secs_f32());

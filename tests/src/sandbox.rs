@@ -103,6 +103,12 @@ impl Sandbox {
     /// The parts of an output, which must hold `_SUCCESS`, the parts that it names, and nothing else.
     #[track_caller]
     pub fn parts(&self, output: &str) -> Files {
+        self.parts_beside(output, &[])
+    }
+
+    /// The same, for an output that may also hold these `others`.
+    #[track_caller]
+    pub fn parts_beside(&self, output: &str, others: &[&str]) -> Files {
         let marker: serde_json::Value = serde_json::from_slice(&self.read(&format!("{output}/_SUCCESS"))).unwrap();
         let mut names: Vec<String> = serde_json::from_value(marker["parts"].clone()).unwrap();
         names.sort();
@@ -110,6 +116,7 @@ impl Sandbox {
             self.list(output)
                 .into_iter()
                 .filter(|name| name != "_SUCCESS" && !name.starts_with("_bad_records/"))
+                .filter(|name| !others.contains(&name.as_str()))
                 .collect::<Vec<_>>(),
             names
         );
