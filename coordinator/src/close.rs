@@ -1,6 +1,6 @@
-//! Ending a job whose fate is settled: tidy the output, then summary, live marker and scratch data.
+//! Ending a job whose fate is settled: tidy the output, then summary, claim, live marker and scratch data.
 
-use mayflow_io::{Meter, telemetry::Span};
+use mayflow_io::{Meter, fs::locate, telemetry::Span};
 use mayflow_protocol::{
     Error, ErrorKind, JobId, Result,
     live::Request,
@@ -21,7 +21,7 @@ use crate::{
 
 /// What `finish` asks of the store, which the receipt that it writes must foresee.
 const REQUESTS_TO_FINISH: &[(RequestKind, u64)] =
-    &[(RequestKind::Put, 1), (RequestKind::List, 2), (RequestKind::Delete, 2)];
+    &[(RequestKind::Put, 1), (RequestKind::List, 2), (RequestKind::Delete, 3)];
 
 impl JobTracker {
     pub(crate) async fn close(&self, closing: Closing) -> Result<()> {
@@ -37,7 +37,7 @@ impl JobTracker {
                 self.take_back(&mut status, &spec, &known, *is_sole_committer).await?;
             }
         }
-        retry::while_unavailable(|| tidy::release_output(store, job, &spec, committed)).await?;
+        retry::while_unavailable(|| tidy::clear_output(store, job, &spec, committed)).await?;
         let to_come = if store.is_billed() { Usage::of(REQUESTS_TO_FINISH) } else { Usage::default() };
         status.receipt = (usage + Meter::current().usage() + to_come).receipt(&spec.settings);
         let span =
@@ -65,7 +65,7 @@ impl JobTracker {
                 if status.state == JobState::Succeeded {
                     add_line(&mut status, &format!("its output is whole, but its counters are lost: {cause}"));
                 }
-                retry::while_unavailable(|| tidy::release_output(store, job, spec, &[])).await?;
+                retry::while_unavailable(|| tidy::clear_output(store, job, spec, &[])).await?;
             }
             None => {
                 if !known.uploads.is_empty() {
@@ -121,6 +121,11 @@ impl JobTracker {
     async fn forget(&self, job: JobId, status: Option<&JobStatus>) -> Result<()> {
         if let Some(pipeline) = status.and_then(|status| status.pipeline.as_ref()) {
             unless_refused(retry::while_unavailable(|| self.store.clean_pipeline(pipeline)).await)?;
+        }
+        // Not before the summary: a JobTracker that took the job over would commit it again, over a later job's files.
+        if let Some(output) = status.and_then(|status| locate(&status.output).ok()) {
+            // A claim that stays is harmless: rivals pass over that of a finished job.
+            unless_refused(retry::while_unavailable(|| self.store.release_claim(job, &output)).await)?;
         }
         retry::while_unavailable(|| self.store.remove_live(job, self.config.queue)).await?;
         if !status.is_some_and(summary::keeps_scratch)

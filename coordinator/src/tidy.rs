@@ -12,16 +12,10 @@ use mayflow_protocol::{
 
 use crate::commit;
 
-/// Leaves nothing in or about the output but what was committed, and lets another job have it.
-pub(crate) async fn release_output(
-    store: &Store,
-    job: JobId,
-    spec: &JobSpec,
-    committed: &[PendingUpload],
-) -> Result<()> {
+/// Leaves nothing in or about the output but what was committed.
+pub(crate) async fn clear_output(store: &Store, job: JobId, spec: &JobSpec, committed: &[PendingUpload]) -> Result<()> {
     tokio::try_join!(biased; abort_uploads(store, job, committed).map(unless_refused), tidy_output(store, job, spec))?;
-    // A claim that stays is harmless: rivals pass over that of a finished job.
-    unless_refused(store.release_claim(job, &spec.output).await)
+    Ok(())
 }
 
 /// Deletes the job's lock and its staged files from the output, and a local output too if those were all it held.
