@@ -127,7 +127,7 @@ impl JobTracker {
             Err(error) if is_lasting(&error) && store.is_finished(job).await? => Ok(Uploads::default()),
             result => result,
         };
-        let result = retry::while_unavailable(commit_unless_ended).await;
+        let result = retry::keeping_doubt(commit_unless_ended).await;
         let refusal = result.as_ref().err().map(ToString::to_string);
         refusal.iter().for_each(|refusal| tracing::warn!(%job, "its commit was refused: {refusal}"));
         span.end(self.clock.now_ms(), refusal.as_deref());

@@ -1,8 +1,9 @@
 //! Retrying store calls that are safe to repeat.
 
-use std::time::Duration;
+use std::{sync::OnceLock, time::Duration};
 
-use mayflow_protocol::{ErrorKind, Result};
+use futures::TryFutureExt;
+use mayflow_protocol::{Error, ErrorKind, Result};
 
 /// With the delays below, about fifteen seconds beyond the calls themselves.
 const TRIES: u32 = 12;
@@ -26,4 +27,16 @@ pub(crate) async fn on<T, F: Future<Output = Result<T>>>(kinds: &[ErrorKind], ca
         delay = MAX_DELAY.min(delay * 2);
     }
     call().await
+}
+
+/// As [`while_unavailable`], but a later error does not hide an outage, in which a write may have been left on its way.
+pub(crate) async fn keeping_doubt<T, F: Future<Output = Result<T>>>(call: impl Fn() -> F) -> Result<T> {
+    let outage = OnceLock::new();
+    let note = |error: &Error| {
+        if error.kind() == ErrorKind::Unavailable {
+            outage.get_or_init(|| error.clone());
+        }
+    };
+    let result = while_unavailable(|| call().inspect_err(note)).await;
+    result.map_err(|error| outage.into_inner().unwrap_or(error))
 }

@@ -4,12 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{
-    Location,
-    file::FileStatus,
-    is_default,
-    settings::{BAD_FILES_MAX, MAP_FAILURES_PERCENT, Settings},
-};
+use crate::{Location, file::FileStatus, is_default};
 
 /// The most maps that a job may be planned with.
 pub const MAX_MAPS: usize = 1_000_000;
@@ -65,11 +60,6 @@ pub struct TableFile {
     pub partition: Partition,
     /// The table's other columns. A file that is older than one of them lacks it.
     pub columns: Arc<[String]>,
-}
-
-/// How many damaged files a job may set aside, if it has `files` in all.
-pub fn bad_files_allowed(settings: &Settings, files: u64) -> u64 {
-    settings.get(&BAD_FILES_MAX).max(settings.get(&MAP_FAILURES_PERCENT) * files / 100)
 }
 
 /// The size of some ranges.

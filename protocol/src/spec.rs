@@ -8,7 +8,7 @@ use crate::{
     Error, ErrorKind, FeatureLevel, JobId, Location, OutputMode, Queue, Result,
     file::FileStatus,
     is_default,
-    plan::{Plan, bad_files_allowed},
+    plan::Plan,
     settings::{OUTPUT_MODE, Settings},
     trace::TraceParent,
 };
@@ -118,7 +118,7 @@ impl JobSpec {
 
     /// How many of its `files` it may set aside. None if a JobTracker of release 1, which counts none, may run it.
     pub fn bad_files_allowed(&self, files: u64) -> u64 {
-        if self.needs == FeatureLevel::FIRST { 0 } else { bad_files_allowed(&self.settings, files) }
+        if self.needs == FeatureLevel::FIRST { 0 } else { self.settings.bad_files_allowed(files) }
     }
 
     /// Where attempts stage a local output's files: on the same disk, so that commit is a rename.

@@ -164,6 +164,34 @@ write([{'id': 5, 'p': 'c', 'later': True}], mode='append', schema_mode='merge')"
 }
 
 #[test]
+fn a_delta_checkpoint_may_have_parts_or_sidecars() {
+    let sandbox = Sandbox::default();
+    sandbox.python(
+        "import deltalake, json, os, pyarrow as pa, pyarrow.parquet as pq, shutil
+for id, mode in [(0, 'error'), (1, 'overwrite'), (2, 'append')]:
+    deltalake.write_deltalake('parts', pa.table({'id': [id]}), mode=mode)
+deltalake.DeltaTable('parts').create_checkpoint()
+log = f'parts/_delta_log/{2:020}'
+checkpoint = pq.read_table(f'{log}.checkpoint.parquet')
+head = [line for line in open(f'parts/_delta_log/{0:020}.json') if '\"add\"' not in line]
+shutil.rmtree('parts/_delta_log')
+shutil.copytree('parts', 'sidecars')
+os.makedirs('parts/_delta_log')
+pq.write_table(checkpoint[:2], f'{log}.checkpoint.{1:010}.{2:010}.parquet')
+pq.write_table(checkpoint[2:], f'{log}.checkpoint.{2:010}.{2:010}.parquet')
+pq.write_table(checkpoint[:1], f'{log}.checkpoint.{1:010}.{3:010}.parquet')
+os.makedirs('sidecars/_delta_log/_sidecars')
+pq.write_table(checkpoint.select(['add', 'remove']), 'sidecars/_delta_log/_sidecars/a.parquet')
+open(f'sidecars/_delta_log/{2:020}.checkpoint.uuid.json', 'w').write(''.join(head) + '\\n' + json.dumps({'sidecar': {'path': 'a.parquet'}}))",
+    );
+    for table in ["parts", "sidecars"] {
+        let mut rows = sandbox.records(&format!("-inputformat parquet -input {table}"));
+        rows.sort();
+        assert_eq!(rows, [r#"{"id":1}"#, r#"{"id":2}"#], "{table}");
+    }
+}
+
+#[test]
 fn a_table_that_cannot_be_read_rightly_is_refused_by_name() {
     let sandbox = Sandbox::default();
     sandbox.python(ROWS);
@@ -228,6 +256,12 @@ fn a_list_or_an_inventory_names_the_input() {
     {
         assert_eq!(sandbox.records(&format!("-D mayflow.input.list=true -input {input}")), ["crawl/a", "crawl/b c+"]);
     }
+    sandbox.python(&format!(
+        "import pyarrow as pa, pyarrow.parquet as pq; pq.write_table(pa.table({{'bucket': ['{bucket}'], 'key': ['crawl/b c+']}}), 'part')"
+    ));
+    sandbox.write(&on_s3("lists/1.parquet"), sandbox.read("part"));
+    sandbox.write("manifest.json", manifest.to_string().replace("CSV", "Parquet").replace("csv.gz", "parquet"));
+    assert_eq!(sandbox.records("-D mayflow.input.list=true -input manifest.json"), ["crawl/b c+"]);
     sandbox.refuses("-D mayflow.input.list=true -input paths", &["crawl/a does not exist"]);
 }
 

@@ -10,7 +10,7 @@ use mayflow_protocol::{
     Error, Location, Result, TaskKind,
     counters::{BAD_FILES, Count, Counters, FRAMEWORK},
     file::FileStatus,
-    plan::{Cuts, FileRange, bad_files_allowed},
+    plan::{Cuts, FileRange},
     settings::{self, Settings},
 };
 
@@ -43,7 +43,7 @@ pub fn run_in_memory(
         settings,
         reduces: settings.get(&settings::REDUCES).unwrap_or(1) as u32,
         side_files: folder.as_ref().map(|folder| folder.path().to_owned()),
-        bad_files_allowed: bad_files_allowed(settings, inputs.len() as u64),
+        bad_files_allowed: settings.bad_files_allowed(inputs.len() as u64),
         cuts: Arc::default(),
         shuffle: Objects::default(),
         files: Files::new(),

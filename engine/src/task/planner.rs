@@ -8,7 +8,7 @@ use mayflow_io::{
 };
 use mayflow_protocol::{
     FeatureLevel, Result,
-    plan::{FileRange, Plan, Planned, bad_files_allowed, total_bytes},
+    plan::{FileRange, Plan, Planned, total_bytes},
     settings::{INPUT_FORMAT, PACK, Settings},
     spec::JobSpec,
 };
@@ -43,7 +43,7 @@ pub fn level_for(spec: &JobSpec, code: Option<MakeCode>, files: &[FileRange]) ->
     if let Some(code) = code {
         let code = code(&spec.parameters)?;
         let formats = code.formats(&spec.settings, &spec.formats)?;
-        is_new |= bad_files_allowed(&spec.settings, files.len() as u64) > 0;
+        is_new |= spec.settings.bad_files_allowed(files.len() as u64) > 0;
         for file in files {
             is_new |= formats.is_new(file, code.0.is_streaming())?;
         }

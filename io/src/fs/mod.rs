@@ -22,6 +22,9 @@ pub use storage::{Patience, Storage, StorageOptions};
 pub use tables::{Table, TableKind, tables_around};
 pub use upload::{PART_BYTES, StagedUpload, UploadOptions};
 
+/// How many requests a bulk read or write keeps in flight.
+pub const PARALLEL_REQUESTS: usize = 32;
+
 /// What is directly inside a folder.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Children {

@@ -5,8 +5,7 @@ use std::{collections::BTreeSet, fmt};
 use futures::{StreamExt, TryStreamExt};
 use mayflow_protocol::{ErrorKind, Location, Result};
 
-use super::FileSystem;
-use crate::store::PARALLEL_REQUESTS;
+use super::{FileSystem, PARALLEL_REQUESTS};
 
 /// A kind of table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

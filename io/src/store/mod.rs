@@ -30,10 +30,9 @@ pub use output::Mark;
 pub use pipeline::{PipelineRecord, StepRecord};
 use serde::{Serialize, de::DeserializeOwned};
 
+pub use crate::fs::PARALLEL_REQUESTS;
 use crate::fs::{FileSystem, if_found};
 
-/// How many requests a bulk read or write keeps in flight.
-pub const PARALLEL_REQUESTS: usize = 32;
 /// How often a create is sent before its outcome is given up as unknown.
 const CREATE_TRIES: u32 = 4;
 
@@ -87,13 +86,16 @@ impl Store {
     /// A refusal proves nothing: it may answer our own retry, or a race that nobody has won. Only
     /// reading back decides, so `content` must differ from any rival's. After an error the outcome is unknown.
     pub async fn create(&self, file: &Location, content: Bytes) -> Result<Created> {
+        // The error of a try that may yet take effect, which no later refusal may hide.
+        let mut doubt = None;
         for tries in 1..=CREATE_TRIES {
             match self.fs.create(file, content.clone()).await {
                 Ok(()) => return Ok(Created::Ours),
-                Err(error) if matches!(error.kind(), ErrorKind::AlreadyExists | ErrorKind::Unavailable) => {}
-                Err(error) => return Err(error),
+                Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
+                Err(error) if error.kind() == ErrorKind::Unavailable => doubt = Some(error),
+                Err(error) => return Err(doubt.unwrap_or(error)),
             }
-            match if_found(self.fs.get(file).await)? {
+            match if_found(self.fs.get(file).await).map_err(|error| doubt.clone().unwrap_or(error))? {
                 Some(found) if found == content => return Ok(Created::Ours),
                 Some(found) => return Ok(Created::Theirs(found)),
                 None => tokio::time::sleep(Duration::from_millis(20) * tries).await,

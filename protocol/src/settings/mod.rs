@@ -97,6 +97,11 @@ impl Settings {
         self.iter().filter(|(name, _)| free.iter().all(|free| free != name)).collect()
     }
 
+    /// How many damaged files a job may set aside, if it has `files` in all.
+    pub fn bad_files_allowed(&self, files: u64) -> u64 {
+        self.get(&BAD_FILES_MAX).max(self.get(&MAP_FAILURES_PERCENT) * files / 100)
+    }
+
     /// These settings, overridden by `others`.
     #[must_use]
     pub fn overlaid(&self, others: &Self) -> Self {

@@ -4,7 +4,6 @@ use mayflow_protocol::{
     AttemptId, TaskId, TaskKind, TrackerId,
     counters::{self, MAX_USER_COUNTERS},
     log::{Decision, Ended, Event},
-    plan::bad_files_allowed,
     settings,
     task::{Launch, Outcome, Progress},
 };
@@ -107,7 +106,7 @@ impl Running {
         let allowed = self.job.spec.settings.get(&settings::BAD_RECORDS_MAX);
         let bad_files = self.job.ledger.framework_total(counters::BAD_FILES);
         let files = self.job.ledger.plan.as_ref().map_or(0, |plan| plan.files);
-        let files_allowed = bad_files_allowed(&self.job.spec.settings, files);
+        let files_allowed = self.job.spec.settings.bad_files_allowed(files);
         let excess = if self.job.ledger.user_counters() > MAX_USER_COUNTERS {
             counters::too_many()
         } else if bad > allowed {
