@@ -9,6 +9,7 @@ mod fs;
 mod history;
 mod job;
 mod pipeline;
+mod python;
 mod streaming;
 mod telemetry;
 mod web;
@@ -81,6 +82,9 @@ enum Command {
     /// Serves as a Lambda function. On Lambda, this is what runs when there is no command
     #[command(hide = true)]
     Function(daemon::FunctionArgs),
+    /// Serves the Python package, which starts it, over standard input and output
+    #[command(hide = true)]
+    PythonClient(python::Args),
     /// Prints a script that completes commands and flags
     #[command(after_help = "Example:\n  source <(mayflow completions bash)")]
     Completions {
@@ -127,6 +131,7 @@ async fn dispatch(Cli { command, cluster }: Cli, telemetry: &Telemetry) -> Resul
         Command::Coordinator(args) => args.run(options, telemetry).await?,
         Command::Worker(args) => args.run(options, telemetry).await?,
         Command::Function(args) => args.run(options, telemetry).await?,
+        Command::PythonClient(args) => args.run(options).await?,
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "mayflow", &mut script);

@@ -1,9 +1,14 @@
 //! What Mayflow's own commands and servers use of a client. These are not methods, because its types are public API.
 
+use futures::future::BoxFuture;
 use mayflow_io::{Meter, bus::Bus, store::Store};
-use mayflow_protocol::{Location, Result, status::JobStatus};
+use mayflow_protocol::{JobId, Location, Result, python::Python, status::JobStatus};
 
-use crate::{ClientOptions, Job, JobClient, Registry, RunningJob, RunningPipeline};
+pub use crate::client::chain::ChainStep;
+use crate::{
+    ClientOptions, Job, JobClient, Registry, RunningJob, RunningPipeline,
+    client::{chain, payload},
+};
 
 /// A client's store.
 pub fn store_of(client: &JobClient) -> &Store {
@@ -18,6 +23,31 @@ pub fn bus_of(client: &JobClient) -> Option<&Bus> {
 /// The job `job_type`, whose code this process has in `registry`.
 pub fn job_in(registry: Registry, job_type: &str) -> Job {
     Job::named(job_type).found_in(registry)
+}
+
+/// Adds the job type of the Python package.
+pub fn with_python(mut registry: Registry) -> Registry {
+    registry.0.add_python();
+    registry
+}
+
+/// Says what the workers of a Python job must have, and which earlier outputs its tasks get a copy of.
+pub fn for_python(job: Job, python: Python, side_inputs: Vec<(String, Location)>) -> Job {
+    Job { python: Some(python), side_inputs, ..job }
+}
+
+/// Submits a chain's jobs, and returns their IDs.
+pub fn submit_chain<'a>(
+    client: &'a JobClient,
+    name: &'a str,
+    steps: Vec<ChainStep>,
+) -> BoxFuture<'a, Result<Vec<JobId>>> {
+    Box::pin(chain::submit(client, name, steps))
+}
+
+/// Stores an input that the client has made, for as long as today's programs stay.
+pub async fn cache_file(client: &JobClient, content: Vec<u8>) -> Result<Location> {
+    payload::cache(client.store(), content.into()).await
 }
 
 /// The fields of the job's type, by name.

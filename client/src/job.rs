@@ -11,6 +11,7 @@ use mayflow_engine::{
 use mayflow_io::fs::{locate, locate_path};
 use mayflow_protocol::{
     Error, Location, OutputMode, Priority, Result,
+    python::Python,
     settings::{self, Settings},
     spec::{Input, ProgramHash},
     trace::TraceParent,
@@ -47,6 +48,8 @@ pub struct Job {
     /// The formats of the inputs that have their own.
     pub(crate) formats: Vec<Settings>,
     pub(crate) side_files: Vec<Shipped>,
+    pub(crate) side_inputs: Vec<(String, Location)>,
+    pub(crate) python: Option<Python>,
     pub(crate) trace: Option<TraceParent>,
     pub(crate) output: Option<Location>,
     pub(crate) settings: Settings,
@@ -103,6 +106,8 @@ impl Job {
             inputs: Vec::new(),
             formats: Vec::new(),
             side_files: Vec::new(),
+            side_inputs: Vec::new(),
+            python: None,
             trace: None,
             output: None,
             settings: Settings::default(),

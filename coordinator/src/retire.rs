@@ -87,8 +87,9 @@ impl JobTracker {
             Some(_) | None => return Ok(()),
         }
         let key = self.key_of(job, spec.as_ref()).await?;
-        // The key names an intermediate output's folder. Once it is free, that folder may be another job's.
-        if let Some(spec) = spec.as_ref().filter(|spec| key.is_some() && spec.is_intermediate())
+        // A key names an intermediate output's folder. Once it is free, that folder may be another job's.
+        let owns_output = |spec: &&JobSpec| spec.is_intermediate() && (key.is_some() || spec.key.is_none());
+        if let Some(spec) = spec.as_ref().filter(owns_output)
             && !self.delete_intermediate(job, &spec.output).await?
         {
             return Ok(());

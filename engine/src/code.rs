@@ -31,6 +31,11 @@ pub(crate) trait Code {
         false
     }
 
+    /// How many of its input's splits it reads.
+    fn first_splits(&self) -> usize {
+        usize::MAX
+    }
+
     /// Refuses settings that would fail every task.
     fn check(&self, _settings: &Settings) -> Result<()> {
         Ok(())

@@ -9,6 +9,7 @@ pub mod fs;
 mod meter;
 pub mod process;
 pub mod process_tree;
+pub mod pythons;
 pub mod store;
 pub mod telemetry;
 

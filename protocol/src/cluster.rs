@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{JobId, message::Health, status::WaitingFor};
+use crate::{JobId, message::Health, python::Python, status::WaitingFor};
 
 /// This release's version.
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -73,6 +73,9 @@ pub struct TrackerStatus {
     pub id: String,
     /// Its version.
     pub version: String,
+    /// The Pythons that it has.
+    #[serde(default)]
+    pub pythons: Vec<Python>,
     /// Whether it is a function, with a time limit.
     pub is_function: bool,
     /// Whether it takes tasks.

@@ -35,7 +35,7 @@ impl FeatureLevel {
 }
 
 /// The settings that release 1 would ignore, and so give another result.
-const SECOND_SETTINGS: [&Definition; 8] = [
+const SECOND_SETTINGS: [&Definition; 9] = [
     settings::BAD_FILES_MAX.definition(),
     settings::INPUT_CODEC.definition(),
     settings::PARTITION_FILTER.definition(),
@@ -44,6 +44,7 @@ const SECOND_SETTINGS: [&Definition; 8] = [
     settings::CSV_QUOTE.definition(),
     settings::CSV_ESCAPE.definition(),
     settings::CSV_KEEP_ALL.definition(),
+    settings::SECRETS.definition(),
 ];
 
 fn has_new_type(columns: &str) -> bool {

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     AttemptId, FeatureLevel, JobId, TrackerId,
+    python::Python,
     task::{Launch, Outcome, Progress},
 };
 
@@ -62,6 +63,9 @@ pub struct Heartbeat {
     /// What it can do.
     #[serde(default)]
     pub level: FeatureLevel,
+    /// The Pythons that it has.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub pythons: Vec<Python>,
     /// Its time limit, if it is a function.
     pub function: Option<Function>,
     /// Whether it asks for new tasks.

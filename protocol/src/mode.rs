@@ -39,3 +39,8 @@ impl FromStr for OutputMode {
         at.map(|at| Self::ALL[at]).ok_or_else(unknown)
     }
 }
+
+/// Whether a job in this mode leaves other jobs' files in its output. It is no method, because the type is public API.
+pub fn keeps_files(mode: OutputMode) -> bool {
+    matches!(mode, OutputMode::ReplacePartitions | OutputMode::Append)
+}

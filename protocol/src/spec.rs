@@ -9,6 +9,7 @@ use crate::{
     file::FileStatus,
     is_default,
     plan::Plan,
+    python::Python,
     settings::{OUTPUT_MODE, Settings},
     trace::TraceParent,
 };
@@ -38,6 +39,9 @@ pub struct JobSpec {
     pub settings: Settings,
     /// The files that its tasks get a copy of.
     pub side_files: Vec<SideFile>,
+    /// The outputs of earlier steps that its tasks get a copy of, each as a side file of its records end to end.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub side_inputs: Vec<(String, Location)>,
     /// Its inputs. If it has a plan, they are only for people to read, and a long list is cut short.
     pub inputs: Vec<Input>,
     /// The settings by which each input's format differs from the job's.
@@ -55,6 +59,9 @@ pub struct JobSpec {
     /// What its JobTracker, its workers and its program must be able to do.
     #[serde(default, skip_serializing_if = "is_default")]
     pub needs: FeatureLevel,
+    /// What its workers must have, if its code is in Python.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub python: Option<Python>,
 }
 
 impl JobSpec {
@@ -72,6 +79,7 @@ impl JobSpec {
             parameters: serde_json::Value::Null,
             settings: Settings::default(),
             side_files: Vec::new(),
+            side_inputs: Vec::new(),
             inputs: Vec::new(),
             formats: Vec::new(),
             output,
@@ -80,6 +88,7 @@ impl JobSpec {
             cache: None,
             trace: TraceParent::default(),
             needs: FeatureLevel::FIRST,
+            python: None,
         }
     }
 

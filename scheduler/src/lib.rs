@@ -12,6 +12,7 @@ mod interface;
 mod job;
 mod journal;
 mod ledger;
+mod needs;
 mod phase;
 mod reporter;
 mod scheduler;

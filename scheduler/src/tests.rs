@@ -8,6 +8,7 @@ use mayflow_protocol::{
     log::{Ended, Event},
     message::{Function, Health, Heartbeat, InvokeToken, TaskTrackerAction},
     plan::{Plan, Portion},
+    python::Python,
     spec::JobSpec,
     status::JobStatus,
     task::{Launch, Outcome, Progress, Success},
@@ -34,6 +35,7 @@ struct Script {
     closed: Option<JobStatus>,
     /// What the next heartbeats say that their trackers can do.
     level: FeatureLevel,
+    pythons: Vec<Python>,
 }
 
 fn job() -> JobId {
@@ -83,6 +85,7 @@ impl Script {
             commit: Ok(()),
             closed: None,
             level: FeatureLevel::CURRENT,
+            pythons: Vec::new(),
         };
         script.feed(Input::Loaded(job(), Box::new(loaded(spec))));
         script
@@ -127,6 +130,7 @@ impl Script {
             slots: 1,
             version: String::new(),
             level: self.level,
+            pythons: self.pythons.clone(),
             function: self.function,
             health: Health::Ready,
             jobs: vec![job()],
@@ -391,6 +395,17 @@ fn idle_containers_that_are_too_old_for_a_job_do_not_keep_functions_from_it() {
     assert_eq!(script.idle("old"), [""; 0]);
     script.wait(100);
     assert_eq!(script.invokes.len(), 1);
+}
+
+#[test]
+fn a_python_job_goes_only_to_a_worker_that_has_its_python() {
+    let python = |version: &str| Python { version: version.into(), platform: None, glibc: 0 };
+    let mut script = Script::with_spec(JobSpec { python: Some(python("3.12")), ..spec(1, 0) }, None);
+    assert_eq!(script.idle("none"), [""; 0]);
+    script.pythons = vec![python("3.11")];
+    assert_eq!(script.idle("other"), [""; 0]);
+    script.pythons.push(python("3.12"));
+    assert_eq!(script.idle("both").len(), 1);
 }
 
 #[test]

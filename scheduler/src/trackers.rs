@@ -6,11 +6,12 @@ use mayflow_protocol::{
     AttemptId, FeatureLevel, JobId, TrackerId,
     cluster::TrackerStatus,
     message::{HEARTBEAT_INTERVAL_MS, Health, Heartbeat, TaskTrackerAction},
+    python::Python,
     status::WaitingFor,
     task::Launch,
 };
 
-use crate::tasks::TimeLeft;
+use crate::{needs::Needs, tasks::TimeLeft};
 
 /// A tracker that misses this many heartbeats gets no new work, well before it expires.
 const SUSPECT_AFTER_MS: u64 = 3 * HEARTBEAT_INTERVAL_MS;
@@ -24,6 +25,7 @@ struct Tracker {
     time_left: TimeLeft,
     version: String,
     level: FeatureLevel,
+    pythons: Vec<Python>,
     jobs: BTreeSet<JobId>,
     /// Attempts that it runs, or has been told to.
     wanted: BTreeSet<AttemptId>,
@@ -36,6 +38,10 @@ struct Tracker {
 impl Tracker {
     fn is_ready(&self) -> bool {
         self.health == Health::Ready && !self.suspect
+    }
+
+    fn meets(&self, needs: Needs<'_>) -> bool {
+        needs.are_met_by(self.level, &self.pythons)
     }
 
     fn busy(&self) -> usize {
@@ -82,6 +88,7 @@ impl Trackers {
                     time_left: TimeLeft::Little,
                     version: heartbeat.version.clone(),
                     level: heartbeat.level,
+                    pythons: heartbeat.pythons.clone(),
                     jobs: BTreeSet::new(),
                     wanted: BTreeSet::new(),
                     stopping: BTreeMap::new(),
@@ -154,16 +161,16 @@ impl Trackers {
         self.all.get(id).map_or(TimeLeft::Little, |tracker| tracker.time_left)
     }
 
-    pub(crate) fn level_of(&self, id: &TrackerId) -> FeatureLevel {
-        self.all.get(id).map_or(FeatureLevel::FIRST, |tracker| tracker.level)
+    pub(crate) fn meets(&self, id: &TrackerId, needs: Needs<'_>) -> bool {
+        self.all.get(id).is_some_and(|tracker| tracker.meets(needs))
     }
 
-    /// How many of those that take new tasks are of at least this level.
-    pub(crate) fn ready_at(&self, level: FeatureLevel) -> usize {
-        match level {
-            FeatureLevel::FIRST => self.ready.len(),
-            _ => self.ready.iter().filter(|id| self.level_of(id) >= level).count(),
+    /// How many of those that take new tasks meet `needs`.
+    pub(crate) fn ready_for(&self, needs: Needs<'_>) -> usize {
+        if needs.are_met_by_all() {
+            return self.ready.len();
         }
+        self.ready.iter().filter(|id| self.meets(id, needs)).count()
     }
 
     fn present(&self) -> impl Iterator<Item = (&TrackerId, &Tracker)> {
@@ -179,10 +186,10 @@ impl Trackers {
         self.present().filter(|(_, tracker)| tracker.time_left < TimeLeft::Unlimited).count()
     }
 
-    /// The free slots that make a new function needless for a job of `level`. One that is too old does: the next would be too.
-    pub(crate) fn free_slots(&self, level: FeatureLevel) -> usize {
+    /// The free slots that make a new function needless for a job. An unfit function's do: the next would be unfit too.
+    pub(crate) fn free_slots(&self, needs: Needs<'_>) -> usize {
         let free = self.free.iter().filter_map(|(_, id)| self.all.get(id));
-        let useful = free.filter(|tracker| tracker.level >= level || tracker.time_left < TimeLeft::Unlimited);
+        let useful = free.filter(|tracker| tracker.meets(needs) || tracker.time_left < TimeLeft::Unlimited);
         useful.map(|tracker| tracker.slots as usize - tracker.busy()).sum()
     }
 
@@ -190,6 +197,7 @@ impl Trackers {
         let status = |(id, tracker): (&TrackerId, &Tracker)| TrackerStatus {
             id: id.to_string(),
             version: tracker.version.clone(),
+            pythons: tracker.pythons.clone(),
             is_function: tracker.time_left < TimeLeft::Unlimited,
             health: tracker.health,
             silent: tracker.suspect,

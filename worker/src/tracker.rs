@@ -13,6 +13,7 @@ use mayflow_protocol::{
     cluster::VERSION,
     cost::MB_PER_CORE,
     message::{Function, HEARTBEAT_INTERVAL_MS, Health, Heartbeat, Message, TaskTrackerAction},
+    python::Python,
     task::{Launch, Outcome, Progress},
 };
 use tokio::{
@@ -51,6 +52,8 @@ pub struct Config {
     pub lifetime: Option<Lifetime>,
     /// What its runner can do.
     pub level: FeatureLevel,
+    /// The Pythons that its runner has.
+    pub pythons: Vec<Python>,
 }
 
 impl Config {
@@ -63,6 +66,7 @@ impl Config {
             slot_mb: MB_PER_CORE,
             lifetime: None,
             level: FeatureLevel::CURRENT,
+            pythons: Vec::new(),
         }
     }
 }
@@ -319,6 +323,7 @@ impl TaskTracker {
             slots: self.config.slots,
             version: VERSION.to_owned(),
             level: self.config.level,
+            pythons: self.config.pythons.clone(),
             function: self.config.lifetime.map(|life| Function { token: life.token, fresh: now <= life.fresh_until }),
             health: self.health,
             jobs: self.seen.keys().copied().collect(),

@@ -9,7 +9,7 @@ use std::process::ExitCode;
 use clap::Subcommand;
 use grep::Grep;
 use mayflow::{Error, Job, MapReduce, Program, Registry};
-use mayflow_client::access::job_in;
+use mayflow_client::access::{job_in, with_python};
 use mayflow_command::{ClusterArgs, RunArgs};
 use sort::Sort;
 use wordcount::WordCount;
@@ -36,7 +36,7 @@ pub(crate) enum BuiltIn {
 }
 
 pub(crate) fn registry() -> Registry {
-    Registry::new().register::<WordCount>().register::<Sort>().register::<Grep>()
+    with_python(Registry::new().register::<WordCount>().register::<Sort>().register::<Grep>())
 }
 
 /// The built-in job of this name, with no parameters yet.

@@ -2,12 +2,14 @@
 
 use async_trait::async_trait;
 use mayflow_coordinator::Functions;
-use mayflow_io::aws::Aws;
+use mayflow_io::{aws::Aws, store::Store};
 use mayflow_protocol::{
     Error, Result,
     message::{Invocation, InvokeToken},
+    python::Python,
 };
 use mayflow_scheduler::Autoscaling;
+use tokio::sync::OnceCell;
 
 /// Of the functions that an account may run at once: the leader, its successor, and one that a submit has woken.
 const KEPT_FOR_JOB_TRACKERS: u32 = 3;
@@ -23,6 +25,11 @@ pub(super) struct AutoscalingArgs {
     /// That function's memory, from which its slots are foreseen
     #[arg(long, value_name = "MB", env = "MAYFLOW_WORKER_MEMORY_MB", default_value_t = 1769, value_parser = clap::value_parser!(u32).range(128..=1_000_000))]
     worker_memory_mb: u32,
+    /// That function's Python, as 3.13/x86_64 or 3.13/arm64, which clients must know while none runs
+    #[arg(long, value_name = "PYTHON", env = "MAYFLOW_WORKER_PYTHON")]
+    worker_python: Option<Python>,
+    #[arg(skip)]
+    declared: OnceCell<()>,
 }
 
 impl AutoscalingArgs {
@@ -43,6 +50,13 @@ impl AutoscalingArgs {
         }
         let slots_per_worker = mayflow_worker::slots_for(self.worker_memory_mb);
         Ok(Some(Autoscaling { max_workers, slots_per_worker }))
+    }
+
+    /// Tells clients of the worker function's Python, once in this process's life.
+    pub(super) async fn declare_python(&self, store: &Store) -> Result<()> {
+        let Some(python) = &self.worker_python else { return Ok(()) };
+        let file = store.layout.function_python();
+        self.declared.get_or_try_init(|| store.write(&file, python)).await.map(drop)
     }
 
     /// `own_name` is the JobTracker's function, if it is one.

@@ -54,6 +54,7 @@ impl CoordinatorArgs {
         let config = self.scheduling.config().await?;
         tracing::info!(store = %store.layout.root(), "starting");
         store.verify_create_only().await?;
+        self.scheduling.autoscaling.declare_python(&store).await?;
         let server = self.listen.bind(web::COORDINATOR_PORT).await?;
         let autoscales = config.scheduler.autoscaling.is_some();
         let mut tracker = JobTracker::new(store, bus.clone(), Clock::system(), config);

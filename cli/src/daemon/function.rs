@@ -1,12 +1,15 @@
 //! The JobTracker and the TaskTracker as Lambda functions. Nothing outlives an invocation: the process is frozen between them.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, LazyLock},
+    time::Duration,
+};
 
 use lambda_runtime::{Context, LambdaEvent, service_fn};
 use mayflow::ClientOptions;
 use mayflow_coordinator::{Config, JobTracker};
-use mayflow_io::{Clock, bus::Bus, process::new_tracker_id};
-use mayflow_protocol::{Error, ErrorKind, Queue, Result, message::Invocation};
+use mayflow_io::{Clock, bus::Bus, process::new_tracker_id, pythons};
+use mayflow_protocol::{Error, ErrorKind, Queue, Result, message::Invocation, python::Python};
 use mayflow_worker::{ChildOptions, ChildRunner, Lifetime, Scratch, TaskTracker, slots_for};
 use tokio_util::sync::CancellationToken;
 
@@ -17,6 +20,9 @@ use crate::telemetry::Telemetry;
 const FLUSH_TIME: Duration = Duration::from_secs(1);
 const CONNECT_PATIENCE: Duration = Duration::from_secs(10);
 const MIN_FREE_BYTES: u64 = 32 << 20;
+
+/// An instance serves many invocations.
+static PYTHONS: LazyLock<Vec<Python>> = LazyLock::new(pythons::all);
 
 #[derive(clap::Args)]
 pub(crate) struct FunctionArgs {
@@ -52,6 +58,7 @@ impl FunctionArgs {
 
     async fn schedule(&self, options: &ClientOptions, invocation: Invocation, context: &Context) -> Result<()> {
         let store = open_store(options)?;
+        self.scheduling.autoscaling.declare_python(&store).await?;
         if store.list_live(Queue::Cluster).await?.is_empty() {
             return Ok(());
         }
@@ -77,8 +84,12 @@ impl FunctionArgs {
         };
         let lifetime = Some(Lifetime::new(invocation.token, time_left(context)));
         let runner = ChildRunner::new(open_store(options)?, Scratch::create(&std::env::temp_dir())?, children);
-        let config =
-            mayflow_worker::Config { slot_mb, lifetime, ..mayflow_worker::Config::new(new_tracker_id(), slots) };
+        let config = mayflow_worker::Config {
+            slot_mb,
+            lifetime,
+            pythons: PYTHONS.clone(),
+            ..mayflow_worker::Config::new(new_tracker_id(), slots)
+        };
         tracing::info!(tracker = %config.id, slots, "taking tasks");
         let result = TaskTracker::new(bus.clone(), Arc::new(runner), config).run(&CancellationToken::new()).await;
         bus.flush().await;

@@ -5,7 +5,10 @@ use std::{path::PathBuf, sync::Arc, time::Duration};
 use mayflow::ClientOptions;
 use mayflow_client::access::Endpoints;
 use mayflow_command::stop_signal;
-use mayflow_io::process::{self, new_tracker_id};
+use mayflow_io::{
+    process::{self, new_tracker_id},
+    pythons,
+};
 use mayflow_protocol::{Queue, Result};
 use mayflow_worker::{ChildOptions, ChildRunner, Config, Scratch, TaskRole, TaskTracker};
 use tokio_util::sync::CancellationToken;
@@ -77,7 +80,11 @@ impl WorkerArgs {
         };
         let runner =
             ChildRunner::new(store, Scratch::create(&self.scratch.unwrap_or_else(std::env::temp_dir))?, children);
-        let config = Config { drain_timeout: self.drain_timeout, ..Config::new(new_tracker_id(), slots) };
+        let config = Config {
+            drain_timeout: self.drain_timeout,
+            pythons: pythons::all(),
+            ..Config::new(new_tracker_id(), slots)
+        };
         tracing::info!(tracker = %config.id, slots, "taking tasks");
         let tracker = TaskTracker::new(bus.clone(), Arc::new(runner), config);
         let drain = CancellationToken::new();

@@ -1,8 +1,9 @@
 //! Submitting jobs, and finding them again.
 
+pub(crate) mod chain;
 mod follower;
 mod job_plan;
-mod payload;
+pub(crate) mod payload;
 mod pipeline;
 mod running;
 mod running_pipeline;

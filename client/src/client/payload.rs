@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
-use mayflow_io::{fs::locate_path, process::current_exe, store::Store};
+use mayflow_io::{Clock, fs::locate_path, process::current_exe, store::Store};
 use mayflow_protocol::{
     Error, ErrorKind, Location, Result,
     platform::Platform,
@@ -83,6 +83,12 @@ pub(super) async fn publish(store: &Store, path: &Path) -> Result<ProgramHash> {
         put_once(store, file, content).await?;
     }
     Ok(hash)
+}
+
+/// Stores a file beside the side files of today's jobs, unless it is there.
+pub(crate) async fn cache(store: &Store, content: Bytes) -> Result<Location> {
+    let file = store.layout.side_file(hash_of(&content), Clock::system().now_ms());
+    put_once(store, file.clone(), content).await.map(|()| file)
 }
 
 async fn put_once(store: &Store, file: Location, content: Bytes) -> Result<()> {

@@ -7,7 +7,7 @@ use mayflow_io::{
     store::{PipelineRecord, StepRecord, check_spares_inputs},
 };
 use mayflow_protocol::{
-    Error, ErrorKind, Location, OutputMode, Result, abridge, digest,
+    Error, ErrorKind, Location, OutputMode, Result, abridge, digest, keeps_files,
     settings::{JOB_NAME, OUTPUT_MODE},
     spec::{Input, PipelineStep, SUCCESS_FILE, SuccessMarker},
     status::JobState,
@@ -17,8 +17,8 @@ use serde_json::json;
 use super::{JobClient, RunningJob, RunningPipeline, submission::Submission};
 use crate::{Pipeline, pipeline::PlannedStep};
 
-const MAX_STEPS: usize = 200;
-const MAX_NAME_BYTES: usize = 100;
+pub(super) const MAX_STEPS: usize = 200;
+pub(super) const MAX_NAME_BYTES: usize = 100;
 
 /// A step, and what an earlier submission left of it.
 struct Draft {
@@ -156,7 +156,7 @@ impl Draft {
     async fn has_output(&self, client: &JobClient) -> Result<bool> {
         let Some((record, JobState::Succeeded)) = &self.earlier else { return Ok(false) };
         // Other jobs add to such an output too, and each writes the marker anew.
-        let is_shared = matches!(self.submission.spec.mode(), OutputMode::ReplacePartitions | OutputMode::Append);
+        let is_shared = keeps_files(self.submission.spec.mode());
         let marker = if_found(client.store().fs.get(&record.output.join(SUCCESS_FILE)).await)?;
         Ok(marker
             .and_then(|marker| serde_json::from_slice::<SuccessMarker>(&marker).ok())
@@ -181,6 +181,7 @@ impl Draft {
             earlier => earlier.map(|(record, _)| record.job),
         };
         let inputs = inputs?;
+        submission.waits = !after.is_empty();
         let spec = &mut submission.spec;
         let parents = || after.iter().map(|at| &before[*at]);
         let jobs: Vec<_> = parents().map(|parent| parent.job).collect();

@@ -35,6 +35,8 @@ pub(super) struct Submission {
     storage: Arc<dyn FileSystem>,
     job: Job,
     payload: Payload,
+    /// Whether some of its input is yet to be written, so that a setup task must plan it.
+    pub(super) waits: bool,
 }
 
 impl Submission {
@@ -60,11 +62,10 @@ impl Submission {
             settings: job.settings.clone(),
             inputs: job.inputs.clone(),
             formats: job.formats.clone(),
-            needs: job
-                .formats
-                .iter()
-                .map(FeatureLevel::needed_by)
-                .fold(FeatureLevel::needed_by(&job.settings), Ord::max),
+            side_inputs: job.side_inputs.clone(),
+            // The embedded cluster runs the client's own.
+            python: job.python.clone().filter(|_| !client.is_embedded()),
+            needs: level_of(&job),
             ..JobSpec::new(&job.job_type, output)
         };
         check_spares_inputs(&spec, job.side_files.iter().map(|file| &file.source))?;
@@ -78,7 +79,7 @@ impl Submission {
         let store = Store::new(storage.clone(), client.store().layout.root().clone());
         let payload = Payload::read(&job, &mut spec, &store, client.is_embedded()).await?;
         spec.cache = cache_name(&spec);
-        Ok(Self { spec, storage, job, payload })
+        Ok(Self { spec, storage, job, payload, waits: false })
     }
 
     /// The files of the spec's inputs. What they show that the job needs goes in the spec.
@@ -123,11 +124,11 @@ impl Submission {
         if let Some(id) = store.resume_by_key(&self.spec).await? {
             return Ok(id);
         }
-        let waits = self.spec.step.as_ref().is_some_and(|step| !step.after.is_empty());
+        let waits = self.waits;
         let unplanned = self.spec.clone();
         let find = async { if waits { Ok(Vec::new()) } else { self.find_inputs().await } };
         let (files, output_is_free) = tokio::join!(find, store.check_output(&unplanned));
-        let Self { mut spec, storage, job, payload } = self;
+        let Self { mut spec, storage, job, payload, .. } = self;
         if let Err(refusal) = output_is_free {
             // A submit with the same key may have got ahead of this one.
             return store.resume_by_key(&spec).await?.ok_or(refusal);
@@ -150,6 +151,11 @@ impl Submission {
             None => store.submit(spec, planned.as_ref()).await,
         }
     }
+}
+
+fn level_of(job: &Job) -> FeatureLevel {
+    let of_code = if job.python.is_some() { FeatureLevel::SECOND } else { FeatureLevel::FIRST };
+    job.formats.iter().chain([&job.settings]).map(FeatureLevel::needed_by).fold(of_code, Ord::max)
 }
 
 fn check_place(output: &Location, root: &Location) -> Result<()> {

@@ -7,13 +7,9 @@ use crate::{
     Result,
     attempt::{Context, Products},
     output::{Parts, Target},
-    shuffle::{Collector, FoldTable},
+    shuffle::{Collector, FoldTable, Sample},
     types::{AsKey, Key, Text, Value, ValueText},
 };
-
-/// A sample keeps this much of each key, and this many keys.
-const SAMPLE_KEY_BYTES: usize = 1024;
-const MAX_SAMPLE_KEYS: usize = 4_000_000;
 
 /// Receives a map's keys and values.
 pub struct Emitter<J: MapReduce> {
@@ -35,7 +31,7 @@ pub(super) enum Sink<J: MapReduce> {
     /// Straight to the output of a map-only job.
     Output(<J::Key as Key>::Slot),
     /// Only keys are kept, to choose a total order's cuts.
-    Sample(Vec<Vec<u8>>),
+    Sample(Sample),
 }
 
 #[derive(Default)]
@@ -130,7 +126,7 @@ impl<J: MapReduce> Emitter<J> {
     }
 
     pub(super) fn into_sample(self) -> Vec<Vec<u8>> {
-        if let Sink::Sample(keys) = self.sink { keys } else { Vec::new() }
+        if let Sink::Sample(sample) = self.sink { sample.0 } else { Vec::new() }
     }
 
     pub(super) fn finish(mut self) -> mayflow_protocol::Result<Products> {
@@ -178,11 +174,7 @@ impl<J: MapReduce> Sink<J> {
         match self {
             Self::Fold(_, collector) | Self::Shuffle(collector) => collector.collect(key, value.encode(scratch)?)?,
             Self::Output(slot) => parts.write(None, J::Key::view(key, slot)?, &ValueText(value))?,
-            Self::Sample(keys) if keys.len() < MAX_SAMPLE_KEYS => {
-                let group = group_of::<J>(key)?;
-                keys.push(group[..group.len().min(SAMPLE_KEY_BYTES)].to_vec());
-            }
-            Self::Sample(_) => {}
+            Self::Sample(sample) => sample.add(group_of::<J>(key)?),
         }
         Ok(())
     }

@@ -73,7 +73,7 @@ impl<J: MapReduce> Code for Typed<J> {
 
     fn sample(&mut self, input: SplitReader, mut context: Context) -> Result<Vec<Vec<u8>>> {
         self.setup(&mut context)?;
-        self.run_map(input, context, Sink::Sample(Vec::new())).map(Emitter::into_sample)
+        self.run_map(input, context, Sink::Sample(Default::default())).map(Emitter::into_sample)
     }
 
     fn map(&mut self, input: SplitReader, mut context: Context) -> Result<Products> {

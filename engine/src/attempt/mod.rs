@@ -3,17 +3,25 @@
 mod context;
 mod failure;
 mod monitor;
+mod process_log;
+mod secrets;
 
-use std::{path::PathBuf, sync::Arc};
+use std::{
+    path::PathBuf,
+    sync::{Arc, Mutex},
+};
 
 pub use context::Context;
 pub(crate) use failure::{catch_panic, quote, record_panic_locations};
 use mayflow_protocol::{Location, plan::Cuts, task::Success};
 pub use monitor::Monitor;
+pub(crate) use process_log::ProcessLog;
+pub(crate) use secrets::Secrets;
 
 use crate::{
     arena::ArenaPool,
     io::{Destination, Written},
+    subprocess::Server,
 };
 
 /// What an attempt knows of its job and its machine.
@@ -29,7 +37,10 @@ pub(crate) struct TaskEnvironment {
     pub(crate) scratch: PathBuf,
     /// The folder that has the job's side files, if it has any.
     pub(crate) side_files: Option<PathBuf>,
+    pub(crate) secrets: Arc<Secrets>,
     pub(crate) arenas: Arc<ArenaPool>,
+    /// The job's Python processes that are between attempts.
+    pub(crate) idle_servers: Arc<Mutex<Vec<Server>>>,
     pub(crate) destination: Destination,
 }
 
@@ -44,7 +55,9 @@ impl TaskEnvironment {
             bad_files_allowed: 0,
             scratch: std::env::temp_dir(),
             side_files,
+            secrets: Default::default(),
             arenas: Default::default(),
+            idle_servers: Default::default(),
             destination: Destination::Memory,
         }
     }

@@ -6,7 +6,7 @@ use std::{
         Mutex, MutexGuard, OnceLock,
         atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
     },
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use mayflow_io::Meter;
@@ -29,6 +29,8 @@ pub struct Monitor {
     done: AtomicU64,
     total: AtomicU64,
     records: AtomicU64,
+    /// The CPU time of the processes that the attempt has run.
+    others_cpu: Mutex<Duration>,
     killed: AtomicBool,
     is_late: AtomicBool,
     /// When the monitor was made, and how long the attempt had run by then.
@@ -126,6 +128,14 @@ impl Monitor {
     #[inline]
     pub(crate) fn reach(&self, records: u64) {
         self.records.store(records, Relaxed);
+    }
+
+    pub(crate) fn add_cpu(&self, of_process: Duration) {
+        *lock(&self.others_cpu) += of_process;
+    }
+
+    pub(crate) fn others_cpu(&self) -> Duration {
+        *lock(&self.others_cpu)
     }
 
     pub(crate) fn set_status(&self, status: &str) {

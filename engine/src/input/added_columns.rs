@@ -11,10 +11,10 @@ use super::partition::partition_of;
 use crate::Result;
 
 #[derive(Debug)]
-pub(super) struct AddedColumns {
+pub(crate) struct AddedColumns {
     /// How many columns stand before these.
     own: usize,
-    columns: Partition,
+    pub(crate) columns: Partition,
     /// The end of each row's JSON.
     ending: Vec<u8>,
 }

@@ -58,7 +58,7 @@ impl<T> Memo<T> {
 
 /// The row of CSV at hand.
 #[derive(Debug, Default)]
-pub(super) struct Row {
+pub(crate) struct Row {
     pub(super) fields: ByteRecord,
     pub(super) header: Option<Header>,
     pub(super) has_stray_quote: bool,
@@ -178,6 +178,17 @@ impl Row {
         Ok((self.widened.get_or_make(shape, widened)?, Some(names)))
     }
 
+    /// Its fields, with their names if the file has a header. The partition's columns are not among them.
+    pub(crate) fn texts(&self) -> Result<(Option<&[String]>, impl Iterator<Item = &[u8]>)> {
+        self.check()?;
+        Ok((self.header.as_ref().map(|header| &header.names[..]), self.fields.iter()))
+    }
+
+    /// The columns that the file's folders add.
+    pub(crate) fn added(&self) -> &[(String, Option<String>)] {
+        self.header.as_ref().map_or(&[], |header| &header.partition)
+    }
+
     /// An object if the file has a header, or else an array.
     pub(super) fn write_json(&self, out: &mut Vec<u8>) -> Result<()> {
         self.check()?;
@@ -220,7 +231,7 @@ impl Row {
     }
 }
 
-pub(super) fn not_utf8() -> BoxError {
+pub(crate) fn not_utf8() -> BoxError {
     format!("it is not UTF-8. If the file was saved on Windows, set {} to windows-1252", INPUT_ENCODING.name).into()
 }
 
@@ -234,7 +245,7 @@ fn snake_case(name: &str) -> String {
 }
 
 /// What is left of a name when case, spacing and punctuation make no difference.
-fn letters_of(name: &str) -> String {
+pub(crate) fn letters_of(name: &str) -> String {
     snake_case(name).replace('_', "")
 }
 

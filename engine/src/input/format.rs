@@ -31,7 +31,7 @@ pub struct RawRecord<'a> {
 
 /// What a record's bytes are known to be.
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Form<'a> {
+pub(crate) enum Form<'a> {
     Bytes,
     /// All of a file.
     File,
@@ -39,7 +39,7 @@ pub(super) enum Form<'a> {
     Json,
     /// A row of a binary format, as valid JSON.
     #[cfg(any(feature = "avro", feature = "parquet"))]
-    Row(&'a super::added_columns::AddedColumns),
+    Row(&'a dyn super::datum::TypedRow),
     Csv(&'a Row),
 }
 

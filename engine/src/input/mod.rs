@@ -4,6 +4,8 @@
 mod added_columns;
 mod bad_files;
 mod columns;
+#[cfg(any(feature = "avro", feature = "parquet"))]
+pub(crate) mod datum;
 mod file;
 mod find;
 mod format;
@@ -19,8 +21,10 @@ mod tests;
 mod unpack;
 
 pub(crate) use bad_files::BadFile;
+pub(crate) use columns::{Row as CsvRow, letters_of, not_utf8};
 pub use file::InputFile;
 pub use find::{Finder, find_files};
+pub(crate) use format::Form;
 pub use format::{InputFormat, RawRecord, RecordReader};
 pub use formats::{BUILT_IN, Declaration, Splitting, check_format_name};
 pub(crate) use formats::{Formats, separator};

@@ -12,6 +12,8 @@ pub struct Record<'a> {
     pub(super) raw: RawRecord<'a>,
     pub(super) file: &'a str,
     pub(super) partition: &'a [(String, Option<String>)],
+    /// Which of the spec's formats it has.
+    pub(crate) format: u32,
 }
 
 impl<'a> Record<'a> {
@@ -44,7 +46,7 @@ impl<'a> Record<'a> {
         let text = str::from_utf8(self.bytes()).map_err(|_| not_utf8())?;
         let parsed = match self.raw.form {
             #[cfg(any(feature = "avro", feature = "parquet"))]
-            Form::Row(added) if !added.is_empty() => added.parse(text).map_err(Into::into),
+            Form::Row(row) if !row.added().is_empty() => row.added().parse(text).map_err(Into::into),
             _ => json::parse(text),
         };
         parsed.map_err(|error| format!("it is not the JSON that the job expects: {error}").into())
@@ -95,6 +97,10 @@ impl<'a> Record<'a> {
         Ok(())
     }
 
+    pub(crate) fn form(&self) -> Form<'a> {
+        self.raw.form
+    }
+
     /// Whether it has columns.
     pub(crate) fn is_row(&self) -> bool {
         !matches!(self.raw.form, Form::Bytes | Form::File)
@@ -106,6 +112,7 @@ impl<'a> Record<'a> {
             raw: RawRecord { key: Some(key).filter(|key| !key.is_empty()), ..RawRecord::new(offset, bytes) },
             file,
             partition: &[],
+            format: 0,
         }
     }
 

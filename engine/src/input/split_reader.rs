@@ -180,7 +180,7 @@ impl SplitReader {
                     self.omitted = Omitted::default();
                 }
                 monitor.reach(if self.may_hand_back { self.next } else { 0 });
-                map(Record { raw, file, partition: &partition })?;
+                map(Record { raw, file, partition: &partition, format: range.format })?;
             }
         }
         Ok(())

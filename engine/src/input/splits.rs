@@ -110,7 +110,10 @@ impl Splitter<'_> {
             true => {
                 self.formats.of(file)?.packs_for_commands() && split.iter().take(1).all(|it| it.format == file.format)
             }
-            false => self.settings.get(&settings::PACK),
+            false => {
+                let is_packed = |file| Ok::<_, Error>(self.formats.of(file)?.settings.get(&settings::PACK));
+                is_packed(file)? && split.last().map_or(Ok(true), is_packed)?
+            }
         };
         Ok(is_packed && split.len() < MAX_FILES_PER_SPLIT)
     }

@@ -50,7 +50,7 @@ fn read(name: &str, settings: &str, content: &[u8], size: usize) -> Result<Vec<S
             let mut reader = format.open(file)?;
             while let Some(raw) = reader.next_record()? {
                 let mut line = Vec::new();
-                Record { raw, file: name, partition: &[] }.write_line(&mut line)?;
+                Record { raw, file: name, partition: &[], format: 0 }.write_line(&mut line)?;
                 records.push(String::from_utf8_lossy(line.trim_ascii_end()).into_owned());
             }
         }

@@ -3,8 +3,9 @@
 use std::{collections::HashMap, rc::Rc};
 
 use mayflow_protocol::{
-    Error, OutputMode, TaskKind,
+    Error, TaskKind,
     counters::{FILE_OUTPUT, FRAMEWORK},
+    keeps_files,
     settings::{self, Settings},
     task::Stage,
 };
@@ -84,8 +85,7 @@ impl Parts {
         };
         let is_last = context.attempt().task.kind == TaskKind::Reduce || context.environment.reduces == 0;
         // An empty part would replace the files beside it, or add one more with each run.
-        let adds_to_table =
-            matches!(parts.settings.get(&settings::OUTPUT_MODE), OutputMode::ReplacePartitions | OutputMode::Append);
+        let adds_to_table = keeps_files(parts.settings.get(&settings::OUTPUT_MODE));
         let is_lazy = adds_to_table || parts.settings.get(&settings::OUTPUT_LAZY);
         if is_last && !is_lazy && parts.folder_name.is_none() {
             parts.main = Some(parts.begin("", None)?);

@@ -13,6 +13,11 @@ pub(crate) struct Groups {
 }
 
 impl Groups {
+    /// For code that finds the largest itself.
+    pub(crate) fn counted(count: u64) -> Self {
+        Self { count, hot: Vec::new() }
+    }
+
     /// Counts a group of `values`. Its key's text is asked for only if it is among the largest.
     #[inline]
     pub(crate) fn add(&mut self, values: u64, key: impl FnOnce() -> crate::Result<Vec<u8>>) -> crate::Result<()> {

@@ -9,6 +9,7 @@ mod merge;
 mod middle;
 mod object;
 mod prefix;
+mod sample;
 mod segment;
 mod slot_key;
 mod sort_buffer;
@@ -24,6 +25,7 @@ pub(crate) use merge::budget;
 pub(crate) use middle::{write_index, write_merged};
 pub(crate) use object::{Object, Objects};
 pub(crate) use prefix::Ranges;
+pub(crate) use sample::Sample;
 
 /// Records in the order of their keys.
 pub(crate) trait SortedRecords {

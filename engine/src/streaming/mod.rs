@@ -9,7 +9,6 @@ mod key_spec;
 mod keys;
 mod map;
 mod pipe;
-mod process;
 mod reduce;
 mod reporter;
 mod shell;

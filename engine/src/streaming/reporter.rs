@@ -6,20 +6,14 @@ use mayflow_protocol::{
     Result, abridge,
     counters::{self, Count, Counters, MAX_NAME_BYTES, MAX_USER_COUNTERS},
     settings::REPORTER_PREFIX,
-    tail::Tail,
 };
 
-use crate::attempt::{Context, Monitor};
-
-/// A longer line is logged in pieces.
-const MAX_LINE_BYTES: usize = 64 << 10;
+use crate::attempt::{Context, Monitor, ProcessLog};
 
 pub(super) struct Reporter {
     monitor: Arc<Monitor>,
     prefix: Vec<u8>,
-    /// The start of a line that has not ended yet.
-    partial: Vec<u8>,
-    pub(super) tail: Tail,
+    pub(super) log: ProcessLog,
     pub(super) counters: Counters,
 }
 
@@ -28,22 +22,15 @@ impl Reporter {
         Self {
             monitor: context.monitor.clone(),
             prefix: context.settings.bytes(&REPORTER_PREFIX),
-            partial: Default::default(),
-            tail: Default::default(),
+            log: ProcessLog::new(context),
             counters: Default::default(),
         }
     }
 
     /// Takes the next bytes; none mark the end.
     pub(super) fn take(&mut self, bytes: &[u8]) -> Result<()> {
-        let mut text = std::mem::take(&mut self.partial);
         let mut log = Vec::new();
-        text.extend_from_slice(bytes);
-        for line in text.split_inclusive(|byte| *byte == b'\n') {
-            if !line.ends_with(b"\n") && !bytes.is_empty() && line.len() < MAX_LINE_BYTES {
-                self.partial = line.to_vec();
-                break;
-            }
+        for line in self.log.whole_lines(bytes).split_inclusive(|byte| *byte == b'\n') {
             match line.strip_prefix(&self.prefix[..]).map(|report| self.report(&String::from_utf8_lossy(report))) {
                 Some(Ok(())) => {}
                 Some(Err(fault)) => {
@@ -52,8 +39,7 @@ impl Reporter {
                 None => log.extend_from_slice(line),
             }
         }
-        self.tail.push(&log);
-        self.monitor.write_log(&log)
+        self.log.write(&log)
     }
 
     fn report(&mut self, report: &str) -> Result<(), &'static str> {

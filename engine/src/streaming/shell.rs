@@ -22,8 +22,11 @@ use mayflow_protocol::{
 use rustix::io::Errno;
 use tempfile::TempDir;
 
-use super::{Streaming, command::Command, environment, process::Process, reporter::Reporter};
-use crate::attempt::{Context, Monitor};
+use super::{Streaming, command::Command, environment, reporter::Reporter};
+use crate::{
+    attempt::{Context, Monitor},
+    subprocess::Process,
+};
 
 const FOLDERS: [&str; 3] = ["work", "tmp", "output"];
 /// A script that was just written is busy until any process that another thread forked meanwhile has started.
@@ -49,6 +52,7 @@ impl Shell {
         let mut variables = environment::variables(context, input, &root.path().join("output"));
         variables.push(("TMPDIR".to_owned(), root.path().join("tmp").display().to_string()));
         variables.extend(environment::given(job, &context.settings, context.attempt().task.kind));
+        variables.extend(context.environment.secrets.variables());
         let shell = Self {
             root,
             variables,

@@ -34,7 +34,8 @@ pub fn cache_name(spec: &JobSpec) -> Option<String> {
             &spec.side_files,
         ))
     };
-    spec.settings.get(&settings::INCREMENTAL).then(name)
+    // A side input is made anew for each run.
+    (spec.settings.get(&settings::INCREMENTAL) && spec.side_inputs.is_empty()).then(name)
 }
 
 /// The day on which what the job keeps now expires.

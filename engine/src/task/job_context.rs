@@ -22,8 +22,9 @@ use tempfile::TempDir;
 use super::{Registry, local_code::LocalCode, stored_attempt::Attempt};
 use crate::{
     arena::ArenaPool,
-    attempt::{Monitor, catch_panic, record_panic_locations},
+    attempt::{Monitor, Secrets, catch_panic, record_panic_locations},
     io::Io,
+    subprocess::Server,
 };
 
 /// A job's spec, and what its attempts in this process share.
@@ -34,6 +35,8 @@ pub struct JobContext {
     io: Io,
     pub(super) scratch: PathBuf,
     pub(super) arenas: Arc<ArenaPool>,
+    pub(super) idle_servers: Arc<Mutex<Vec<Server>>>,
+    pub(super) secrets: Kept<(), Secrets>,
     pub(super) plan: Kept<(), Plan>,
     pub(super) splits: Kept<Location, Vec<Split>>,
     pub(super) cuts: Kept<Location, Cuts>,
@@ -75,6 +78,8 @@ impl JobContext {
             store,
             scratch,
             arenas: Arc::default(),
+            idle_servers: Arc::default(),
+            secrets: Kept::new(),
             plan: Kept::new(),
             splits: Kept::new(),
             cuts: Kept::new(),
@@ -94,7 +99,8 @@ impl JobContext {
         let started_ms = cpu_ms();
         match self.attempt(registry, launch, monitor, None) {
             Ok(mut success) => {
-                success.counters.add(FRAMEWORK, "CPU_MILLISECONDS", cpu_ms() - started_ms);
+                let others_ms = monitor.others_cpu().as_millis() as i64;
+                success.counters.add(FRAMEWORK, "CPU_MILLISECONDS", cpu_ms() - started_ms + others_ms);
                 Outcome::Succeeded(Box::new(success))
             }
             Err(error) => match monitor.lost_map.get() {

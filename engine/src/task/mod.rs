@@ -4,6 +4,7 @@ mod archive;
 mod cache;
 mod catalog;
 mod child;
+mod copy_records;
 mod job_context;
 mod local_code;
 mod memory;
@@ -15,6 +16,7 @@ mod stored_attempt;
 
 pub use cache::cache_name;
 pub use child::serve_if_child;
+pub use copy_records::copy_records;
 pub use job_context::JobContext;
 pub use memory::run_in_memory;
 pub use planner::{Planner, Purpose, finder_for, level_for, packing_advice};

@@ -15,7 +15,7 @@ use mayflow_protocol::{
 
 use super::{MakeCode, catalog::Catalog, sample::sample_cuts};
 use crate::{
-    attempt::{Monitor, TaskEnvironment},
+    attempt::{Monitor, Secrets, TaskEnvironment},
     input::{Finder, Formats, Origin, Splitter, plan_reduces},
     io::Io,
     sizes::READ_BYTES,
@@ -119,12 +119,17 @@ impl Planner<'_> {
                 Planned { splits: splitter.cut(files, splitter.split_bytes(total_bytes(files)))?, reduces, cuts: None }
             }
         };
+        planned.splits.truncate(code.0.first_splits());
         if purpose == Purpose::Show {
             return Ok(planned);
         }
         if planned.reduces > 1 && planned.cuts.is_none() && code.needs_sample() {
-            let environment =
-                TaskEnvironment { bad_files_allowed, ..TaskEnvironment::in_memory(planned.reduces, self.side_files) };
+            let secrets = Arc::new(io.block_on(Secrets::read(&spec.settings))?);
+            let environment = TaskEnvironment {
+                bad_files_allowed,
+                secrets,
+                ..TaskEnvironment::in_memory(planned.reduces, self.side_files)
+            };
             planned.cuts =
                 Some(sample_cuts(&mut code, &io, files, formats, &spec.settings, environment, self.monitor)?);
         }

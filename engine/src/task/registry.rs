@@ -8,9 +8,11 @@ use serde_json::Value;
 
 use crate::{
     api::{MapReduce, Typed},
+    attempt::Secrets,
     code::Code,
     input::Formats,
     output::Format,
+    python::{self, PythonStep},
     streaming::{self, Streaming},
 };
 
@@ -22,6 +24,7 @@ impl TaskCode {
     pub fn check(&self, settings: &Settings, formats: &[Settings]) -> Result<()> {
         self.formats(settings, formats)?;
         Format::of_job(self.0.output_format(), settings)?;
+        Secrets::sources(settings)?;
         self.0.check(settings)
     }
 
@@ -70,6 +73,11 @@ impl Registry {
     /// Adds a job type.
     pub fn add<J: MapReduce>(&mut self) {
         self.0.insert(J::NAME, code_of::<J>);
+    }
+
+    /// Adds the job type of the Python package.
+    pub fn add_python(&mut self) {
+        self.0.insert(python::JOB_TYPE, |step| Ok(TaskCode(Box::new(parse::<PythonStep>(python::JOB_TYPE, step)?))));
     }
 
     /// What makes the code of `job_type`.

@@ -5,6 +5,7 @@ use std::{
     io::{Seek, Write},
     os::unix::fs::OpenOptionsExt,
     path::Path,
+    sync::Arc,
 };
 
 use mayflow_io::store::Store;
@@ -15,14 +16,26 @@ use mayflow_protocol::{
 };
 use tempfile::TempDir;
 
-use super::archive::{EXECUTABLE, inside, unpack};
+use super::{
+    archive::{EXECUTABLE, inside, unpack},
+    copy_records,
+};
 use crate::{
     attempt::Monitor,
     io::{Io, RangeReader, ReadAhead},
 };
 
+/// Each task holds a side input in memory, where it takes several times this.
+const MAX_SIDE_INPUT_BYTES: u64 = 256 << 20;
+
 /// Fetches them all into a new folder under `scratch`, and unpacks the archives.
-pub(super) fn localize(io: &Io, store: &Store, spec: &JobSpec, scratch: &Path, monitor: &Monitor) -> Result<TempDir> {
+pub(super) fn localize(
+    io: &Io,
+    store: &Store,
+    spec: &JobSpec,
+    scratch: &Path,
+    monitor: &Arc<Monitor>,
+) -> Result<TempDir> {
     let folder = tempfile::tempdir_in(scratch).map_err(|error| Error::io("make a folder for side files", &error))?;
     for side_file in &spec.side_files {
         let SideFile { name, hash, archive } = side_file;
@@ -44,6 +57,15 @@ pub(super) fn localize(io: &Io, store: &Store, spec: &JobSpec, scratch: &Path, m
             file.rewind().map_err(failed)?;
             let unpacked = unpack(*kind, file, &path, spec.settings.get(&ARCHIVE_MAX), monitor);
             unpacked.map_err(|error| error.context(format_args!("cannot unpack the archive {name}")))?;
+        }
+    }
+    for (name, output) in &spec.side_inputs {
+        let path = inside(folder.path(), Path::new(name))?;
+        if !copy_records(io.storage.clone(), output, &path, MAX_SIDE_INPUT_BYTES, monitor)? {
+            return Err(Error::invalid(format!(
+                "the side that is broadcast passes the limit of {} MiB. Join without `broadcast`",
+                MAX_SIDE_INPUT_BYTES >> 20
+            )));
         }
     }
     Ok(folder)

@@ -20,7 +20,7 @@ use super::{
     side_files::localize,
 };
 use crate::{
-    attempt::{Context, Monitor, Products, TaskEnvironment},
+    attempt::{Context, Monitor, Products, Secrets, TaskEnvironment},
     input::SplitReader,
     io::{Destination, Io, StoredJob, Written, page_cache},
     output::Quarantine,
@@ -189,6 +189,10 @@ impl Attempt<'_> {
         Ok(folder.transpose()?.map(|folder| folder.path().to_owned()))
     }
 
+    fn secrets(&self) -> Result<Arc<Secrets>> {
+        self.job.secrets.get((), |()| self.io.block_on(Secrets::read(&self.job.spec.settings)))
+    }
+
     fn context(&self, plan: &Plan, cuts: Arc<Cuts>, shuffle_object: Option<Location>) -> Result<Context> {
         let JobContext { spec, store, scratch, arenas, .. } = self.job;
         let attempt = self.launch.attempt;
@@ -213,7 +217,9 @@ impl Attempt<'_> {
             bad_files_allowed: spec.bad_files_allowed(plan.files),
             scratch: scratch.clone(),
             side_files: if runs_code { self.side_files()? } else { None },
+            secrets: if runs_code { self.secrets()? } else { Arc::default() },
             arenas: arenas.clone(),
+            idle_servers: self.job.idle_servers.clone(),
             destination: match &self.replay {
                 Some(folder) => Destination::Folder(self.io.clone(), folder.clone()),
                 None => Destination::Job(Box::new(stored())),

@@ -7,7 +7,7 @@ const CYCLE_DAYS: i64 = 146_097;
 const DAY_SECONDS: i64 = 86_400;
 
 /// How fine a time is.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Precision {
     digits: u32,
 }
@@ -16,8 +16,10 @@ impl Precision {
     #[cfg(any(feature = "avro", feature = "parquet"))]
     pub(crate) const MILLIS: Self = Self { digits: 3 };
     pub(crate) const MICROS: Self = Self { digits: 6 };
+    #[cfg(any(feature = "avro", feature = "parquet"))]
+    pub(crate) const NANOS: Self = Self { digits: 9 };
 
-    fn per_second(self) -> i64 {
+    pub(crate) fn per_second(self) -> i64 {
         10_i64.pow(self.digits)
     }
 }

@@ -62,12 +62,15 @@ impl Store {
             return Ok(());
         }
         for step in record.steps.iter().filter(|step| step.intermediate) {
-            let bad_records = step.output.join(BAD_RECORDS_FOLDER);
-            let files = self.fs.list(&step.output, None).await?.into_iter().map(|file| file.location);
-            self.fs
-                .delete_files(&step.output, files.filter(|file| file.below(&bad_records).is_none()).collect())
-                .await?;
+            self.empty_intermediate(&step.output).await?;
         }
         Ok(())
+    }
+
+    /// Deletes all of an intermediate output but its bad records.
+    pub async fn empty_intermediate(&self, output: &Location) -> Result<()> {
+        let bad_records = output.join(BAD_RECORDS_FOLDER);
+        let files = self.fs.list(output, None).await?.into_iter().map(|file| file.location);
+        self.fs.delete_files(output, files.filter(|file| file.below(&bad_records).is_none()).collect()).await
     }
 }

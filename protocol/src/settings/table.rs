@@ -99,6 +99,8 @@ settings! {
         "How many records the job may set aside before it fails.";
     BAD_FILES_MAX: u64 = "mayflow.bad.files.max", default "0", only Number(0, 1_000_000_000),
         "How many files that are cut short or damaged the job may set aside before it fails.";
+    SECRETS: String = "mayflow.secrets",
+        "Variables for Python and for Streaming's commands that workers read from Secrets Manager, SSM or a file, as `NAME=ARN,NAME=/path`.";
     BUDGET: Option<f64> = "mayflow.budget.usd",
         "Kill the job when its receipt passes this many dollars.";
     PRICE_GB_SECOND: f64 = "mayflow.price.gb.second", default "0.0000166667",

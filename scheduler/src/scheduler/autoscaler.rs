@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use mayflow_protocol::{FeatureLevel, message::InvokeToken};
+use mayflow_protocol::message::InvokeToken;
 
 use super::Scheduler;
-use crate::{Autoscaling, Effect};
+use crate::{Autoscaling, Effect, needs::Needs};
 
 /// Lambda allows ten seconds to start, and queues an invoke that it throttles.
 const REPORT_TIMEOUT_MS: u64 = 20_000;
@@ -98,19 +98,17 @@ impl Scheduler {
         self.effects.extend(tokens.into_iter().map(Effect::Invoke));
     }
 
-    /// How many waiting tasks no free slot can take. A task can use only a slot of its job's level or above.
+    /// How many waiting tasks no free slot can take. A task can use only a slot that meets its job's needs.
     fn unserved(&self) -> usize {
-        let mut by_level: BTreeMap<FeatureLevel, usize> = BTreeMap::new();
+        let mut by_needs: BTreeMap<Needs<'_>, usize> = BTreeMap::new();
         for job in self.jobs.values() {
             let waiting = job.as_running().map_or(0, |running| running.waiting_for_functions(self.now_ms));
-            *by_level.entry(job.job().spec.needs).or_default() += waiting;
+            *by_needs.entry(Needs::of(&job.job().spec)).or_default() += waiting;
         }
-        let mut waiting: usize = 0;
-        let mut unserved = 0;
-        for (level, tasks) in by_level.into_iter().rev() {
-            waiting += tasks;
-            unserved = unserved.max(waiting.saturating_sub(self.trackers.free_slots(level)));
-        }
-        unserved
+        let unserved = |needs: &Needs<'_>| {
+            let rivals = by_needs.iter().filter(|(others, _)| others.include(*needs));
+            rivals.map(|(_, tasks)| tasks).sum::<usize>().saturating_sub(self.trackers.free_slots(*needs))
+        };
+        by_needs.keys().map(unserved).max().unwrap_or(0)
     }
 }

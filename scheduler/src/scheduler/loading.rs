@@ -53,9 +53,14 @@ impl Scheduler {
             self.effects.push(Effect::RollCall);
         }
         let job = JobInProgress::new(job, &mut self.turn());
+        let is_waiting = matches!(job, JobInProgress::Waiting(_));
         self.add_job(job);
         let requests = self.listing.get(&id).map(|listed| listed.requests.clone()).unwrap_or_default();
         self.with_job(id, |job, turn| job.obey(&requests, turn));
+        // What it reads may be there already, and the next scan is up to a second away.
+        if is_waiting {
+            self.check_earlier_steps();
+        }
     }
 
     /// What we hold is built on events that are not in the log, so it all goes. Loading finds out who wrote.

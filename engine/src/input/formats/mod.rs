@@ -12,8 +12,6 @@ mod marked;
 mod parquet;
 mod sequence_file;
 mod text;
-#[cfg(any(feature = "avro", feature = "parquet"))]
-mod values;
 mod warc;
 mod whole_file;
 mod writable;

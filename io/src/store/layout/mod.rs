@@ -111,6 +111,11 @@ impl Layout {
         self.root.join(format_args!("pipelines/{id}.json"))
     }
 
+    /// What the templates say of the worker function's Python, which clients must know while no function runs.
+    pub fn function_python(&self) -> Location {
+        self.root.join("function-python.json")
+    }
+
     pub fn intermediates(&self) -> Location {
         self.root.join("intermediate")
     }

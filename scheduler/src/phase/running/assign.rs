@@ -3,7 +3,7 @@
 use mayflow_protocol::{TaskId, TrackerId, log::Decision, settings, task::Launch};
 
 use super::{Running, attempt::LiveAttempt};
-use crate::{Effect, tasks::TaskInProgress, trackers::Trackers, turn::Turn};
+use crate::{Effect, needs::Needs, tasks::TaskInProgress, trackers::Trackers, turn::Turn};
 
 /// Each JobTracker that adopts a job numbers attempts in its own range of this size, so a launch needs no write.
 const ATTEMPTS_PER_ADOPTION: u32 = 1000;
@@ -41,7 +41,7 @@ impl Running {
         }
         let avoided = self.avoided(trackers);
         let is_usable =
-            |tracker: &&TrackerId| !avoided.contains(tracker) && trackers.level_of(tracker) >= self.job.spec.needs;
+            |tracker: &&TrackerId| !avoided.contains(tracker) && trackers.meets(tracker, Needs::of(&self.job.spec));
         let free = || trackers.with_free_slot().filter(is_usable);
         free().next()?;
         let able = |task| {
@@ -94,11 +94,10 @@ impl Running {
         }
         let limit = self.job.spec.settings.get(&settings::TRACKER_FAILURES);
         let failing = self.job.ledger.tracker_failures.iter().filter(|(_, failures)| u64::from(**failures) >= limit);
-        let is_able = |tracker: &&TrackerId| {
-            trackers.ready().contains(tracker) && trackers.level_of(tracker) >= self.job.spec.needs
-        };
+        let needs = Needs::of(&self.job.spec);
+        let is_able = |tracker: &&TrackerId| trackers.ready().contains(tracker) && trackers.meets(tracker, needs);
         let avoided: Vec<_> = failing.map(|(tracker, _)| tracker).filter(is_able).collect();
-        if avoided.len() * 2 > trackers.ready_at(self.job.spec.needs) { Vec::new() } else { avoided }
+        if avoided.len() * 2 > trackers.ready_for(needs) { Vec::new() } else { avoided }
     }
 
     fn launch(&mut self, task: TaskId, tracker: TrackerId, turn: &mut Turn<'_>) {

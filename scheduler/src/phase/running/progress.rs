@@ -9,6 +9,7 @@ use mayflow_protocol::{
 
 use super::Running;
 use crate::{
+    needs::Needs,
     summary::{self, Activity},
     turn::Turn,
 };
@@ -35,12 +36,12 @@ impl Running {
     }
 
     fn explain_stall(&self, status: &mut JobStatus, turn: &Turn<'_>) {
-        let needs = self.job.spec.needs;
+        let needs = Needs::of(&self.job.spec);
         if !self.delayed.is_empty() || self.is_probing() {
             status.waiting_for = Some(WaitingFor::Store);
-        } else if !turn.trackers.ready().is_empty() && turn.trackers.ready_at(needs) == 0 {
+        } else if !turn.trackers.ready().is_empty() && turn.trackers.ready_for(needs) == 0 {
             status.waiting_for = Some(WaitingFor::Worker);
-            status.diagnostic = Some(format!("it needs a worker of {needs}, and all are older. Upgrade one"));
+            status.diagnostic = Some(needs.advice());
         } else {
             status.waiting_for = Some(turn.trackers.shortage());
         }

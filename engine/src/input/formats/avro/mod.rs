@@ -1,12 +1,12 @@
 //! Avro's container files. A range owns the blocks whose sync mark, the one before them, starts in it.
 
 mod container;
-mod json;
 mod names;
+mod values;
 
 use std::{collections::VecDeque, io::Cursor, rc::Rc};
 
-use apache_avro::{Schema, reader::datum::GenericDatumReader, schema::ResolvedSchema, types::Value};
+use apache_avro::{Schema, reader::datum::GenericDatumReader, schema::ResolvedSchema};
 use container::{Block, Header};
 use names::unescape;
 
@@ -15,7 +15,8 @@ use crate::{
     Result,
     input::{
         InputFile, InputFormat, RawRecord, RecordReader,
-        added_columns::{AddedColumns, start_field},
+        added_columns::AddedColumns,
+        datum::{Datum, TypedRow},
         file::damaged,
         format::Form,
         unpack::Content,
@@ -62,7 +63,7 @@ impl InputFormat for Avro {
         Ok(Box::new(Rows {
             source,
             header,
-            added,
+            row: Row { fields: Vec::new(), added },
             end: range.end,
             has_block,
             block,
@@ -75,14 +76,42 @@ impl InputFormat for Avro {
 struct Rows {
     source: Source,
     header: Header,
-    added: AddedColumns,
+    row: Row,
     end: u64,
     /// Whether the block after the one at hand is the range's.
     has_block: bool,
     block: Block,
-    /// The JSON of its next rows.
-    batch: VecDeque<Vec<u8>>,
+    /// Its next values.
+    batch: VecDeque<Datum<'static>>,
     json: Vec<u8>,
+}
+
+/// The row at hand.
+#[derive(Debug)]
+struct Row {
+    fields: Vec<(Datum<'static>, Datum<'static>)>,
+    added: AddedColumns,
+}
+
+impl TypedRow for Row {
+    fn width(&self) -> usize {
+        self.fields.len()
+    }
+
+    fn name(&self, place: usize) -> &str {
+        if let (Datum::Text(name), _) = &self.fields[place] { name } else { "" }
+    }
+
+    fn value(&self, place: usize) -> Result<Datum<'_>> {
+        Ok(match &self.fields[place].1 {
+            Datum::Text(text) => Datum::Text(text.as_ref().into()),
+            other => other.clone(),
+        })
+    }
+
+    fn added(&self) -> &AddedColumns {
+        &self.added
+    }
 }
 
 impl Rows {
@@ -102,18 +131,8 @@ impl Rows {
         let resolved = ResolvedSchema::new(schema)?;
         let reader = GenericDatumReader::builder(schema).build()?;
         for _ in 0..self.block.rows.min(BATCH_ROWS) {
-            let mut json = Vec::new();
-            match (reader.read_value(&mut self.block.bytes)?, schema) {
-                (Value::Record(values), Schema::Record(record)) => {
-                    for (place, ((name, value), field)) in values.into_iter().zip(&record.fields).enumerate() {
-                        start_field(&mut json, place, &unescape(name))?;
-                        serde_json::to_writer(&mut json, &json::of(value, &field.schema, resolved.get_names())?)?;
-                    }
-                    self.added.end_row(&mut json);
-                }
-                (value, _) => serde_json::to_writer(&mut json, &json::of(value, schema, resolved.get_names())?)?,
-            }
-            self.batch.push_back(json);
+            let value = reader.read_value(&mut self.block.bytes)?;
+            self.batch.push_back(values::of(value, schema, resolved.get_names())?);
             self.block.rows -= 1;
         }
         Ok(true)
@@ -125,8 +144,18 @@ impl RecordReader for Rows {
         if self.batch.is_empty() && !self.decode_batch().map_err(damaged)? {
             return Ok(None);
         }
-        self.json = self.batch.pop_front().unwrap_or_default();
-        let form = if matches!(self.header.schema, Schema::Record(_)) { Form::Row(&self.added) } else { Form::Json };
+        self.json.clear();
+        let form = match (self.batch.pop_front().unwrap_or(Datum::Null), &self.header.schema) {
+            (Datum::Map(fields), Schema::Record(_)) => {
+                self.row.fields = fields;
+                self.row.write_json(&mut self.json)?;
+                Form::Row(&self.row)
+            }
+            (value, _) => {
+                serde_json::to_writer(&mut self.json, &value.into_json())?;
+                Form::Json
+            }
+        };
         Ok(Some(RawRecord::new(self.block.offset, &self.json).of_form(form)))
     }
 }

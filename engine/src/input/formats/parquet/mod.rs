@@ -1,13 +1,13 @@
 //! Parquet. A range owns the row groups that start in it, and only the columns that the job uses are fetched.
 
-mod json;
 mod pages;
 mod row_group;
 mod schema;
+mod values;
 
 use std::{io::Read, rc::Rc};
 
-use arrow_array::RecordBatch;
+use arrow_array::ArrayRef;
 use bytes::Bytes;
 use mayflow_protocol::Error;
 use parquet::{
@@ -21,7 +21,11 @@ use crate::{
     Result,
     attempt::catch_panic,
     input::{
-        InputFile, InputFormat, RawRecord, RecordReader, added_columns::start_field, file::damaged, format::Form,
+        InputFile, InputFormat, RawRecord, RecordReader,
+        added_columns::AddedColumns,
+        datum::{Datum, TypedRow},
+        file::damaged,
+        format::Form,
         unpack::Content,
     },
 };
@@ -49,7 +53,8 @@ impl InputFormat for Parquet {
         }
         let metadata = guarded(|| read_footer(&file))?;
         let projection = guarded(|| self.0.project(metadata.file_metadata().schema_descr(), &file.range))?;
-        Ok(Box::new(Rows { file, metadata, projection, next_group: 0, group: None, next_row: 0, json: Vec::new() }))
+        let row = Row { projection, columns: Vec::new(), at: 0 };
+        Ok(Box::new(Rows { file, metadata, row, next_group: 0, group: None, next_row: 0, json: Vec::new() }))
     }
 }
 
@@ -97,7 +102,7 @@ fn chunk_start(column: &ColumnChunkMetaData) -> u64 {
 struct Rows {
     file: InputFile,
     metadata: ParquetMetaData,
-    projection: Projection,
+    row: Row,
     next_group: usize,
     group: Option<Group>,
     /// The number in the file of the next row.
@@ -108,23 +113,51 @@ struct Rows {
 /// The row group at hand.
 struct Group {
     batches: ParquetRecordBatchReader,
-    batch: Option<RecordBatch>,
-    /// The place in that batch of the next row.
-    at: usize,
     rows_left: u64,
+    /// How many of those are in the batch at hand.
+    batch_rows_left: usize,
+}
+
+/// The row at hand.
+#[derive(Debug)]
+struct Row {
+    projection: Projection,
+    /// Those of its batch.
+    columns: Vec<ArrayRef>,
+    at: usize,
+}
+
+impl TypedRow for Row {
+    fn width(&self) -> usize {
+        self.columns.len()
+    }
+
+    fn name(&self, place: usize) -> &str {
+        &self.projection.columns[place].0
+    }
+
+    fn value(&self, place: usize) -> Result<Datum<'_>> {
+        let (_, is_uuid) = self.projection.columns[place];
+        if is_uuid { values::uuid(&self.columns[place], self.at) } else { values::of(&self.columns[place], self.at) }
+    }
+
+    fn added(&self) -> &AddedColumns {
+        &self.projection.added
+    }
 }
 
 impl Group {
-    /// The batch that has the next row, and the row's place there.
-    fn next_row(&mut self) -> Result<(&RecordBatch, usize)> {
-        if self.batch.as_ref().is_none_or(|batch| self.at >= batch.num_rows()) {
-            self.batch = self.batches.next().transpose()?;
-            self.at = 0;
+    fn advance(&mut self, row: &mut Row) -> Result<()> {
+        row.at += 1;
+        while self.batch_rows_left == 0 {
+            let batch = self.batches.next().ok_or("a row group has fewer rows than it says")??;
+            self.batch_rows_left = batch.num_rows();
+            row.columns = batch.columns().to_vec();
+            row.at = 0;
         }
-        let batch = self.batch.as_ref().ok_or("a row group has fewer rows than it says")?;
-        self.at += 1;
+        self.batch_rows_left -= 1;
         self.rows_left -= 1;
-        Ok((batch, self.at - 1))
+        Ok(())
     }
 }
 
@@ -132,15 +165,9 @@ impl Rows {
     fn advance(&mut self) -> Result<bool> {
         loop {
             if let Some(group) = self.group.as_mut().filter(|group| group.rows_left > 0) {
-                let (batch, row) = group.next_row()?;
+                group.advance(&mut self.row)?;
                 self.json.clear();
-                for (place, ((name, is_uuid), column)) in
-                    self.projection.columns.iter().zip(batch.columns()).enumerate()
-                {
-                    start_field(&mut self.json, place, name)?;
-                    json::write(column, row, *is_uuid, &mut self.json)?;
-                }
-                self.projection.added.end_row(&mut self.json);
+                self.row.write_json(&mut self.json)?;
                 self.next_row += 1;
                 return Ok(true);
             }
@@ -151,8 +178,8 @@ impl Rows {
             // One that claims to start past the end must still be read, and so refused, by some range.
             let start = group.columns().iter().map(chunk_start).min().unwrap_or(0).min(self.file.size() - 1);
             if self.file.range().contains(&start) && rows > 0 {
-                let batches = row_group::read(&self.file, &self.metadata, group, &self.projection)?;
-                self.group = Some(Group { batches, batch: None, at: 0, rows_left: rows });
+                let batches = row_group::read(&self.file, &self.metadata, group, &self.row.projection)?;
+                self.group = Some(Group { batches, rows_left: rows, batch_rows_left: 0 });
             } else {
                 self.next_row = self.next_row.saturating_add(rows);
             }
@@ -163,6 +190,6 @@ impl Rows {
 impl RecordReader for Rows {
     fn next_record(&mut self) -> Result<Option<RawRecord<'_>>> {
         let has_row = guarded(|| self.advance())?;
-        Ok(has_row.then(|| RawRecord::new(self.next_row - 1, &self.json).of_form(Form::Row(&self.projection.added))))
+        Ok(has_row.then(|| RawRecord::new(self.next_row - 1, &self.json).of_form(Form::Row(&self.row))))
     }
 }

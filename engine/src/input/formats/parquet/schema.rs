@@ -20,6 +20,7 @@ use crate::{Result, input::added_columns::AddedColumns};
 pub(super) struct Wanted(Vec<(String, bool)>);
 
 /// The columns of one file's rows.
+#[derive(Debug)]
 pub(super) struct Projection {
     /// Those of its own: each name, and whether it is a UUID.
     pub(super) columns: Vec<(String, bool)>,

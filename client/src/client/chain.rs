@@ -1,0 +1,100 @@
+//! Submitting the jobs that a chain of Python's operators compiles to. They make a pipeline that is never resumed.
+
+use mayflow_io::store::{PipelineRecord, StepRecord};
+use mayflow_protocol::{Error, JobId, Result, abridge, spec::PipelineStep};
+
+use super::{
+    JobClient, RunningJob,
+    pipeline::{MAX_NAME_BYTES, MAX_STEPS},
+    submission::Submission,
+};
+use crate::Job;
+
+/// One job of a chain. It names all of its inputs, and its output, itself.
+pub struct ChainStep {
+    /// Its name in the pipeline.
+    pub name: String,
+    /// The job.
+    pub job: Job,
+    /// The places of the earlier steps whose outputs it reads.
+    pub after: Vec<usize>,
+    /// The finished jobs whose intermediate outputs it reads.
+    pub reads: Vec<JobId>,
+}
+
+/// Returns each step's job. The last step's output stays when the pipeline ends, even if it is an intermediate one.
+pub(crate) async fn submit(client: &JobClient, name: &str, steps: Vec<ChainStep>) -> Result<Vec<JobId>> {
+    if steps.len() > MAX_STEPS {
+        return Err(Error::invalid(format!(
+            "the chain needs more than {MAX_STEPS} jobs. Call `persist` along the way"
+        )));
+    }
+    // Nothing starts until every step has been checked.
+    let mut drafts = Vec::new();
+    for step in steps {
+        let mut submission = Submission::new(client, step.job.clone()).await?;
+        submission.waits = !step.after.is_empty();
+        if !drafts.is_empty() {
+            check(client, &mut submission).await?;
+        }
+        drafts.push((step, submission));
+    }
+    let mut record = PipelineRecord { name: abridge(name, MAX_NAME_BYTES), steps: Vec::new() };
+    let submitted = submit_all(client, drafts, &mut record).await;
+    if submitted.is_err() {
+        for step in record.steps.iter().rev() {
+            RunningJob::new(client.clone(), step.job).kill().await?;
+        }
+    }
+    client.nudge().await;
+    submitted.map(|()| record.steps.iter().map(|step| step.job).collect())
+}
+
+/// Looks at its output, and at those of its inputs that no job of this store writes.
+async fn check(client: &JobClient, submission: &mut Submission) -> Result<()> {
+    let intermediates = client.store().layout.intermediates();
+    if !submission.spec.output.is_within(&intermediates) {
+        client.store().check_output(&submission.spec).await?;
+    }
+    let all = submission.spec.inputs.clone();
+    submission.spec.inputs.retain(|input| !input.location.is_within(&intermediates));
+    submission.find_inputs().await?;
+    submission.spec.inputs = all;
+    Ok(())
+}
+
+async fn submit_all(
+    client: &JobClient,
+    drafts: Vec<(ChainStep, Submission)>,
+    record: &mut PipelineRecord,
+) -> Result<()> {
+    let store = client.store();
+    let id = format!("pipeline_{:016x}", fastrand::u64(..));
+    let last = drafts.len().saturating_sub(1);
+    let mut is_pipeline = false;
+    for (place, (step, mut submission)) in drafts.into_iter().enumerate() {
+        let parents: Option<Vec<_>> = step.after.iter().map(|at| record.steps.get(*at)).collect();
+        let parents = parents.ok_or_else(|| Error::invalid("a step is after one that is not before it"))?;
+        let after: Vec<_> = parents.iter().map(|parent| parent.job).chain(step.reads).collect();
+        let output = submission.spec.output.clone();
+        let intermediate = output.is_within(&store.layout.intermediates());
+        is_pipeline = intermediate || !after.is_empty();
+        submission.spec.step = is_pipeline.then(|| PipelineStep { pipeline: id.clone(), after, intermediate });
+        let step = StepRecord {
+            name: step.name,
+            after: parents.iter().map(|parent| parent.name.clone()).collect(),
+            definition: String::new(),
+            inputs: String::new(),
+            job: submission.submit(client).await?,
+            output,
+            intermediate: intermediate && place < last,
+        };
+        record.steps.push(step);
+    }
+    if is_pipeline {
+        store.write(&store.layout.pipeline(&id), record).await?;
+        // The steps may all have finished before the JobTracker could know which they are.
+        store.clean_pipeline(&id).await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,78 @@
+//! The secrets that a job names. Only their names are stored, and each worker reads their values itself.
+
+use mayflow_io::aws::Aws;
+use mayflow_protocol::{
+    Error, Result,
+    settings::{SECRETS, Settings},
+};
+use memchr::memmem;
+
+const HIDDEN: &[u8] = b"[secret]";
+/// A shorter line of a secret, such as JSON's closing brace, is not hidden.
+const MIN_HIDDEN_BYTES: usize = 4;
+
+/// Names and values.
+#[derive(Default)]
+pub(crate) struct Secrets(Vec<(String, String)>);
+
+impl Secrets {
+    /// Each secret's name, and its ARN or its path.
+    pub(crate) fn sources(settings: &Settings) -> Result<Vec<(&str, &str)>> {
+        let is_name = |name: &str| !name.is_empty() && name.chars().all(|it| it.is_ascii_alphanumeric() || it == '_');
+        let entries = settings.get(&SECRETS).split(',').map(str::trim).filter(|entry| !entry.is_empty());
+        let sources = entries.map(|entry| {
+            entry
+                .split_once('=')
+                .filter(|(name, from)| is_name(name) && (from.starts_with('/') || from.starts_with("arn:")))
+        });
+        // The entry is not quoted, since it may be the secret itself.
+        sources.collect::<Option<_>>().ok_or_else(|| {
+            Error::invalid(format!(
+                "each entry of {} must be NAME=ARN, for Secrets Manager or SSM, or NAME=/path, for a file on the workers",
+                SECRETS.name
+            ))
+        })
+    }
+
+    pub(crate) async fn read(settings: &Settings) -> Result<Self> {
+        let mut secrets = Vec::new();
+        for (name, source) in Self::sources(settings)? {
+            let value = read_value(source).await.map_err(|error| error.context(format_args!("the secret {name}")))?;
+            secrets.push((name.to_owned(), value));
+        }
+        Ok(Self(secrets))
+    }
+
+    pub(crate) fn variables(&self) -> impl Iterator<Item = (String, String)> {
+        self.0.iter().cloned()
+    }
+
+    /// `text` without them. A log is passed on in lines, so each line of a secret is hidden by itself.
+    pub(crate) fn hide(&self, mut text: Vec<u8>) -> Vec<u8> {
+        let lines = self.0.iter().flat_map(|(_, value)| value.lines()).map(str::trim);
+        for line in lines.filter(|line| line.len() >= MIN_HIDDEN_BYTES) {
+            let mut hidden = Vec::with_capacity(text.len());
+            let mut copied = 0;
+            for at in memmem::find_iter(&text, line) {
+                hidden.extend([&text[copied..at], HIDDEN].concat());
+                copied = at + line.len();
+            }
+            hidden.extend(&text[copied..]);
+            text = hidden;
+        }
+        text
+    }
+
+    pub(crate) fn hide_in(&self, text: String) -> String {
+        String::from_utf8_lossy(&self.hide(text.into_bytes())).into_owned()
+    }
+}
+
+async fn read_value(source: &str) -> Result<String> {
+    if source.starts_with("arn:") {
+        return Aws::load().await?.secret(source).await;
+    }
+    let content = std::fs::read_to_string(source).map_err(|error| Error::io(format_args!("read {source}"), &error))?;
+    // Editors and `echo` end a file with a line end that is no part of the secret.
+    Ok(content.trim_end_matches(['\r', '\n']).to_owned())
+}

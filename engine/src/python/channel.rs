@@ -1,0 +1,337 @@
+//! The Python process of an attempt, and the socket to it.
+//!
+//! The process is `python .mayflow/runtime.zip`, with the socket as its standard input. Each frame is a byte for its
+//! kind, the length of its body in four bytes, little-endian, and that body.
+//!
+//! | Sender | Kind | Body |
+//! |---|---|---|
+//! | Engine | `S`, an attempt starts | JSON: `role`, `partition`, `reduces`, `sets_aside`, `budget_bytes` |
+//! | Engine | `B`, a batch | A pickle. For a map, the input's number, the file, and a list of records. For a reduce, a list of values and a list of their groups' numbers |
+//! | Engine | `E`, there are no more | |
+//! | Python | `T`, it has taken the next `B` or `E`, or `A`, it is alive | |
+//! | Python | `P`, pairs for the shuffle | Strings, three for each: the key, what orders its values, and the value |
+//! | Python | `I`, items for the output | Strings |
+//! | Python | `C`, the output's columns | The text of `mayflow.output.columns` |
+//! | Python | `F`, the folder of the next items | JSON: pairs of a name and a value |
+//! | Python | `R`, a record is bad, or `X`, the attempt has failed | JSON: a [`Failure`] |
+//! | Python | `D`, it is done | JSON: a [`Report`] |
+//!
+//! Strings are their count, the length of each, all in four bytes, and then their bytes.
+
+use std::{
+    io,
+    os::{
+        fd::OwnedFd,
+        unix::{net::UnixStream, process::ExitStatusExt},
+    },
+    path::PathBuf,
+    process::Command,
+    rc::Rc,
+    sync::Arc,
+    time::Duration,
+};
+
+use mayflow_io::{process::private_variables, pythons};
+use mayflow_protocol::{
+    Error, Result,
+    counters::{Count, FRAMEWORK},
+    lock,
+    settings::{BAD_RECORDS_MAX, SORT_MB},
+};
+use rustix::process::Signal;
+use serde::{Deserialize, de::DeserializeOwned};
+use serde_json::json;
+
+use super::PythonStep;
+use crate::{
+    attempt::{Context, Monitor, ProcessLog, TaskEnvironment},
+    subprocess::{Exit, Pipes, Process, Server},
+};
+
+const RUNTIME: &str = ".mayflow/runtime.zip";
+const HEADER_BYTES: usize = 5;
+const READ_BYTES: usize = 256 << 10;
+const LOG_BYTES: usize = 16 << 10;
+/// A pipe holds no more than this many reads, so the rest is from a thread that goes on printing.
+const LAST_LOG_READS: usize = 64;
+/// Python has a batch at hand, and this many wait. What it has been given cannot be handed back.
+const BATCHES_AHEAD: u64 = 2;
+
+/// An exception.
+#[derive(Deserialize)]
+pub(super) struct Failure {
+    pub(super) message: String,
+    /// Whether another attempt would fail too.
+    pub(super) is_fatal: bool,
+    /// The record at hand: its batch's number, and its place there.
+    pub(super) record: Option<(u64, usize)>,
+    /// What was at hand, as Python shows it.
+    pub(super) subject: Option<String>,
+}
+
+/// What an attempt that succeeded has counted.
+#[derive(Deserialize)]
+pub(super) struct Report {
+    counters: Vec<(String, i64)>,
+    /// The framework's counters of records, since the engine sees only blocks of them.
+    records: Vec<(String, i64)>,
+    hot_keys: Vec<(String, u64)>,
+    cpu_ms: u64,
+}
+
+/// Takes what Python sends.
+pub(super) trait Receiver {
+    /// A frame of one of the kinds that the channel does not deal with itself.
+    fn receive(&mut self, kind: u8, body: &[u8]) -> Result<()>;
+
+    /// A function has raised on one record, and Python goes on with the next.
+    fn set_aside(&mut self, failure: &Failure) -> Result<()> {
+        Err(failure.error())
+    }
+
+    /// Python has finished with the batches before this one.
+    fn on_taken(&mut self, batch: u64);
+
+    /// Names what Python was working on in `error`.
+    fn blame(&self, failure: Option<&Failure>, error: Error) -> Error;
+}
+
+pub(super) struct Channel {
+    server: Server,
+    environment: Rc<TaskEnvironment>,
+    monitor: Arc<Monitor>,
+    log: ProcessLog,
+    incoming: Vec<u8>,
+    filled: usize,
+    batches_sent: u64,
+    batches_taken: u64,
+    /// Whether Python has been sent all of its input.
+    has_ended: bool,
+    report: Option<Report>,
+}
+
+impl Channel {
+    /// Begins an attempt, on an idle process of the job if there is one.
+    pub(super) fn open(step: &PythonStep, role: &str, context: &Context, receiver: &mut dyn Receiver) -> Result<Self> {
+        let idle = lock(&context.environment.idle_servers).pop();
+        let mut channel = Self {
+            server: idle.map_or_else(|| start(step, context), Ok)?,
+            environment: context.environment.clone(),
+            monitor: context.monitor.clone(),
+            log: ProcessLog::new(context),
+            incoming: Vec::new(),
+            filled: 0,
+            batches_sent: 0,
+            batches_taken: 0,
+            has_ended: false,
+            report: None,
+        };
+        let order = json!({
+            "role": role,
+            "partition": context.partition(),
+            "reduces": context.environment.reduces,
+            "sets_aside": context.settings.get(&BAD_RECORDS_MAX) > 0,
+            "budget_bytes": context.settings.get(&SORT_MB) << 20,
+        });
+        channel.send(b'S', order.to_string().as_bytes(), receiver)?;
+        Ok(channel)
+    }
+
+    /// Whether Python wants no more, as when `take` has enough.
+    pub(super) fn is_done(&self) -> bool {
+        self.report.is_some()
+    }
+
+    /// Sends a batch once Python has room for it.
+    pub(super) fn send_batch(&mut self, pickle: &[u8], receiver: &mut dyn Receiver) -> Result<()> {
+        while self.batches_sent >= self.batches_taken + BATCHES_AHEAD && !self.is_done() {
+            self.serve(&[], receiver)?;
+        }
+        self.batches_sent += 1;
+        self.send(b'B', pickle, receiver)
+    }
+
+    /// Ends the input, and waits for the rest of the output. Returns Python's report, and whether it wanted all its input.
+    pub(super) fn finish(mut self, receiver: &mut dyn Receiver) -> Result<(Report, bool)> {
+        self.send(b'E', &[], receiver)?;
+        let report = loop {
+            if let Some(report) = self.report.take() {
+                break report;
+            }
+            self.serve(&[], receiver)?;
+        };
+        self.finish_log()?;
+        self.monitor.add_cpu(Duration::from_millis(report.cpu_ms));
+        // One that stopped early has frames left unread.
+        if self.has_ended {
+            lock(&self.environment.idle_servers).push(self.server);
+        }
+        Ok((report, self.has_ended))
+    }
+
+    fn send(&mut self, kind: u8, body: &[u8], receiver: &mut dyn Receiver) -> Result<()> {
+        let length = u32::try_from(body.len()).map_err(|_| Error::invalid("a batch for Python passes 4 GiB"))?;
+        let [a, b, c, d] = length.to_le_bytes();
+        for mut rest in [&[kind, a, b, c, d], body] {
+            while !rest.is_empty() && !self.is_done() {
+                rest = &rest[self.serve(rest, receiver)?..];
+            }
+        }
+        Ok(())
+    }
+
+    /// Serves each pipe that is ready. Returns how much of `input` was sent.
+    fn serve(&mut self, input: &[u8], receiver: &mut dyn Receiver) -> Result<usize> {
+        self.monitor.check()?;
+        self.incoming.resize(self.incoming.len().max(self.filled + READ_BYTES), 0);
+        let mut log = [0; LOG_BYTES];
+        let served = self.server.pipes.serve(input, &mut self.incoming[self.filled..], &mut log).map_err(broken)?;
+        if let Some(length) = served.logged {
+            self.take_log(&log[..length])?;
+        }
+        // A process that it forked may hold the socket open.
+        if served.output == Some(0) || (served.is_idle() && self.server.process.exit()?.is_some()) {
+            return Err(receiver.blame(None, self.explain_death()?));
+        }
+        if !served.is_idle() {
+            self.monitor.tick();
+        }
+        self.filled += served.output.unwrap_or(0);
+        self.take_frames(receiver)?;
+        Ok(served.sent)
+    }
+
+    fn take_frames(&mut self, receiver: &mut dyn Receiver) -> Result<()> {
+        let incoming = std::mem::take(&mut self.incoming);
+        let mut rest = &incoming[..self.filled];
+        while let Some((&[kind, a, b, c, d], after)) = rest.split_first_chunk::<HEADER_BYTES>()
+            && let Some((body, after)) = after.split_at_checked(u32::from_le_bytes([a, b, c, d]) as usize)
+        {
+            self.take_frame(kind, body, receiver)?;
+            rest = after;
+        }
+        let used = self.filled - rest.len();
+        self.incoming = incoming;
+        if used > 0 {
+            self.incoming.copy_within(used..self.filled, 0);
+            self.filled -= used;
+        }
+        Ok(())
+    }
+
+    fn take_frame(&mut self, kind: u8, body: &[u8], receiver: &mut dyn Receiver) -> Result<()> {
+        match kind {
+            b'A' => {}
+            b'T' if self.batches_taken == self.batches_sent => self.has_ended = true,
+            b'T' => {
+                receiver.on_taken(self.batches_taken);
+                self.batches_taken += 1;
+            }
+            b'D' => self.report = Some(parse(body)?),
+            b'X' => {
+                self.finish_log()?;
+                let failure = self.read_failure(body)?;
+                return Err(receiver.blame(Some(&failure), failure.error()));
+            }
+            b'R' => receiver.set_aside(&self.read_failure(body)?)?,
+            _ => receiver.receive(kind, body)?,
+        }
+        Ok(())
+    }
+
+    fn read_failure(&self, body: &[u8]) -> Result<Failure> {
+        let failure: Failure = parse(body)?;
+        let hide = |text| self.environment.secrets.hide_in(text);
+        Ok(Failure { message: hide(failure.message), subject: failure.subject.map(hide), ..failure })
+    }
+
+    fn take_log(&mut self, bytes: &[u8]) -> Result<()> {
+        let lines = self.log.whole_lines(bytes);
+        self.log.write(&lines)
+    }
+
+    fn finish_log(&mut self) -> Result<()> {
+        let mut log = [0; LOG_BYTES];
+        for _ in 0..LAST_LOG_READS {
+            match self.server.pipes.read_log(&mut log).map_err(broken)? {
+                0 => break,
+                length => self.take_log(&log[..length])?,
+            }
+        }
+        self.take_log(&[])
+    }
+
+    fn explain_death(&mut self) -> Result<Error> {
+        let Exit { status, .. } = self.server.process.wait(|| self.monitor.check())?;
+        self.finish_log()?;
+        let fate = match status.signal().map(Signal::from_named_raw) {
+            Some(Some(Signal::KILL)) => format!(
+                "Python was killed (SIGKILL), which usually means that it ran out of memory. Hold less in your functions, lower {}, or give the workers more",
+                SORT_MB.name
+            ),
+            Some(_) => format!("Python crashed in C code, with {status}. Check the library that the traceback names"),
+            None => format!("Python ended in the middle of its task, with {status}"),
+        };
+        Ok(Error::other(self.log.tail.explain(&fate)))
+    }
+}
+
+impl Failure {
+    pub(super) fn error(&self) -> Error {
+        if self.is_fatal { Error::invalid(&self.message) } else { Error::other(&self.message) }
+    }
+}
+
+impl Report {
+    /// Call it after the engine has counted, since Python's numbers of records replace the engine's.
+    pub(super) fn add_to(self, context: &mut Context) {
+        for (name, amount) in &self.counters {
+            context.count("Python", name, *amount);
+        }
+        let success = &mut context.products.success;
+        for (name, total) in &self.records {
+            let counted = success.counters.get(FRAMEWORK, name);
+            success.counters.add(FRAMEWORK, name, total - counted);
+        }
+        success.hot_keys = self.hot_keys;
+    }
+}
+
+pub(super) fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T> {
+    serde_json::from_slice(body).map_err(garbled)
+}
+
+pub(super) fn garbled(cause: impl std::fmt::Display) -> Error {
+    Error::invalid(format!("the job's Python package said what this worker cannot read ({cause}). Upgrade the workers"))
+}
+
+fn broken(error: io::Error) -> Error {
+    Error::io("talk to Python", &error)
+}
+
+fn start(step: &PythonStep, context: &Context) -> Result<Server> {
+    let environment = &context.environment;
+    let runtime = environment.side_files.as_ref().ok_or_else(|| garbled("it has no side files"))?.join(RUNTIME);
+    let interpreter = find_interpreter(step)?;
+    let spawn = || -> io::Result<Server> {
+        let folder = tempfile::tempdir_in(&environment.scratch)?;
+        let (ours, theirs) = UnixStream::pair()?;
+        let (log, log_writer) = io::pipe()?;
+        let mut command = Command::new(&interpreter);
+        private_variables().for_each(|name| _ = command.env_remove(name));
+        // Otherwise the order of a set, and so a job's output, would differ from attempt to attempt.
+        command.env("PYTHONHASHSEED", "0").env("TMPDIR", folder.path()).envs(environment.secrets.variables());
+        command.arg(runtime).current_dir(folder.path());
+        command.stdin(OwnedFd::from(theirs)).stdout(log_writer.try_clone()?).stderr(log_writer);
+        // Only an attempt on a thread keeps its own log, and no worker will end what that starts.
+        let process = Process::spawn(command, context.monitor.log().is_some())?;
+        Ok(Server { process, pipes: Pipes::new(ours.try_clone()?.into(), ours.into(), log.into())?, _folder: folder })
+    };
+    spawn().map_err(|error| Error::io(format_args!("start {}", interpreter.display()), &error))
+}
+
+fn find_interpreter(PythonStep { version, interpreter, .. }: &PythonStep) -> Result<PathBuf> {
+    interpreter.clone().filter(|path| path.exists()).or_else(|| pythons::find(version)).ok_or_else(|| {
+        Error::invalid(format!("the job needs Python {version}, which is not on this machine's PATH. Put it there"))
+    })
+}

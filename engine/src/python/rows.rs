@@ -1,0 +1,183 @@
+//! A record as the object that Python's functions get.
+
+use std::borrow::Cow;
+
+use mayflow_protocol::{Error, abridge};
+use serde::Deserialize;
+
+use super::{json::Json, pickle::Pickle};
+use crate::{
+    Result,
+    input::{CsvRow, Form, Record, letters_of},
+};
+
+/// What one input's records become.
+#[derive(Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Decoding {
+    Text,
+    Bytes,
+    /// Dicts, with only these columns if any are given.
+    Rows(Option<Vec<String>>),
+}
+
+/// The columns that a file's folders add.
+type Added<'a> = &'a [(String, Option<String>)];
+
+/// Writes the records of one file.
+pub(super) struct RowWriter<'a> {
+    decoding: &'a Decoding,
+    /// The header that was last seen, and the place in a row of each wanted column. Added ones follow the row's own.
+    places: Option<(Vec<String>, Vec<usize>)>,
+}
+
+impl<'a> RowWriter<'a> {
+    pub(super) fn new(decoding: &'a Decoding) -> Self {
+        Self { decoding, places: None }
+    }
+
+    #[inline]
+    pub(super) fn write(&mut self, record: Record<'_>, pickle: &mut Pickle) -> Result<()> {
+        let wanted = match self.decoding {
+            Decoding::Text => {
+                let advise = |error| format!("it is not UTF-8 ({error}). To read it anyway, give errors=\"replace\"");
+                pickle.text(str::from_utf8(record.bytes()).map_err(advise)?.as_bytes());
+                return Ok(());
+            }
+            Decoding::Bytes => {
+                pickle.bytes(record.bytes());
+                return Ok(());
+            }
+            Decoding::Rows(wanted) => wanted.as_deref(),
+        };
+        match (record.form(), wanted) {
+            (Form::Csv(row), None) => write_csv(row, pickle),
+            (Form::Csv(row), Some(wanted)) => self.write_csv_columns(row, wanted, pickle),
+            #[cfg(any(feature = "avro", feature = "parquet"))]
+            (Form::Row(row), _) => super::typed::write_row(row, wanted, pickle),
+            (_, None) => write_json(record, pickle),
+            (_, Some(wanted)) => write_json_columns(record, wanted, pickle),
+        }
+    }
+
+    /// A column is found whatever its case, spacing and punctuation, and is named as it was asked for.
+    fn write_csv_columns(&mut self, row: &CsvRow, wanted: &[String], pickle: &mut Pickle) -> Result<()> {
+        let (names, fields) = row.texts()?;
+        let names = names.ok_or_else(|| Error::invalid("a file with no header has no columns to choose by name"))?;
+        let places = match self.places.take().filter(|(header, _)| header == names) {
+            Some(known) => known,
+            None => (names.to_vec(), find_columns(names, row.added(), wanted)?),
+        };
+        let own = fields.take(names.len()).map(Some);
+        let values: Vec<_> =
+            own.chain(row.added().iter().map(|(_, value)| value.as_deref().map(str::as_bytes))).collect();
+        pickle.begin();
+        for (name, place) in wanted.iter().zip(&self.places.insert(places).1) {
+            write_column(name, values[*place], pickle);
+        }
+        pickle.end_dict();
+        Ok(())
+    }
+}
+
+fn find_columns(own: &[String], added: Added<'_>, wanted: &[String]) -> Result<Vec<usize>> {
+    let names: Vec<_> = own.iter().chain(added.iter().map(|(name, _)| name)).collect();
+    let find = |column: &String| {
+        let exactly = names.iter().position(|name| **name == column.trim().to_lowercase());
+        let loosely = || names.iter().position(|name| letters_of(name) == letters_of(column));
+        exactly.or_else(loosely).ok_or_else(|| no_column(column, &names).into())
+    };
+    wanted.iter().map(find).collect()
+}
+
+pub(super) fn no_column(column: &str, names: &[impl std::fmt::Debug]) -> Error {
+    Error::invalid(format!(
+        "it has no column {column:?}, only {}. Check `columns`",
+        abridge(&format!("{names:?}"), 500)
+    ))
+}
+
+pub(super) fn write_column(name: &str, value: Option<&[u8]>, pickle: &mut Pickle) {
+    pickle.name(name.as_bytes());
+    match value {
+        Some(text) => pickle.text(text),
+        None => pickle.none(),
+    }
+}
+
+/// A dict or, if the file has no header, a list.
+fn write_csv(row: &CsvRow, pickle: &mut Pickle) -> Result<()> {
+    let (names, fields) = row.texts()?;
+    pickle.begin();
+    let Some(names) = names else {
+        fields.for_each(|field| pickle.text(field));
+        pickle.end_list();
+        return Ok(());
+    };
+    for (name, field) in names.iter().zip(fields) {
+        write_column(name, Some(field), pickle);
+    }
+    for (name, value) in row.added() {
+        write_column(name, value.as_deref().map(str::as_bytes), pickle);
+    }
+    pickle.end_dict();
+    Ok(())
+}
+
+/// An object gains the columns of its partition, and its own fields win.
+fn write_json(record: Record<'_>, pickle: &mut Pickle) -> Result<()> {
+    let mut json = Json::new(record.bytes())?;
+    if !json.enter_object() {
+        check_is_no_document(record)?;
+        return json.write(pickle);
+    }
+    let mut added: Vec<_> = record.partitions().collect();
+    pickle.begin();
+    while let Some(name) = json.next_name()? {
+        added.retain(|(key, _)| key.as_bytes() != &*name);
+        pickle.name(&name);
+        json.write(pickle)?;
+    }
+    added.into_iter().for_each(|(name, value)| write_column(name, value.map(str::as_bytes), pickle));
+    pickle.end_dict();
+    Ok(())
+}
+
+/// A field that an object lacks is None.
+fn write_json_columns(record: Record<'_>, wanted: &[String], pickle: &mut Pickle) -> Result<()> {
+    let mut json = Json::new(record.bytes())?;
+    if !json.enter_object() {
+        check_is_no_document(record)?;
+        return Err("it is no JSON object, so it has no columns".into());
+    }
+    let mut values: Vec<_> = wanted.iter().map(|_| None).collect();
+    let place_of = |name: Cow<'_, [u8]>| wanted.iter().position(|column| column.as_bytes() == &*name);
+    while let Some(name) = json.next_name()? {
+        let value = json.skip();
+        if let Some(place) = place_of(name) {
+            values[place] = Some(value);
+        }
+    }
+    pickle.begin();
+    for (name, value) in wanted.iter().zip(values) {
+        match value {
+            Some(mut value) => {
+                pickle.name(name.as_bytes());
+                value.write(pickle)?;
+            }
+            None => write_column(name, record.partition(name).map(str::as_bytes), pickle),
+        }
+    }
+    pickle.end_dict();
+    Ok(())
+}
+
+/// `json.dump` of a list of rows gives one line, which must not pass for one row.
+fn check_is_no_document(record: Record<'_>) -> Result<()> {
+    let inside = record.bytes().strip_prefix(b"[").unwrap_or_default();
+    // The first line starts after any byte order mark.
+    if record.offset() <= 3 && inside.trim_ascii_start().starts_with(b"{") {
+        return Err(Error::invalid("it seems to be one array of all the rows. Give multiline=True").into());
+    }
+    Ok(())
+}

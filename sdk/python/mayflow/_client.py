@@ -1,0 +1,214 @@
+"""Where jobs run, and what they take with them."""
+
+import atexit
+import os
+import shutil
+import sys
+import tempfile
+import threading
+from collections import deque
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from types import TracebackType
+from typing import Any
+
+from ._debugger import Relay
+from ._engine import Engine
+from ._errors import Error
+from ._job import Job
+from ._options import PathLike, as_settings, as_strings, positive
+from ._shipping import interpreters, script
+from ._shipping.interpreters import Python
+from ._task import context
+
+# The clients that are open. The last is the current one.
+_open: list["Client"] = []
+_making_default = threading.Lock()
+
+
+class Client:
+    """A connection to a cluster, or an embedded cluster of its own.
+
+    Actions use the newest client that is still open. If there is none, one is made from the `MAYFLOW_` variables.
+
+        with mayflow.Client(store="s3://bucket/mayflow", requirements=["ua-parser"]):
+            print(mayflow.read_text("s3://logs/").count())
+
+    Args:
+        store: Where state lives. With an `s3://` URL, jobs go to that store's cluster. With a folder or with none,
+            they run on this machine.
+        settings: Any of Mayflow's settings, for every job.
+        requirements: Packages for the workers, or the path of a `requirements.txt`. By default, the `dependencies`
+            of the script's PEP 723 block.
+        files: Files and folders that tasks find with `side_file`, as `PATH` or `PATH#NAME`.
+        modules: Modules to ship that would not be found, since they are installed or are imported by `importlib`.
+        secrets: For each name that tasks give to `secret`, an ARN in Secrets Manager or SSM, or a path on the workers.
+        nats: The cluster's NATS URL, with which the client learns sooner that a job has ended.
+        platform: `linux-x86_64` or `linux-aarch64`, if the workers have both or none is running.
+        slots: How many tasks the embedded cluster runs at once. By default, one for each core.
+        local: Whether to run on this machine, whatever the variables say.
+        progress: Whether to show progress in a terminal or a notebook.
+    """
+
+    __module__ = "mayflow"
+
+    def __init__(
+        self,
+        store: PathLike | None = None,
+        settings: Mapping[str, object] | None = None,
+        requirements: Iterable[str] | PathLike | None = None,
+        *,
+        files: Iterable[PathLike] | PathLike = (),
+        modules: Iterable[str] = (),
+        secrets: Mapping[str, PathLike] | None = None,
+        nats: str | None = None,
+        platform: str | None = None,
+        slots: int | None = None,
+        local: bool = False,
+        progress: bool = True,
+    ) -> None:
+        if context.running is not None:
+            raise Error('a task cannot start jobs. Put the code that does under `if __name__ == "__main__":`')
+        self._settings = as_settings(settings)
+        if secrets:
+            self._settings["mayflow.secrets"] = ",".join(f"{name}={source}" for name, source in secrets.items())
+        self._requirements = _listed(requirements)
+        self._files = [file if "://" in file else os.path.abspath(file) for file in as_strings(files)]
+        self._modules = as_strings(modules)
+        self._platform = platform
+        self._shows_progress = progress
+        # The persisted outputs that nothing refers to. A finalizer may run at any time, so it only adds to this.
+        self._unused: deque[str] = deque()
+        # The jobs that `wait=False` returned, and that nobody has seen end.
+        self._unwaited: list[Job] = []
+        arguments = ["--local"] if local else []
+        arguments += [f"--store={os.fspath(store)}"] if store is not None else []
+        arguments += [f"--slots={positive('slots', slots)}"] if slots is not None else []
+        self._folder = Path(tempfile.mkdtemp(prefix="mayflow-"))
+        self._relay = Relay(self._folder)
+        # A URL may hold a password, which a command line would show to everyone.
+        self._engine = Engine(arguments, self._relay.variables | ({"MAYFLOW_NATS": nats} if nats else {}))
+        _open.append(self)
+        try:
+            description = self._engine.call("describe")
+        except BaseException:
+            self._end()
+            raise
+        self._store: str = description["store"]
+        self._intermediates: str = description["intermediates"]
+        self._is_embedded: bool = description["is_embedded"]
+
+    @property
+    def is_embedded(self) -> bool:
+        """Whether jobs run on this machine, and so end when the client does."""
+        return self._is_embedded
+
+    def job(self, job_id: str) -> Job:
+        """Attaches to a job of this store, whoever submitted it."""
+        return Job(self, self._call("attach", job=job_id))
+
+    def close(self) -> None:
+        """Deletes what was persisted. On the embedded cluster it first waits for jobs, which would end with it."""
+        try:
+            while self in _open and self.is_embedded and self._unwaited:
+                self._unwaited[0].wait()
+        finally:
+            self._end()
+
+    def __enter__(self) -> "Client":
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None) -> None:
+        if error is None:
+            self.close()
+        else:
+            self._end()
+
+    def __repr__(self) -> str:
+        return f"<mayflow.Client of {self._store}>"
+
+    def __reduce__(self) -> str:
+        raise TypeError("a Client cannot be used in a task")
+
+    def _end(self) -> None:
+        if self in _open:
+            _open.remove(self)
+            self._engine.close()
+            self._relay.close()
+            shutil.rmtree(self._folder)
+
+    def _call(self, request: str, **fields: object) -> Any:
+        if self not in _open:
+            raise Error("the client is closed. Make a new one, and attach to a job with its `job`")
+        return self._engine.call(request, **fields)
+
+    def _submit(self, name: str, steps: list[dict[str, Any]]) -> list[str]:
+        self._delete_unused()
+        reply = self._engine.ask("submit", name=name, steps=steps)
+        try:
+            job_ids: list[str] = reply.get()
+        except KeyboardInterrupt:
+            # The engine goes on submitting, and nobody would know of the job.
+            self._engine.call("kill", jobs=reply.get())
+            raise
+        return job_ids
+
+    def _delete_unused(self) -> None:
+        if outputs := [self._unused.popleft() for _ in range(len(self._unused))]:
+            self._call("release", outputs=outputs)
+
+    def _environment(self) -> tuple[Python, Path | None]:
+        """The Python that a job needs of its workers, and the archive of the packages that it brings."""
+        if self.is_embedded:
+            python = interpreters.local()
+        else:
+            known = self._call("pythons")
+            python = interpreters.choose(known and [Python(**each) for each in known], self._platform)
+        if self._requirements:
+            from ._shipping.requirements import Requirements
+
+            requirements = Requirements(self._requirements)
+            if requirements and not (self.is_embedded and requirements.are_installed()):
+                return python.for_wheels(), requirements.archive(python.for_wheels(), self._folder)
+        return Python(python.version), None
+
+
+def current() -> Client:
+    with _making_default:
+        return _open[-1] if _open else Client()
+
+
+def _listed(requirements: Iterable[str] | PathLike | None) -> list[str]:
+    if requirements is None:
+        return script.dependencies()
+    if not isinstance(requirements, str | os.PathLike):
+        return as_strings(requirements)
+    if not os.path.isfile(requirements):
+        raise Error(f"there is no file {requirements}. Give `requirements` a list, or the path of a requirements.txt")
+    lines = Path(requirements).read_text(encoding="utf-8-sig").splitlines()
+    return [text for line in lines if (text := f" {line}".partition(" #")[0].strip())]
+
+
+@atexit.register
+def _close_all() -> None:
+    has_crashed = hasattr(sys, "last_value") and not hasattr(sys, "ps1")
+    failures = []
+    while _open:
+        try:
+            _open[-1]._end() if has_crashed else _open[-1].close()
+        except Error as error:
+            failures.append(error)
+    for failure in failures:
+        print(f"mayflow.{type(failure).__name__}: {failure}", file=sys.stderr)
+    if failures:
+        # An exception here would be printed, and the script would still end with status 0.
+        sys.stdout.flush()
+        os._exit(1)
+
+
+def _disown_all() -> None:
+    while _open:
+        _open.pop()._engine.disown()
+
+
+os.register_at_fork(after_in_child=_disown_all)

@@ -1,0 +1,38 @@
+"""Checking the arguments that several functions take."""
+
+import os
+from collections.abc import Iterable, Mapping
+
+PathLike = str | os.PathLike[str]
+
+
+def as_strings(given: Iterable[PathLike] | PathLike | None) -> list[str]:
+    """One, or several."""
+    if given is None:
+        return []
+    return [os.fspath(given)] if isinstance(given, str | os.PathLike) else [os.fspath(each) for each in given]
+
+
+def as_location(path: PathLike) -> str:
+    """A relative path is settled now, since the working folder may change before an action."""
+    text = os.fspath(path)
+    if not text:
+        raise ValueError("a path cannot be empty")
+    return text if "://" in text or text.startswith("file:") else os.path.abspath(os.path.expanduser(text))
+
+
+def as_settings(given: Mapping[str, object] | None) -> dict[str, str]:
+    """Those that are None are left out."""
+    present = {name: value for name, value in (given or {}).items() if value is not None}
+    return {name: str(value).lower() if isinstance(value, bool) else str(value) for name, value in present.items()}
+
+
+def positive(name: str, number: int) -> int:
+    if not isinstance(number, int) or number < 1:
+        raise ValueError(f"{name} must be a whole number of at least 1, not {number!r}")
+    return number
+
+
+def check_callable(operator: str, function: object) -> None:
+    if not callable(function):
+        raise TypeError(f"{operator} needs a function, not {type(function).__name__}")

@@ -1,0 +1,102 @@
+"""Showing how far a job is: as a line in a terminal, as a bar in a notebook, and elsewhere only why it waits."""
+
+import html
+import shutil
+import sys
+import time
+from typing import Any
+
+BAR_WIDTH = 24
+# A job that ends sooner shows nothing.
+QUIET_SECONDS = 0.5
+# How long a job may wait before a log says why.
+NOTICE_SECONDS = 5
+
+
+class Progress:
+    """It shows nothing."""
+
+    def __init__(self) -> None:
+        self._started = time.monotonic()
+
+    def show(self, fraction: float, text: str, trouble: str | None) -> None:
+        pass
+
+    def clear(self) -> None:
+        pass
+
+    def finish(self, text: str) -> None:
+        self.clear()
+
+    def _seconds(self) -> float:
+        return time.monotonic() - self._started
+
+    def _line(self, fraction: float, text: str, trouble: str | None) -> str:
+        return f"{fraction:4.0%} {self._seconds():.0f} s, {trouble or text}"
+
+
+class InLog(Progress):
+    def __init__(self) -> None:
+        super().__init__()
+        self._said: set[str] = set()
+
+    def show(self, fraction: float, text: str, trouble: str | None) -> None:
+        if trouble and trouble not in self._said and self._seconds() > NOTICE_SECONDS:
+            self._said.add(trouble)
+            print(f"{text}: {_printable(trouble)}", file=sys.stderr)
+
+
+class InTerminal(Progress):
+    def __init__(self) -> None:
+        super().__init__()
+        self._is_shown = False
+
+    def show(self, fraction: float, text: str, trouble: str | None) -> None:
+        if self._seconds() > QUIET_SECONDS:
+            line = f"[{'=' * round(fraction * BAR_WIDTH):{BAR_WIDTH}}] {self._line(fraction, text, trouble)}"
+            self._write(_printable(line)[: shutil.get_terminal_size().columns - 1])
+
+    def clear(self) -> None:
+        if self._is_shown:
+            self._write("")
+
+    def _write(self, line: str) -> None:
+        self._is_shown = bool(line)
+        print(f"\r{line}\x1b[K", end="", file=sys.stderr, flush=True)
+
+
+class InNotebook(Progress):
+    def __init__(self) -> None:
+        super().__init__()
+        self._handle: Any = None
+
+    def show(self, fraction: float, text: str, trouble: str | None) -> None:
+        if self._seconds() > QUIET_SECONDS:
+            line = self._line(fraction, text, trouble)
+            self._display(line, f'<progress value="{fraction:.3f}"></progress> {html.escape(line)}')
+
+    def finish(self, text: str) -> None:
+        if self._handle is not None:
+            line = f"{text} after {self._seconds():.1f} s"
+            self._display(line, html.escape(line))
+
+    def _display(self, text: str, markup: str) -> None:
+        content = {"text/plain": text, "text/html": markup}
+        if self._handle is None:
+            self._handle = sys.modules["IPython.display"].display(content, raw=True, display_id=True)
+        else:
+            self._handle.update(content, raw=True)
+
+
+def start(is_wanted: bool) -> Progress:
+    if not is_wanted or sys.stderr is None:
+        return Progress()
+    shell = sys.modules["IPython"].get_ipython() if "IPython.display" in sys.modules else None
+    if hasattr(shell, "kernel"):
+        return InNotebook()
+    return InTerminal() if sys.stderr.isatty() else InLog()
+
+
+def _printable(text: str) -> str:
+    """Text from a job must not drive the terminal."""
+    return "".join(letter if letter.isprintable() else " " for letter in text)

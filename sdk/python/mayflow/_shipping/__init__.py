@@ -1,0 +1,1 @@
+"""What travels to the workers with a job: its functions, the user's modules, packages, and this package."""

@@ -1,0 +1,152 @@
+"""Where a chain starts.
+
+Each `read_` function takes a file, a folder or a glob, or a list of them, as local paths or `s3://` URLs. Compressed
+files and archives are unpacked. `partitions` chooses among `key=value` folders, as in `"dt>=2026-01-05,region=eu"`, and
+`settings` are any of Mayflow's for that input.
+"""
+
+import binascii
+import codecs
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeVar
+
+from ._dataset import Dataset
+from ._options import PathLike, as_location, as_settings, as_strings, positive
+from ._plan import Listed, Source
+from ._shipping.pickling import References, dumps_items
+from ._task import operators
+
+T = TypeVar("T")
+Paths = PathLike | Iterable[PathLike]
+Row = dict[str, Any]
+Settings = Mapping[str, object] | None
+
+DEFAULT_PARTITIONS = 8
+# A map can hand back only whole blocks, so each partition of `from_items` has many.
+BLOCKS_PER_PARTITION = 64
+MOST_ITEMS_IN_BLOCK = 1024
+
+
+def read_text(
+    paths: Paths, *, errors: str = "strict", partitions: str | None = None, settings: Settings = None
+) -> Dataset[str]:
+    """Each line, without its end.
+
+    A line that is not UTF-8 is a bad record, unless `errors` is another of `bytes.decode`'s, such as `"replace"`.
+    """
+    codecs.lookup_error(errors)
+    if errors == "strict":
+        return _read(paths, "text", "text", partitions, settings)
+    return _read(paths, "text", "bytes", partitions, settings)._then(operators.decoded, errors)
+
+
+def read_json(
+    paths: Paths,
+    *,
+    columns: Iterable[str] | None = None,
+    multiline: bool = False,
+    records: str | None = None,
+    encoding: str | None = None,
+    partitions: str | None = None,
+    settings: Settings = None,
+) -> Dataset[Row]:
+    """Each line of JSON, as `json.loads` would give it.
+
+    Args:
+        columns: The fields to keep, which is much faster than reading all. One that an object lacks is None.
+        multiline: Whether each file is one array of the rows, or has values that span lines.
+        records: The field of each such value that holds its rows, such as CloudTrail's `"Records"`.
+        encoding: That of files which are not UTF-8, such as `"windows-1252"`.
+    """
+    chosen = {"mayflow.json.records": records, "mayflow.input.encoding": encoding, **(settings or {})}
+    return _read(paths, "json" if multiline or records else "jsonl", _rows(columns), partitions, chosen)
+
+
+def read_csv(
+    paths: Paths,
+    *,
+    columns: Iterable[str] | None = None,
+    types: Mapping[Any, Callable[[str], Any]] | None = None,
+    header: bool = True,
+    separator: str | None = None,
+    encoding: str | None = None,
+    partitions: str | None = None,
+    settings: Settings = None,
+) -> Dataset[Any]:
+    """Each row, as a dict of text. Its keys are the header's names in snake case: `Unit Price` is `unit_price`.
+
+    Args:
+        columns: The columns to keep. Their case, spacing and punctuation make no difference, and the keys are these.
+        types: A function for each column that is not text, such as `{"units": int}`. Its empty fields are None.
+        header: Whether each file names its columns. If not, each row is a list.
+        separator: By default, the one that each file's header shows.
+        encoding: That of files which are not UTF-8, such as `"windows-1252"`.
+    """
+    chosen = {"mayflow.csv.header": header, "mayflow.csv.separator": separator, "mayflow.input.encoding": encoding}
+    rows = _read(paths, "csv", _rows(columns), partitions, chosen | dict(settings or {}))
+    return rows._then(operators.converted, dict(types)) if types else rows
+
+
+def read_parquet(
+    paths: Paths, *, columns: Iterable[str] | None = None, partitions: str | None = None, settings: Settings = None
+) -> Dataset[Row]:
+    """Each row of Parquet files or of a Delta table. Only `columns` are fetched, if they are given."""
+    decoding = _rows(columns)
+    names = decoding["rows"] or []
+    # The setting is a list with commas, in which a last `?` has a meaning.
+    can_be_listed = all("," not in name and name == name.strip().rstrip("?") for name in names)
+    chosen = {"mayflow.input.columns": ",".join(names) if names and can_be_listed else None, **(settings or {})}
+    return _read(paths, "parquet", decoding, partitions, chosen)
+
+
+def read_avro(
+    paths: Paths, *, columns: Iterable[str] | None = None, partitions: str | None = None, settings: Settings = None
+) -> Dataset[Row]:
+    """Each row of Avro files."""
+    return _read(paths, "avro", _rows(columns), partitions, settings)
+
+
+def read_warc(
+    paths: Paths, *, columns: Iterable[str] | None = None, partitions: str | None = None, settings: Settings = None
+) -> Dataset[Row]:
+    """Each record of WARC or WET files.
+
+    Its header's fields are in snake case, such as `warc_target_uri`. Its `content` is str if it is UTF-8, else bytes.
+    """
+    names = _rows(columns)["rows"]
+    if names is not None and "content" not in names:
+        return _read(paths, "warc", _rows(names), partitions, settings)
+    rows = _read(paths, "warc", _rows(names and [*names, "content_base64"]), partitions, settings)
+    return rows._then(operators.with_content)
+
+
+def read_files(paths: Paths, *, partitions: str | None = None, settings: Settings = None) -> Dataset[tuple[str, bytes]]:
+    """Each file, as its path and its bytes."""
+    return _read(paths, "wholefile", "bytes", partitions, settings)._then(operators.with_path)
+
+
+def from_items(items: Iterable[T], partitions: int | None = None) -> Dataset[T]:
+    """The items of a list, as they are now, in up to 8 partitions unless a number is given. Each is one task."""
+    listed = list(items)
+    count = max(1, min(len(listed), DEFAULT_PARTITIONS if partitions is None else positive("partitions", partitions)))
+    references = References()
+    files = []
+    for number in range(count):
+        share = listed[len(listed) * number // count : len(listed) * (number + 1) // count]
+        size = max(1, min(len(share) // BLOCKS_PER_PARTITION, MOST_ITEMS_IN_BLOCK))
+        blocks = (dumps_items(share[start : start + size], references) for start in range(0, len(share), size))
+        files.append(b"".join(map(binascii.b2a_base64, blocks)))
+    return Dataset(Listed(files, references))
+
+
+def _rows(columns: Iterable[str] | None) -> dict[str, list[str] | None]:
+    names = None if columns is None else list(dict.fromkeys(as_strings(columns)))
+    return {"rows": names}
+
+
+def _read(paths: Paths, name: str, decoding: object, partitions: str | None, settings: Settings) -> Dataset[Any]:
+    locations = [as_location(path) for path in as_strings(paths)]
+    if not locations:
+        raise ValueError("a source needs at least one path")
+    chosen = {"mayflow.input.format": name, "mayflow.input.partitions": partitions, **(settings or {})}
+    return Dataset(Source(locations, as_settings(chosen), decoding))

@@ -1,0 +1,168 @@
+"""From stages to the jobs that the engine is given."""
+
+import os
+import sys
+import tempfile
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ._errors import Error
+from ._plan import Listed, Node, Source, Stored
+from ._shipping import archives, modules, pickling, script
+from ._shipping.pickling import References
+from ._stages import Input, Stage, cut
+from ._task.program import Branch, Packing, Program
+from ._task.sinks import Sink
+
+if TYPE_CHECKING:
+    from ._client import Client
+
+# A client's settings of these kinds are meant for the user's own files, and not for what passes between jobs.
+FOR_SOURCES = ("mayflow.input.", "mayflow.csv.", "mayflow.json.", "textinputformat.")
+FOR_JOBS_WITH_SOURCES = ("mayflow.bad.files.", "mapreduce.map.failures.", "mapred.max.map.failures.")
+FOR_OUTPUT = ("mayflow.output.", "mapreduce.output.", "mapred.output.")
+# Each part stays a partition of its own, as in Spark.
+OF_OWN_FILES = {"mayflow.input.pack": "false", "mayflow.input.codec": "none"}
+
+
+@dataclass
+class Action:
+    name: str
+    node: Node
+    sink: Sink
+    # None for a place in the store.
+    output: str | None = None
+    settings: dict[str, str] = field(default_factory=dict)
+    side_inputs: dict[str, Node] = field(default_factory=dict)
+    # For `take`: how many items each task writes, and how many splits are read if no shuffle needs them all.
+    limit: int | None = None
+    first_splits: int | None = None
+
+
+@dataclass
+class Submitted:
+    job_ids: list[str]
+    output: str
+    references: References
+    # Whether only the first splits are read.
+    is_partial: bool
+
+
+def submit(client: "Client", action: Action) -> Submitted:
+    stages = cut(action.node, action.sink, action.side_inputs)
+    with tempfile.TemporaryDirectory(dir=client._folder) as folder:
+        submission = _Submission(client, action, stages, Path(folder))
+        steps = [submission.step(stage) for stage in stages]
+        job_ids = client._submit(submission.name, steps)
+    return Submitted(job_ids, submission.outputs[stages[-1]], submission.references[stages[-1]], submission.is_partial)
+
+
+class _Submission:
+    def __init__(self, client: "Client", action: Action, stages: list[Stage], folder: Path) -> None:
+        self._client = client
+        self._action = action
+        self._stages = stages
+        self._folder = folder
+        self._files = 0
+        self._python, self._packages = client._environment()
+        self.name = f"{path.name if (path := script.path()) else 'python'}: {action.name}"
+        self.is_partial = action.first_splits is not None and len(stages) == 1 and stages[0].shuffled is None
+        self.references: dict[Stage, References] = {}
+        self.outputs = {stage: f"{client._intermediates}/{os.urandom(16).hex()}" for stage in stages}
+        if action.output is not None:
+            self.outputs[stages[-1]] = action.output
+
+    def step(self, stage: Stage) -> dict[str, Any]:
+        is_last = stage is self._stages[-1]
+        limit = self._action.limit if is_last else None
+        shuffle = stage.shuffled.shuffle if stage.shuffled else None
+        branches = [Branch(_packing(it), [each.operator for each in it.narrows], it.side) for it in stage.inputs]
+        program = Program(branches, shuffle, [each.operator for each in stage.after_shuffle], stage.sink, limit)
+        name = self._action.name if is_last else stage.shuffled.name if stage.shuffled else "map"
+        name = f"{self._stages.index(stage) + 1}. {name}"
+        return {
+            "name": name,
+            "after": [self._stages.index(earlier) for earlier in stage.earlier()],
+            "reads": sorted({it.origin.job_id for it in stage.inputs if isinstance(it.origin, Stored)}),
+            "python": self._python._asdict(),
+            "parameters": {
+                "version": self._python.version,
+                "interpreter": sys.executable if self._client.is_embedded else None,
+                "inputs": [it.origin.decoding if isinstance(it.origin, Source) else "bytes" for it in stage.inputs],
+                "partitioner": shuffle and shuffle.partitioner,
+                "output": stage.sink.kind,
+                "stops_early": limit is not None,
+                "first_splits": self._action.first_splits if self.is_partial else None,
+            },
+            "inputs": [self._input(each.origin) for each in stage.inputs],
+            "side_inputs": [(name, self.outputs[earlier]) for name, earlier in stage.side_inputs.items()],
+            "settings": self._settings(stage, self.name if is_last else f"{self.name}, step {name}"),
+            "output": self.outputs[stage],
+            **self._ship(stage, program),
+        }
+
+    def _input(self, origin: Source | Listed | Stored | Stage) -> dict[str, Any]:
+        if isinstance(origin, Source):
+            common = {name: value for name, value in self._client._settings.items() if name.startswith(FOR_SOURCES)}
+            return {"paths": origin.paths, "is_local": False, "settings": common | origin.settings}
+        if isinstance(origin, Listed):
+            paths = [str(self._write(partition)) for partition in origin.partitions]
+            return {"paths": paths, "is_local": True, "settings": OF_OWN_FILES}
+        if isinstance(origin, Stored):
+            check_readable(origin, self._client)
+        location = origin.location if isinstance(origin, Stored) else self.outputs[origin]
+        settings = OF_OWN_FILES | {"mayflow.input.format": "sequencefile"}
+        return {"paths": [location], "is_local": False, "settings": settings}
+
+    def _settings(self, stage: Stage, job_name: str) -> dict[str, str]:
+        is_users = stage is self._stages[-1] and self._action.output is not None
+        has_sources = any(isinstance(each.origin, Source) for each in stage.inputs)
+        unwanted = FOR_SOURCES + (() if is_users else FOR_OUTPUT) + (() if has_sources else FOR_JOBS_WITH_SOURCES)
+        settings = {"mapreduce.job.name": job_name, "mayflow.reduces.auto": "true"}
+        settings |= {name: value for name, value in self._client._settings.items() if not name.startswith(unwanted)}
+        settings |= (
+            self._action.settings if is_users else {"mayflow.output.lazy": "true", "mayflow.local.fsync": "false"}
+        )
+        if stage.shuffled and stage.shuffled.partitions is not None:
+            settings["mapreduce.job.reduces"] = str(stage.shuffled.partitions)
+        return settings
+
+    def _ship(self, stage: Stage, program: Program) -> dict[str, list[str]]:
+        references = self.references[stage] = References()
+        for origin in [*(each.origin for each in stage.inputs), *stage.side_inputs.values()]:
+            if not isinstance(origin, Source):
+                references.update(self.references[origin] if isinstance(origin, Stage) else origin.references)
+        files = [
+            f"{archives.runtime(self._client._folder)}#.mayflow/runtime.zip",
+            f"{self._write(pickling.dumps_program(program, references))}#.mayflow/program",
+            *self._client._files,
+        ]
+        packed = [f"{self._packages}#.mayflow/packages"] if self._packages else []
+        if own := modules.own_files(references.modules, self._client._modules):
+            path = self._new_path().with_suffix(".zip")
+            archives.write_zip(path, ((name, file.read_bytes()) for name, file in own.items()))
+            packed.append(f"{path}#.mayflow/modules")
+        return {"files": files, "archives": packed}
+
+    def _write(self, content: bytes) -> Path:
+        path = self._new_path()
+        path.write_bytes(content)
+        return path
+
+    def _new_path(self) -> Path:
+        self._files += 1
+        return self._folder / str(self._files)
+
+
+def check_readable(stored: Stored, client: "Client") -> None:
+    if not stored.release.alive:
+        raise Error("a dataset was used after `unpersist`. Compute it again")
+    if stored.client is not client:
+        raise Error(
+            "a dataset that was persisted is kept by its client, which is not the current one. Compute it again"
+        )
+
+
+def _packing(each: Input) -> Packing:
+    return None if isinstance(each.origin, Source) else "lines" if isinstance(each.origin, Listed) else "blocks"

@@ -1,0 +1,50 @@
+"""The socket to the engine, whose `python/channel.rs` describes the frames."""
+
+import json
+import os
+import pickle
+import struct
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+HEADER = struct.Struct("<cI")
+FRAME_BYTES = 128 << 10
+
+
+class Channel:
+    def __init__(self) -> None:
+        # The socket moves out of standard input, where a function or its children could read it.
+        socket = os.dup(0)
+        with open(os.devnull) as nothing:
+            os.dup2(nothing.fileno(), 0)
+        self._incoming = open(socket, "rb")
+        self._outgoing = open(socket, "wb", closefd=False)
+
+    def receive(self) -> tuple[bytes, bytes]:
+        header = self._incoming.read(HEADER.size)
+        if len(header) < HEADER.size:
+            # The engine has gone, so there is nobody to tell.
+            os._exit(0)
+        kind, length = HEADER.unpack(header)
+        return kind, self._incoming.read(length)
+
+    def batches(self) -> Iterator[Any]:
+        """The attempt's input."""
+        while True:
+            kind, body = self.receive()
+            self.send(b"T")
+            if kind == b"E":
+                return
+            yield pickle.loads(body)
+
+    def send(self, kind: bytes, body: bytes = b"") -> None:
+        self._outgoing.write(HEADER.pack(kind, len(body)))
+        self._outgoing.write(body)
+        self._outgoing.flush()
+
+    def send_json(self, kind: bytes, value: object) -> None:
+        self.send(kind, json.dumps(value, ensure_ascii=False).encode(errors="replace"))
+
+    def send_strings(self, kind: bytes, strings: Sequence[bytes]) -> None:
+        lengths = struct.pack(f"<{len(strings) + 1}I", len(strings), *map(len, strings))
+        self.send(kind, b"".join([lengths, *strings]))

@@ -1,0 +1,89 @@
+"""What a function can ask of the task that it runs in."""
+
+import operator
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from .._errors import Error
+
+# The path of the socket by which the client relays a debugger, on the embedded cluster.
+RELAY_VARIABLE = "MAYFLOW_PYTHON_DEBUGGER"
+
+
+class Task:
+    """The attempt that this process is running."""
+
+    def __init__(self, side_files: str, budget_bytes: int, partition: int, reduces: int) -> None:
+        self.side_files = side_files
+        self.budget_bytes = budget_bytes
+        self.partition = partition
+        self.reduces = reduces
+        self.counters: dict[str, int] = {}
+        self.file: str | None = None
+        # False while the work is on many records at once, so that an exception is not blamed on the last one read.
+        self.is_on_record = True
+
+
+running: Task | None = None
+
+
+def current() -> Task:
+    if running is None:
+        raise Error("this works only in a function that a task is running")
+    return running
+
+
+@contextmanager
+def between_records() -> Iterator[None]:
+    task = current()
+    before = task.is_on_record
+    task.is_on_record = False
+    # After an exception it stays false, for whoever reports that.
+    yield
+    task.is_on_record = before
+
+
+class Counter:
+    """A total that a job's tasks add to. Each task counts once, however often it is tried."""
+
+    __module__ = "mayflow"
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def add(self, amount: int = 1) -> None:
+        """Adds a whole number. Outside a task it does nothing, so that a function can be tested by itself."""
+        if running is not None:
+            running.counters[self.name] = running.counters.get(self.name, 0) + operator.index(amount)
+
+
+def counter(name: str) -> Counter:
+    """The counter of this name, which `Job.counters` shows. A job may have 120."""
+    if not isinstance(name, str):
+        raise TypeError(f"a counter's name is a str, not {type(name).__name__}")
+    return Counter(name)
+
+
+def side_file(name: str) -> str:
+    """The path of the task's copy of a file or a folder that was given to `Client(files=...)`."""
+    path = os.path.join(current().side_files, name)
+    if not os.path.exists(path):
+        raise Error(f"the job has no side file named {name!r}. Give it to Client(files=[...])")
+    return path
+
+
+def secret(name: str) -> str:
+    """The value of a secret that was named in `Client(secrets=...)`."""
+    current()
+    if name not in os.environ:
+        raise Error(f"the job has no secret named {name!r}. Name it in Client(secrets={{...}})")
+    return os.environ[name]
+
+
+def input_file() -> str:
+    """The path or URL of the file that the record at hand came from. It is known until the first shuffle."""
+    task = current()
+    if task.file is None or not task.is_on_record:
+        raise Error("no file is being read here. Call `input_file` before any shuffle, `persist` or `map_batches`")
+    return task.file

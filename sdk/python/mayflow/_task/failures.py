@@ -1,0 +1,48 @@
+"""An exception as a message for the user."""
+
+import os
+import sys
+import traceback
+
+from .._errors import Error
+from . import context
+
+# How the files of the shipped package are named.
+OWN_FILES = "<mayflow>"
+
+
+def is_records_fault(error: BaseException) -> bool:
+    return not _is_fatal(error) and not isinstance(error, MemoryError)
+
+
+def _is_fatal(error: BaseException) -> bool:
+    """Whether another attempt would fail too."""
+    debugger = sys.modules.get("bdb")
+    return isinstance(error, Error | ImportError) or (debugger is not None and isinstance(error, debugger.BdbQuit))
+
+
+def describe(error: BaseException) -> dict[str, object]:
+    return {"message": _message(error), "is_fatal": _is_fatal(error)}
+
+
+def _message(error: BaseException) -> str:
+    if isinstance(error, Error):
+        return str(error)
+    if isinstance(error, ModuleNotFoundError):
+        return (
+            f"the workers have no module {error.name!r}. Add its package to Client(requirements=[...]) or to the "
+            f"script's `# dependencies`. If it is your own, name it in Client(modules=[...])\n{_traceback(error)}"
+        )
+    return f"your code raised an exception\n{_traceback(error)}"
+
+
+def _traceback(error: BaseException) -> str:
+    summary = traceback.TracebackException.from_exception(error)
+    link: traceback.TracebackException | None = summary
+    while link is not None:
+        link.stack[:] = [frame for frame in link.stack if not frame.filename.startswith(OWN_FILES)]
+        link = link.__cause__ or link.__context__
+    text = "".join(summary.format()).rstrip()
+    for folder in ("modules", "packages"):
+        text = text.replace(os.path.join(context.current().side_files, ".mayflow", folder, ""), "")
+    return text

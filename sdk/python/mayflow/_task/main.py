@@ -1,0 +1,107 @@
+"""A task's process. It runs the attempts of one job, one after another."""
+
+import faulthandler
+import io
+import json
+import os
+import sys
+import time
+from itertools import chain, islice
+from typing import Any
+
+from . import context, failures, operators
+from .channel import Channel
+from .collector import Collector
+from .feeds import MapFeed, ReduceFeed
+from .program import Program, load
+
+
+def main() -> None:
+    channel = Channel()
+    shipped = os.path.dirname(sys.path[0])
+    sys.path[1:1] = [os.path.join(shipped, "modules"), os.path.join(shipped, "packages")]
+    # What was printed just before a crash must not be lost, and nothing that is printed may fail the task.
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace", line_buffering=True)
+    faulthandler.enable()
+    sys.breakpointhook = lambda *_, **__: _stop(channel)
+    cpu_seconds = 0.0
+    while True:
+        order = json.loads(channel.receive()[1])
+        task = context.Task(os.path.dirname(shipped), order["budget_bytes"], order["partition"], order["reduces"])
+        context.running = task
+        report = _attempt(order, os.path.join(shipped, "program"), channel)
+        spent = _cpu_seconds() - cpu_seconds
+        cpu_seconds += spent
+        channel.send_json(b"D", {**report, "counters": list(task.counters.items()), "cpu_ms": round(spent * 1000)})
+
+
+def _attempt(order: dict[str, Any], program_file: str, channel: Channel) -> dict[str, object]:
+    feed: MapFeed | ReduceFeed | None = None
+    try:
+        # Each attempt gets a fresh copy of whatever the functions hold.
+        program = load(program_file)
+        if "pdb" in sys.modules:
+            sys.modules["pdb"].set_trace = lambda *_, **__: _stop(channel)  # type: ignore[attr-defined]
+        if order["role"] == "reduce":
+            feed = ReduceFeed(channel)
+            report = _reduce(program, feed, channel)
+        else:
+            feed = MapFeed(channel, program.branches, order["sets_aside"], is_sample=order["role"] == "sample")
+            report = _map(program, feed, channel)
+        if program.limit is None:
+            # A function of `map_partitions` need not read all that it is given.
+            for _ in feed.incoming:
+                pass
+    except BaseException as error:
+        failure = {**failures.describe(error), **(feed.at_hand() if feed else {})}
+        _flush()
+        channel.send_json(b"X", failure)
+        # The engine ends this process. Ending it here could pass for a crash.
+        while True:
+            channel.receive()
+    _flush()
+    return report
+
+
+def _map(program: Program, feed: MapFeed, channel: Channel) -> dict[str, object]:
+    if program.shuffle is None:
+        items = chain.from_iterable(items for _, items in feed.runs())
+        written = program.sink.write(islice(items, program.limit), channel)
+    else:
+        collector = Collector(channel)
+        for side, items_of_side in feed.runs():
+            program.shuffle.map(items_of_side, side, collector)
+        collector.flush()
+        written = collector.records
+    # The engine's own count of the input is right, unless that is of blocks.
+    read = [("MAP_INPUT_RECORDS", feed.records)] if any(branch.packing for branch in program.branches) else []
+    return {"records": [*read, ("MAP_OUTPUT_RECORDS", written)], "hot_keys": []}
+
+
+def _reduce(program: Program, feed: ReduceFeed, channel: Channel) -> dict[str, object]:
+    assert program.shuffle is not None, "only a job with a shuffle has reduces"
+    items = operators.run(program.after_shuffle, program.shuffle.reduce(feed))
+    written = program.sink.write(islice(items, program.limit), channel)
+    records = [("REDUCE_INPUT_RECORDS", feed.records), ("REDUCE_OUTPUT_RECORDS", written)]
+    return {"records": records, "hot_keys": feed.hot_keys()}
+
+
+def _stop(channel: Channel) -> None:
+    # The debugger takes long to import.
+    from . import breakpoints
+
+    breakpoints.stop_at(sys._getframe(2), channel)
+
+
+def _flush() -> None:
+    if breakpoints := sys.modules.get(f"{__package__}.breakpoints"):
+        breakpoints.end_session()
+    sys.stdout.flush()
+    sys.stderr.flush()
+
+
+def _cpu_seconds() -> float:
+    times = os.times()
+    return time.process_time() + times.children_user + times.children_system

@@ -1,0 +1,168 @@
+"""The operators that work within a task. Each takes an iterator of items, and gives another.
+
+They are generators, not `map` and `filter`: those would take a StopIteration from a function for the end of the data.
+"""
+
+import heapq
+import itertools
+import os
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache
+from operator import itemgetter
+from typing import Any, NamedTuple
+
+from .._errors import Error
+from . import context, keys, values
+
+Items = Iterator[Any]
+Function = Callable[..., Any]
+
+
+class Operator(NamedTuple):
+    apply: Callable[..., Items]
+    arguments: tuple[Any, ...]
+    # Whether it treats each item by itself, so that one which it fails on can be set aside.
+    is_per_item: bool = True
+
+
+def run(operators: Iterable[Operator], items: Items) -> Items:
+    for operator in operators:
+        items = operator.apply(items, *operator.arguments)
+    return items
+
+
+def check_pair(item: object) -> None:
+    """Text of two letters and a dict of two keys would unpack too."""
+    if not isinstance(item, tuple | list) or len(item) != 2:
+        raise Error(f"{values.show(item)} is not a (key, value) pair. Make it one, as `key_by` does")
+
+
+def mapped(items: Items, function: Function) -> Items:
+    for item in items:
+        yield function(item)
+
+
+def filtered(items: Items, keeps: Function) -> Items:
+    for item in items:
+        if keeps(item):
+            yield item
+
+
+def flattened(items: Items, function: Function) -> Items:
+    for item in items:
+        yield from _iterable(function(item), "flat_map")
+
+
+def keyed(items: Items, key_of: Function) -> Items:
+    for item in items:
+        yield key_of(item), item
+
+
+def with_mapped_values(pairs: Items, function: Function) -> Items:
+    for pair in pairs:
+        if type(pair) is not tuple or len(pair) != 2:
+            check_pair(pair)
+        yield pair[0], function(pair[1])
+
+
+def by_partition(items: Items, function: Function) -> Items:
+    yield from _iterable(function(items), "map_partitions")
+
+
+def by_batch(rows: Items, function: Function, size: int, schema: Any) -> Items:
+    import pyarrow
+
+    row_type = None if schema is None else pyarrow.struct(schema)
+    while chunk := list(itertools.islice(rows, size)):
+        with context.between_records():
+            if not all(isinstance(row, dict) for row in chunk):
+                raise Error("map_batches needs rows, which are dicts. Make them with `map` first")
+            # `from_pylist` would keep only the first row's columns.
+            batch = pyarrow.RecordBatch.from_struct_array(pyarrow.array(chunk, row_type))
+            batch = function(batch)
+            if not isinstance(batch, pyarrow.RecordBatch | pyarrow.Table):
+                raise Error(f"the function of map_batches must return a RecordBatch or a Table, not {type(batch)}")
+            yield from batch.to_pylist()
+
+
+def joined_with_table(pairs: Items, side_input: str, keeps_left: bool) -> Items:
+    table = _table(os.path.join(context.current().side_files, side_input))
+    no_match = [None] if keeps_left else []
+    for pair in pairs:
+        if type(pair) is not tuple or len(pair) != 2:
+            check_pair(pair)
+        key, left = pair
+        for right in table.get(keys.encode(key), no_match):
+            yield key, (left, right)
+
+
+@cache
+def _table(path: str) -> dict[bytes, list[Any]]:
+    table: dict[bytes, list[Any]] = {}
+    with context.between_records():
+        for pair in values.side_input(path):
+            check_pair(pair)
+            table.setdefault(keys.encode(pair[0]), []).append(pair[1])
+    return table
+
+
+def _iterable(result: Any, operator: str) -> Iterable[Any]:
+    if result is None:
+        raise TypeError(f"the function of {operator} returned None. Return a list, which may be empty, or use `yield`")
+    return result  # type: ignore[no-any-return]
+
+
+# What the sources and the actions add to a chain.
+
+
+def decoded(lines: Items, errors: str) -> Items:
+    for line in lines:
+        yield line.decode(errors=errors)
+
+
+def with_path(contents: Items) -> Items:
+    for content in contents:
+        yield context.input_file(), content
+
+
+def with_content(records: Items) -> Items:
+    """The engine gives the content of a WARC record that is no text in Base64."""
+    import base64
+
+    for record in records:
+        if encoded := record.pop("content_base64", None):
+            record["content"] = base64.b64decode(encoded)
+        yield record
+
+
+def converted(rows: Items, types: dict[Any, Function]) -> Items:
+    for row in rows:
+        for column, convert in types.items():
+            if isinstance(row, dict) and column not in row:
+                raise Error(f"`types` names the column {column!r}, but the rows have {list(row)}")
+            row[column] = convert(row[column]) if row[column] else None
+        yield row
+
+
+def as_pairs(items: Items) -> Items:
+    for item in items:
+        yield item, None
+
+
+def firsts(pairs: Items) -> Items:
+    for key, _ in pairs:
+        yield key
+
+
+def keep_first(first: object, _: object) -> object:
+    return first
+
+
+def counted(items: Items) -> Items:
+    yield sum(1 for _ in items)
+
+
+def largest(items: Items, count: int, key_of: Function | None) -> Items:
+    """Each comes with its encoded key, by which the client chooses among those of all the tasks."""
+    ranked = ((keys.encode(item if key_of is None else key_of(item)), item) for item in items)
+    yield from heapq.nlargest(count, ranked, key=itemgetter(0))

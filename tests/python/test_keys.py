@@ -1,0 +1,81 @@
+"""Keys are compared by value."""
+
+import itertools
+import math
+import random
+from collections import namedtuple
+from datetime import date, datetime, timedelta, timezone
+from decimal import Decimal
+from fractions import Fraction
+
+import pytest
+
+import mayflow
+from mayflow._task.keys import encode, invert
+
+
+def numbers(rng):
+    edges = [0, 1, 2**53, 2**64, 10**30, 10**400, Fraction(1, 3), Fraction(1, 10**400), Decimal("0.1"), 0.1, 5e-324]
+    near = [edge + step for edge in edges for step in (-1, 0, 1)]
+    fractions = [Fraction(2**60 * 7 + rng.randrange(50), 7 * rng.randrange(1, 3)) for _ in range(40)]
+    decimals = [Decimal(f"0.1000000000000000000{rng.randrange(99)}") for _ in range(40)]
+    positive = [*near, *fractions, *decimals, True, 1.0, 1e308, math.inf, Decimal("Infinity"), Decimal("1.00"), 0.0]
+    return positive + [-number for number in positive]
+
+
+def texts(rng):
+    letters = "\0\1a\xff\ud800\uffff\U0001f600"
+    return ["".join(rng.choices(letters, k=rng.randrange(4))) for _ in range(150)]
+
+
+def byte_strings(rng):
+    return [bytes(rng.choices([0, 1, 255], k=rng.randrange(5))) for _ in range(100)]
+
+
+def tuples(rng):
+    words = texts(rng)
+    return [
+        (rng.choice(words[:6]), rng.choice([1, 1.0, -2, 2**70]), rng.choice(words))[: rng.randrange(4)] for _ in words
+    ]
+
+
+def instants(rng):
+    zones = [timezone(timedelta(hours=hours)) for hours in (-23, 0, 1)]
+    days = [datetime(1, 1, 1), datetime(2026, 1, 5, 12), datetime(2026, 1, 5, 13), datetime(9999, 12, 31, 23, 59)]
+    return [day.replace(tzinfo=zone, microsecond=rng.randrange(2)) for day in days * 3 for zone in zones]
+
+
+def days(_):
+    return [date.min, date(1969, 12, 31), date(1970, 1, 1), date.max]
+
+
+@pytest.mark.parametrize("make", [numbers, texts, byte_strings, tuples, instants, days])
+def test_codes_compare_as_their_keys_do(make):
+    coded = [(key, encode(key)) for key in make(random.Random(1))]
+    for (first, first_code), (second, second_code) in itertools.product(coded, repeat=2):
+        assert (first == second) == (first_code == second_code), (first, second)
+        assert (first < second) == (first_code < second_code) == (invert(first_code) > invert(second_code))
+        assert first_code == second_code or not first_code.startswith(second_code)
+
+
+def test_types_have_an_order_and_never_meet():
+    noon = datetime(2026, 1, 5)
+    keys = [None, -math.inf, 7, math.nan, "", b"", noon.date(), noon, noon.replace(tzinfo=timezone.utc), ()]
+    codes = [encode(key) for key in keys]
+    assert codes == sorted(set(codes))
+
+
+def test_a_subclass_is_its_parent():
+    assert encode(namedtuple("Point", "x y")(1, "a")) == encode((1.0, "a"))
+
+
+def test_the_bytes_of_a_key_never_change():
+    # Kept map outputs hold them.
+    assert encode((None, 1, "a")).hex() == "090102013ff0000000000000010461000000"
+
+
+@pytest.mark.parametrize("key", [[1], {"a": 1}, frozenset(), 1j, (1, object())])
+def test_another_type_is_refused_by_name(key):
+    name = type(key[1] if isinstance(key, tuple) else key).__name__
+    with pytest.raises(mayflow.Error, match=f"cannot be of the type {name}"):
+        encode(key)

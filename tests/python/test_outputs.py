@@ -1,0 +1,116 @@
+"""What the `write_` methods write, as other tools read it."""
+
+import csv
+import dataclasses
+import gzip
+import json
+from collections import namedtuple
+from datetime import date, datetime, timezone
+from decimal import Decimal
+from pathlib import Path
+
+import pyarrow.parquet as pq
+import pytest
+from conftest import failure_of, files_in, lines_of
+
+import mayflow
+
+pytestmark = pytest.mark.usefixtures("client")
+NOON = datetime(2026, 1, 5, 12, tzinfo=timezone.utc)
+
+
+@dataclasses.dataclass
+class Visit:
+    user: str
+    pages: int
+
+
+def test_text_is_each_item_as_str_gives_it():
+    mayflow.from_items(["a", b"b", ("c", 1), ""], 1).write_text("out", compression="gzip")
+    assert gzip.decompress(Path("out/part-m-00000.gz").read_bytes()) == b"a\nb\n('c', 1)\n\n"
+
+
+def test_json_has_text_for_what_it_has_no_type_for():
+    items = [{"at": NOON, "cost": Decimal("1.10"), "raw": b"\0", "é": "\ud83d"}, ("a", 1), Visit("u", 2), None]
+    mayflow.from_items(items, 1).write_json("out")
+    first = {"at": "2026-01-05T12:00:00+00:00", "cost": "1.10", "raw": "AA==", "é": "\ud83d"}
+    assert [json.loads(line) for line in lines_of("out")] == [first, ["a", 1], {"user": "u", "pages": 2}, None]
+    assert "cannot be written" in failure_of(lambda: mayflow.from_items([{"n": float("nan")}]).write_json("nan"))
+
+
+def test_the_schema_is_inferred_from_every_partition():
+    rows = [
+        {"n": 1, "ratio": 1, "tags": [], "cost": 2},
+        {"n": None, "ratio": float("inf"), "tags": ["a"], "cost": Decimal("0.125"), "at": NOON},
+        {"day": date(2026, 1, 5), "raw": b"\0", "user": Visit("u", 2), "flag": False, "nothing": None},
+    ]
+    mayflow.from_items(rows, 3).write_parquet("out")
+    schemas = {pq.read_schema(part) for part in Path("out").glob("part-*")}
+    assert len(schemas) == 1
+    empty = dict.fromkeys(schemas.pop().names)
+    rows[2]["user"] = {"user": "u", "pages": 2}
+    assert pq.read_table("out").to_pylist() == [empty | row for row in rows] == mayflow.read_parquet("out").collect()
+    assert files_in("store/intermediate") == []
+
+
+@pytest.mark.parametrize(
+    "schema",
+    ["user:string,cost:decimal(5,2),at:list<timestamp>", {"user": str, "cost": "decimal(5,2)", "at": list[datetime]}],
+)
+def test_a_schema_names_the_fields_of_tuples_and_needs_one_job(schema):
+    rows = [("a", Decimal("1.5"), [NOON]), namedtuple("Row", "cost user")(2, "b")]
+    assert len(mayflow.from_items(rows).write_parquet("out", schema=schema, compression="zstd")._ids) == 1
+    expected = [{"user": "a", "cost": Decimal("1.50"), "at": [NOON]}, {"user": "b", "cost": 2, "at": None}]
+    assert pq.read_table("out").to_pylist() == expected
+
+
+@pytest.mark.parametrize(
+    ("row", "schema", "said"),
+    [
+        ({"n": "many"}, {"n": int}, 'in the column "n": "many" does not fit the type int'),
+        ({"n": 1.5}, {"n": int}, "does not fit the schema"),
+        ({"n": 1, "m": 2}, {"n": int}, 'has the field "m"'),
+        ((1, 2), {"n": int}, "the row (1, 2) does not fit the schema"),
+        ({"n": "many"}, None, "the column 'n' holds both int and string"),
+        ("text", None, "'text' is not a row"),
+        ({"n": {1}}, None, "no format has the type set"),
+        ({"a,b": 1}, None, "cannot name a column"),
+    ],
+)
+def test_a_row_that_does_not_fit_fails_the_job(row, schema, said):
+    assert said in failure_of(lambda: mayflow.from_items([{"n": 1}, row]).write_parquet("out", schema=schema))
+    assert not Path("out").exists()
+
+
+def test_csv_has_every_column_in_each_header():
+    mayflow.from_items([{"a": 1, "b": 'x;"y"'}, {"c": date(2026, 1, 5), "a": "one"}], 2).write_csv("out", separator=";")
+    rows = [row for part in sorted(Path("out").glob("part-*")) for row in csv.DictReader(part.open(), delimiter=";")]
+    assert rows == [{"a": "1", "b": 'x;"y"', "c": ""}, {"a": "one", "b": "", "c": "2026-01-05"}]
+
+
+def test_many_partitions_get_one_file_each():
+    rows = [{"n": number, "bucket": number % 100, "odd": None if number % 2 else "a/b"} for number in range(2000)]
+    mayflow.from_items(rows, 1).write_json("out", partition_by=["bucket", "odd"])
+    assert len(files_in("out")) == 101 and "bucket=0/odd=a%2Fb/part-m-00000.jsonl" in files_in("out")
+    read = sorted(mayflow.read_json("out").collect(), key=lambda row: row["n"])
+    assert read == [row | {"bucket": str(row["bucket"])} for row in rows]
+
+
+def test_modes_say_what_becomes_of_the_output():
+    def run(mode, *rows):
+        mayflow.from_items([{"day": day, "n": n} for day, n in rows]).write_parquet(
+            "out", partition_by="day", mode=mode
+        )
+        return sorted((row["day"], row["n"]) for row in mayflow.read_parquet("out").collect())
+
+    assert run("create", ("a", 1), ("b", 2)) == [("a", 1), ("b", 2)]
+    assert 'mode="overwrite"' in failure_of(lambda: run("create", ("a", 1)))
+    assert run("replace_partitions", ("b", 3)) == [("a", 1), ("b", 3)]
+    assert run("append", ("b", 3)) == [("a", 1), ("b", 3), ("b", 3)]
+    assert run("append", ("b", 3)) == [("a", 1), ("b", 3), ("b", 3), ("b", 3)]
+    assert run("overwrite", ("c", 4)) == [("c", 4)]
+
+
+def test_no_rows_make_an_output_that_reads_as_none():
+    mayflow.from_items([]).write_parquet("out")
+    assert mayflow.read_parquet("out").collect() == []
