@@ -5,6 +5,12 @@ Parameters:
   CodeBucket: {Type: String, Description: The bucket that holds the zip which infra/build made}
   CodeKey: {Type: String, Description: That zip's key}
   Architecture: {Type: String, Default: x86_64, AllowedValues: [x86_64, arm64], Description: What the zip was built for}
+  PythonVersion:
+    Type: String
+    Default: "3.13"
+    AllowedPattern: 3\.[1-9][0-9]
+    ConstraintDescription: must be 3.10 or later, and one that Lambda has a runtime for
+    Description: The workers' Python, which a script's must equal. With WorkerImage, it says what that image has
   WorkerImage: {Type: String, Default: "", Description: "An image to run as the worker instead, as infra/push-image prints it"}
   NatsUrl:
     Type: String
@@ -15,6 +21,7 @@ Parameters:
   InputBuckets: {Type: CommaDelimitedList, Default: "", Description: "Buckets that jobs may read, beside data/ in the stack's own"}
   OutputBuckets: {Type: CommaDelimitedList, Default: "", Description: Buckets that jobs may read and write}
   ReplaceableFolders: {Type: CommaDelimitedList, Default: "", Description: "Folders of outputs, as bucket/prefix, whose files jobs may replace"}
+  TaskSecretArns: {Type: CommaDelimitedList, Default: "", Description: "Secrets that jobs may name, in Secrets Manager or SSM"}
   MaxWorkers: {Type: Number, Default: 100, MinValue: 1, Description: "The most workers to run at once, if the account's concurrency allows"}
   WorkerMemory: {Type: Number, Default: 1769, MinValue: 256, MaxValue: 10240, Description: "In MB. Each 1,769 is a core and a slot"}
   WorkerDisk: {Type: Number, Default: 4096, MinValue: 512, MaxValue: 10240, Description: "In MB, for programs, side files and spills"}
@@ -31,6 +38,7 @@ Conditions:
   HasInputs: !Not [!Equals [!Join ["", !Ref InputBuckets], ""]]
   HasOutputs: !Not [!Equals [!Join ["", !Ref OutputBuckets], ""]]
   HasReplaceable: !Not [!Equals [!Join ["", !Ref ReplaceableFolders], ""]]
+  HasTaskSecrets: !Not [!Equals [!Join ["", !Ref TaskSecretArns], ""]]
   HasVpc: !Not [!Equals [!Join ["", !Ref SubnetIds], ""]]
 
 # The bucket and the functions refer to each other, so each is named by a rule and not by a reference.
@@ -102,6 +110,7 @@ Resources:
           OTEL_EXPORTER_OTLP_ENDPOINT: !Ref OtlpEndpoint
           MAYFLOW_WORKER_FUNCTION: !Ref Worker
           MAYFLOW_WORKER_MEMORY_MB: !Ref WorkerMemory
+          MAYFLOW_WORKER_PYTHON: !Sub ${PythonVersion}/${Architecture}
           MAYFLOW_MAX_WORKERS: !Ref MaxWorkers
 
   Worker:
@@ -110,8 +119,9 @@ Resources:
       FunctionName: !Sub ${AWS::StackName}-worker
       PackageType: !If [HasImage, Image, Zip]
       Code: !If [HasImage, {ImageUri: !Ref WorkerImage}, {S3Bucket: !Ref CodeBucket, S3Key: !Ref CodeKey}]
-      Runtime: !If [HasImage, !Ref AWS::NoValue, provided.al2023]
-      Handler: !If [HasImage, !Ref AWS::NoValue, bootstrap]
+      # The runtime is only there for its Python: it starts the wrapper in place of its own loop, and never the handler.
+      Runtime: !If [HasImage, !Ref AWS::NoValue, !Sub "python${PythonVersion}"]
+      Handler: !If [HasImage, !Ref AWS::NoValue, bootstrap.unused]
       Architectures: [!Ref Architecture]
       Role: !GetAtt WorkerRole.Arn
       MemorySize: !Ref WorkerMemory
@@ -121,6 +131,7 @@ Resources:
       VpcConfig: !If [HasVpc, {SubnetIds: !Ref SubnetIds, SecurityGroupIds: !Ref SecurityGroupIds}, !Ref AWS::NoValue]
       Environment:
         Variables:
+          AWS_LAMBDA_EXEC_WRAPPER: /var/task/bootstrap
           MAYFLOW_ROLE: worker
           MAYFLOW_STORE: !Sub s3://${AWS::StackName}-${AWS::AccountId}/mayflow
           MAYFLOW_NATS: !Ref NatsUrl
@@ -279,7 +290,7 @@ Resources:
                   Resource: !Ref NatsSecretArn
                 - !Ref AWS::NoValue
 
-  # What a job's own code is given. It grants no secret, no invoke, no delete and no write to a job's log.
+  # What a job's own code is given. It grants only the jobs' own secrets, and no invoke, no delete and no write to a job's log.
   # That guards against mistakes, not against hostile code: Lambda refuses prctl, so a task can read the worker's keys
   # from /proc, and with them the NATS secret.
   TaskRole:
@@ -344,6 +355,12 @@ Resources:
                 - Effect: Allow
                   Action: [s3:PutObject]
                   Resource: !Split [",", !Sub ["arn:aws:s3:::${Names}/*", {Names: !Join ["/*,arn:aws:s3:::", !Ref OutputBuckets]}]]
+                - !Ref AWS::NoValue
+              - !If
+                - HasTaskSecrets
+                - Effect: Allow
+                  Action: [secretsmanager:GetSecretValue, ssm:GetParameter]
+                  Resource: !Ref TaskSecretArns
                 - !Ref AWS::NoValue
 
   ClientPolicy:

@@ -81,9 +81,9 @@ make_bucket() {
 
 # start_ministack FOLDER PORT
 start_ministack() {
-  need ministack
+  need ministack-python
   background "$1" s3 env BIND_HOST=127.0.0.1 GATEWAY_PORT="$2" SFTP_ENABLED=0 IOT_MTLS_ENABLED=0 \
-    DOCKER_HOST="unix://$1/none.sock" AWS_ENDPOINT_URL="http://127.0.0.1:$2" ministack
+    DOCKER_HOST="unix://$1/none.sock" AWS_ENDPOINT_URL="http://127.0.0.1:$2" ministack-python "$ROOT/localstack/run_ministack.py"
 }
 
 # start_minio FOLDER PORT

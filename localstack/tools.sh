@@ -76,7 +76,7 @@ install_tool() {
   case $1 in
     nats-server) from_debian nats-server nats-server || from_conda nats-server nats-server ;;
     minio) from_conda minio minio-server ;;
-    ministack) from_pypi ministack ministack==1.5.33 ;;
+    ministack-python) python_with "$1" ministack==1.5.33 ;;
     shellcheck) from_conda shellcheck shellcheck || from_debian shellcheck shellcheck ;;
     aws) from_pypi aws awscli ;;
     tofu) from_conda tofu opentofu terraform-provider-aws ;;
@@ -133,4 +133,13 @@ use_mayflow() {
   fi
   MAYFLOW=$(realpath "$MAYFLOW")
   export MAYFLOW
+}
+
+# install_wheel FOLDER: builds the wheel, and installs it in a new environment, FOLDER/venv. PROFILE=dev builds faster.
+install_wheel() {
+  [ -x "$TOOLS/maturin/bin/maturin" ] || PYTHON=python3 install_tool maturin
+  (cd "$ROOT" && "$TOOLS/maturin/bin/maturin" build --quiet --profile "${PROFILE:-release}" --out "$1/wheel" >&2)
+  # A system's own Python may have no pip to put in the environment.
+  "${PYTHON:-python3}" -m venv --without-pip "$1/venv"
+  "$TOOLS/maturin/bin/pip" --python "$1/venv/bin/python" install -q --disable-pip-version-check "$1"/wheel/*.whl >&2
 }

@@ -96,7 +96,10 @@ enum Command {
 fn main() -> ExitCode {
     builtin::registry().serve_if_child();
     let mut arguments: Vec<_> = std::env::args_os().collect();
-    if arguments.len() == 1 && std::env::var_os("AWS_LAMBDA_RUNTIME_API").is_some() {
+    // A managed runtime gives its wrapper the command that it would have run itself.
+    let is_wrapper = std::env::var_os("AWS_LAMBDA_EXEC_WRAPPER").as_ref() == arguments.first();
+    if (arguments.len() == 1 || is_wrapper) && std::env::var_os("AWS_LAMBDA_RUNTIME_API").is_some() {
+        arguments.truncate(1);
         arguments.push("function".into());
     }
     let is_streaming = streaming::respell(&mut arguments);

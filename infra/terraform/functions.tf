@@ -1,15 +1,22 @@
 locals {
   functions = {
-    jobtracker = { memory = 1024, disk = 512, image = null }
-    worker     = { memory = var.worker_memory, disk = var.worker_disk, image = var.worker_image == "" ? null : var.worker_image }
+    jobtracker = { memory = 1024, disk = 512, image = null, runtime = "provided.al2023" }
+    worker = {
+      memory = var.worker_memory
+      disk   = var.worker_disk
+      image  = var.worker_image == "" ? null : var.worker_image
+      # It is only there for its Python: it starts the wrapper in place of its own loop, and never the handler.
+      runtime = "python${var.python_version}"
+    }
   }
   variables = {
     jobtracker = {
       MAYFLOW_WORKER_FUNCTION  = "${var.name}-worker"
       MAYFLOW_WORKER_MEMORY_MB = var.worker_memory
+      MAYFLOW_WORKER_PYTHON    = "${var.python_version}/${var.architecture}"
       MAYFLOW_MAX_WORKERS      = var.max_workers
     }
-    worker = { MAYFLOW_TASK_ROLE = aws_iam_role.task.arn }
+    worker = { MAYFLOW_TASK_ROLE = aws_iam_role.task.arn, AWS_LAMBDA_EXEC_WRAPPER = "/var/task/bootstrap" }
   }
 }
 
@@ -20,8 +27,8 @@ resource "aws_lambda_function" "this" {
   image_uri        = each.value.image
   filename         = each.value.image == null ? var.zip : null
   source_code_hash = each.value.image == null ? filebase64sha256(var.zip) : null
-  runtime          = each.value.image == null ? "provided.al2023" : null
-  handler          = each.value.image == null ? "bootstrap" : null
+  runtime          = each.value.image == null ? each.value.runtime : null
+  handler          = each.value.image == null ? "bootstrap.unused" : null
   architectures    = [var.architecture]
   role             = aws_iam_role.function[each.key].arn
   memory_size      = each.value.memory

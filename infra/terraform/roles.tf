@@ -36,6 +36,7 @@ locals {
       [["s3:ListBucket"], concat([local.own], local.inputs, local.outputs)],
       [["s3:GetObject"], local.read],
       [["s3:PutObject"], concat(formatlist("${local.store}/%s/*", ["scratch", "cache", "intermediate", "jobs/*/plans"]), local.written)],
+      [["secretsmanager:GetSecretValue", "ssm:GetParameter"], var.task_secret_arns],
     ]
     client = [
       [["s3:ListBucket"], concat([local.own], local.inputs, local.outputs)],

@@ -18,6 +18,22 @@ variable "architecture" {
   }
 }
 
+variable "python_version" {
+  description = "The workers' Python, which a script's must equal. With worker_image, it says what that image has."
+  type        = string
+  default     = "3.13"
+  validation {
+    condition     = can(regex("^3\\.[1-9][0-9]$", var.python_version))
+    error_message = "It must be 3.10 or later."
+  }
+}
+
+variable "task_secret_arns" {
+  description = "Secrets that jobs may name, in Secrets Manager or SSM."
+  type        = list(string)
+  default     = []
+}
+
 variable "worker_image" {
   description = "An image to run as the worker instead, as infra/push-image prints it."
   type        = string

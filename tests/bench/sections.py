@@ -8,6 +8,7 @@ from statistics import median
 
 import peers
 from measure import Run, header, measure, requests, row, wall
+from python_section import python, python_tenfold
 from servers import DIRECT, cluster, fs, new_prefix
 from work import BENCH, LAB, LARGE, MAYFLOW, ONE_LINE, SHAPES, SORT, TINY, WORDCOUNT, Work
 
@@ -186,7 +187,20 @@ def interop(_: int) -> None:
 
 
 SECTIONS = {
-    each.__name__: each for each in [embedded, streaming, shapes, tenfold, minio, latency, scale, incremental, interop]
+    each.__name__: each
+    for each in [
+        embedded,
+        streaming,
+        shapes,
+        tenfold,
+        minio,
+        latency,
+        scale,
+        incremental,
+        interop,
+        python,
+        python_tenfold,
+    ]
 }
 parser = argparse.ArgumentParser(prog="tests/bench/run")
 parser.add_argument("--runs", type=int, default=5)

@@ -54,6 +54,7 @@ class TerraformRoles(unittest.TestCase):
                 "output_buckets": ["out-1", "out-2"],
                 "replaceable_folders": ["out-1/tables", "out-2"],
                 "nats_secret_arn": secret,
+                "task_secret_arns": [f"{secret}-1", f"{secret}-2"],
                 "subnet_ids": ["subnet-1"],
             }
         )
@@ -62,6 +63,7 @@ class TerraformRoles(unittest.TestCase):
             "OutputBuckets": "out-1,out-2",
             "ReplaceableFolders": "out-1/tables,out-2",
             "NatsSecretArn": secret,
+            "TaskSecretArns": f"{secret}-1,{secret}-2",
             "SubnetIds": "subnet-1",
         }
         self.compare(Stack(NAME, parameters))

@@ -10,6 +10,7 @@ import pytest
 from conftest import TINY, files_in
 
 import mayflow
+from mayflow._task.values import DIVIDER, PICKLED_DIVIDER
 
 SEEDS = range(int(os.environ.get("CHAIN_SEEDS", 30)))
 KEYS = [
@@ -187,6 +188,18 @@ def test_values_keep_the_order_of_the_input_and_ties_keep_theirs():
         for ascending in (True, False):
             expected = sorted(pairs, key=lambda it: it[1][0], reverse=not ascending)
             assert dataset.sort_by(lambda it: it[1][0], ascending, 4).collect() == expected
+
+
+def test_values_cross_a_shuffle_unchanged(client):
+    shared = [1]
+    looped = [shared, shared]
+    looped.append(looped)
+    atoms = [(0, value) for value in [PICKLED_DIVIDER, DIVIDER, b"C\3", "\ud800", 2**99, -0.0, True, None] * 40]
+    assert repr(mayflow.from_items(atoms, 1).group_by_key().collect()) == repr([(0, [value for _, value in atoms])])
+    [(_, values)] = mayflow.from_items([(0, looped)] * 9, 1).group_by_key().collect()
+    assert len(values) == 9 and all(value[0] is value[1] and value[2] is value for value in values)
+    long_orders = [(0, "x" * length) for length in (300, 251, 252, 253, 1)]
+    assert mayflow.from_items(long_orders).group_by_key(str).collect() == [(0, [it for _, it in sorted(long_orders)])]
 
 
 def test_a_sort_and_a_hash_spread_numbers_over_the_partitions(client):

@@ -11,7 +11,7 @@ from fractions import Fraction
 import pytest
 
 import mayflow
-from mayflow._task.keys import encode, invert
+from mayflow._task.keys import encode, encode_all, invert
 
 
 def numbers(rng):
@@ -56,6 +56,14 @@ def test_codes_compare_as_their_keys_do(make):
         assert (first == second) == (first_code == second_code), (first, second)
         assert (first < second) == (first_code < second_code) == (invert(first_code) > invert(second_code))
         assert first_code == second_code or not first_code.startswith(second_code)
+
+
+@pytest.mark.parametrize("make", [numbers, texts, tuples, lambda _: [0, 7, 2**53, 2**53 + 1, -1, True]])
+def test_a_list_of_keys_has_the_codes_that_each_has_alone(make):
+    rng = random.Random(3)
+    keys = make(rng)
+    for chosen in (rng.choices(keys, k=rng.randrange(4)) for _ in range(2000)):
+        assert encode_all(chosen) == [encode(key) for key in chosen]
 
 
 def test_types_have_an_order_and_never_meet():

@@ -82,11 +82,10 @@ def test_a_record_that_is_no_pair_is_shown(client, item):
         assert f"{item!r} is not a (key, value) pair" in failure_of(dataset.collect)
 
 
-def test_a_key_of_another_type_is_named_with_its_record(client):
+def test_a_key_of_another_type_is_named(client):
     pairs = mayflow.read_json(write("in", '{"k":1}\n{"k":[1]}\n')).key_by(lambda row: row["k"])
     for dataset in (pairs.reduce_by_key(max), pairs.group_by_key()):
-        message = failure_of(dataset.collect)
-        assert "offset 8" in message and "cannot be of the type list" in message
+        assert "cannot be of the type list, as [1] is" in failure_of(dataset.collect)
 
 
 def test_a_result_that_is_too_large_is_refused(client):

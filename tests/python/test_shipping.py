@@ -61,13 +61,10 @@ def index(folder, monkeypatch):
 def write_project():
     wheel("greeting")
     write("app/__init__.py", "")
-    write("app/separator.txt", " ")
+    write("app/separator.txt", b" ")
     write("app/.env", "PASSWORD=1")
     write("app/words.py", "from shared import read\ndef split(line):\n    return line.split(read(__file__))\n")
-    write(
-        "shared.py",
-        "import pathlib\ndef read(beside):\n    return pathlib.Path(beside).with_name('separator.txt').read_text() or ' '",
-    )
+    write("shared.py", "import pathlib\nread = lambda near: pathlib.Path(near).with_name('separator.txt').read_text()")
     write("lazily.py", "ok = bool")
     write("unused.py", "raise SystemExit")
 

@@ -10,8 +10,9 @@ use mayflow::OutputMode;
 use crate::{
     cluster::Cluster,
     probe::Probe,
-    process::{Process, Signal, until},
+    process::{Process, Signal, built, is_alive, until},
     proxy::Fault,
+    sandbox::{project, s3_endpoint},
     text::{counted, sorted_lines},
 };
 
@@ -46,7 +47,7 @@ struct Chaos {
     cluster: Cluster,
 }
 
-/// Runs `jobs` jobs one after another, checking each. Returns how many strikes of each kind there were.
+/// Runs `jobs` jobs one after another, and a Python chain beside each fourth, checking each. Returns how many strikes of each kind there were.
 pub fn run(jobs: u32, seed: u64) -> BTreeMap<&'static str, u32> {
     let random = fastrand::Rng::with_seed(seed);
     let cluster = Cluster::default();
@@ -60,7 +61,12 @@ pub fn run(jobs: u32, seed: u64) -> BTreeMap<&'static str, u32> {
         cluster,
     };
     chaos.processes = (0..5).map(|place| chaos.start(place)).collect();
-    (0..jobs).for_each(|number| chaos.run_job(number));
+    for number in 0..jobs {
+        chaos.run_job(number);
+        if (number as usize).is_multiple_of(MODES.len()) {
+            chaos.run_python(number);
+        }
+    }
     chaos.strikes
 }
 
@@ -85,17 +91,7 @@ impl Chaos {
         let job = self.cluster.job(&name, probe, &files).reducers(3).set("mapreduce.map.speculative", true);
         let job = self.cluster.submit(job.set("mapreduce.reduce.speculative", true).output(&output).mode(mode));
         let started = Instant::now();
-        let mut strikes = 0;
-        let mut next_strike = Instant::now();
-        until("the job to end", || {
-            self.recover();
-            if strikes < STRIKES_PER_JOB && Instant::now() >= next_strike {
-                self.strike();
-                strikes += 1;
-                next_strike = Instant::now() + Duration::from_millis(self.random.u64(200..1200));
-            }
-            job.status().unwrap().state.is_finished()
-        });
+        let strikes = self.strike_until(|| job.status().unwrap().state.is_finished());
         let counters = job.wait().unwrap().counters;
         if mode != OutputMode::Append {
             self.table.clear();
@@ -108,6 +104,35 @@ impl Chaos {
         assert_eq!(counters.get("Probe", "LINES"), (MAPS * LINES_PER_MAP) as i64);
         assert_eq!(counters.get("Map-Reduce Framework", "REDUCE_OUTPUT_RECORDS"), (MAPS * LINES_PER_MAP) as i64);
         println!("{} ({mode}) is exact after {strikes} strikes and {:.1} s", job.id(), started.elapsed().as_secs_f32());
+    }
+
+    /// A chain with a join, whose script checks the answer.
+    fn run_python(&mut self, number: u32) {
+        let script = project("tests/python/chaos_join.py");
+        let output = self.cluster.s3(&format!("python-{number}"));
+        let mut command = self.cluster.command("sdk-python", &[script.to_str().unwrap(), &output]);
+        command.env("PYTHONPATH", project("sdk/python")).env("MAYFLOW_BINARY", built("mayflow"));
+        command.env("MAYFLOW_S3_ENDPOINT", s3_endpoint()).env("XDG_CACHE_HOME", self.cluster.path("cache"));
+        let mut client = self.cluster.spawn(&mut command);
+        let strikes = self.strike_until(|| !is_alive(client.id()));
+        assert!(client.wait().success(), "{}", client.log());
+        println!("A Python join is exact after {strikes} strikes");
+    }
+
+    /// Returns how many strikes there were.
+    fn strike_until(&mut self, has_ended: impl Fn() -> bool) -> u32 {
+        let mut strikes = 0;
+        let mut next_strike = Instant::now();
+        until("the job to end", || {
+            self.recover();
+            if strikes < STRIKES_PER_JOB && Instant::now() >= next_strike {
+                self.strike();
+                strikes += 1;
+                next_strike = Instant::now() + Duration::from_millis(self.random.u64(200..1200));
+            }
+            has_ended()
+        });
+        strikes
     }
 
     fn strike(&mut self) {
@@ -157,7 +182,7 @@ impl Chaos {
             self.cluster.proxy.heal();
         }
         for place in 0..self.processes.len() {
-            if !crate::process::is_alive(self.processes[place].id()) {
+            if !is_alive(self.processes[place].id()) {
                 assert!(
                     !self.processes[place].log().contains("listening"),
                     "a process died by itself: {}",

@@ -2,7 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-const MAX_RECORDS: usize = 4096;
+/// The objects of more would not stay in the CPU's cache.
+const MAX_RECORDS: usize = 1024;
 /// About what a socket holds.
 const MAX_BYTES: usize = 128 << 10;
 /// A batch should keep Python busy for about this long: long enough to be cheap, and short enough to end on time.

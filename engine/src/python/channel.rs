@@ -6,10 +6,10 @@
 //! | Sender | Kind | Body |
 //! |---|---|---|
 //! | Engine | `S`, an attempt starts | JSON: `role`, `partition`, `reduces`, `sets_aside`, `budget_bytes` |
-//! | Engine | `B`, a batch | A pickle. For a map, the input's number, the file, and a list of records. For a reduce, a list of values and a list of their groups' numbers |
+//! | Engine | `B`, a batch | A pickle. For a map, the input's number, the file, and a list of records. For a reduce, a list of values, a list of where each group ends in that, and whether the last goes on in the next batch |
 //! | Engine | `E`, there are no more | |
 //! | Python | `T`, it has taken the next `B` or `E`, or `A`, it is alive | |
-//! | Python | `P`, pairs for the shuffle | Strings, three for each: the key, what orders its values, and the value |
+//! | Python | `P`, pairs for the shuffle | Strings three times: the keys, what orders the values of one key if anything does, and the values, which are pickles of protocol 3, with or without their first and last opcodes |
 //! | Python | `I`, items for the output | Strings |
 //! | Python | `C`, the output's columns | The text of `mayflow.output.columns` |
 //! | Python | `F`, the folder of the next items | JSON: pairs of a name and a value |

@@ -45,13 +45,14 @@ impl<'a> Json<'a> {
     }
 
     /// Moves past the next value, and returns it.
-    pub(super) fn skip(&mut self) -> Self {
-        let value = Self { ..*self };
+    pub(super) fn skip(&mut self) -> &'a str {
+        self.peek();
+        let start = self.at;
         let mut depth = 0;
         loop {
             depth += depth_change(self.token());
             if depth == 0 {
-                return value;
+                return &self.text[start..self.at];
             }
         }
     }
@@ -65,11 +66,7 @@ impl<'a> Json<'a> {
                 b"}" => pickle.end_dict(),
                 b"]" => pickle.end_list(),
                 [b'"', ..] if self.text.as_bytes().get(self.at) == Some(&b':') => pickle.name(&unescape(token)?),
-                [b'"', ..] => pickle.text(&unescape(token)?),
-                b"null" => pickle.none(),
-                b"true" => pickle.bool(true),
-                b"false" => pickle.bool(false),
-                _ => write_number(token, pickle)?,
+                _ => write_scalar(token, pickle)?,
             }
             depth += depth_change(token);
             if depth == 0 {
@@ -102,6 +99,27 @@ impl<'a> Json<'a> {
         self.at += length;
         &self.text[self.at - length..self.at]
     }
+}
+
+/// Writes exactly one value, which is known to be valid.
+#[inline]
+pub(super) fn write_valid(text: &str, pickle: &mut Pickle) -> Result<()> {
+    match text.as_bytes().first() {
+        Some(b'{' | b'[') => Json { text, at: 0 }.write(pickle),
+        _ => write_scalar(text, pickle),
+    }
+}
+
+#[inline]
+fn write_scalar(token: &str, pickle: &mut Pickle) -> Result<()> {
+    match token.as_bytes() {
+        [b'"', ..] => pickle.text(&unescape(token)?),
+        [b'n', ..] => pickle.none(),
+        [b't', ..] => pickle.bool(true),
+        [b'f', ..] => pickle.bool(false),
+        _ => write_number(token, pickle)?,
+    }
+    Ok(())
 }
 
 #[inline]
@@ -140,7 +158,8 @@ fn write_number(token: &str, pickle: &mut Pickle) -> Result<()> {
 #[inline]
 fn unescape(string: &str) -> Result<Cow<'_, [u8]>> {
     let inside = &string.as_bytes()[1..string.len() - 1];
-    if !inside.contains(&b'\\') {
+    // With no early exit, the loop becomes vector instructions.
+    if !inside.iter().fold(false, |found, byte| found | (*byte == b'\\')) {
         return Ok(inside.into());
     }
     // Asked for bytes, the library lets a lone surrogate through.

@@ -133,12 +133,13 @@ impl<'a> Batch<'a> {
         let input = (first.format as usize).wrapping_sub(1);
         let decoding = step.inputs.get(input).ok_or_else(|| garbled("an input has no format"))?;
         let mut pickle = Pickle::new();
+        let writer = RowWriter::new(decoding, &mut pickle);
         pickle.begin();
         pickle.int(input as i128);
         pickle.text(first.file().as_bytes());
         pickle.begin();
         let origins = Origins { file: first.file().to_owned(), offsets: Vec::new(), contents: Vec::new() };
-        Ok(Self { format: first.format, writer: RowWriter::new(decoding), pickle, origins })
+        Ok(Self { format: first.format, writer, pickle, origins })
     }
 }
 

@@ -24,20 +24,26 @@ mod op {
     pub(super) const DICT: u8 = b'd';
     pub(super) const GLOBAL: u8 = b'c';
     pub(super) const REDUCE: u8 = b'R';
-    pub(super) const BINPUT: u8 = b'q';
-    pub(super) const BINGET: u8 = b'h';
+    pub(super) const LONG_BINPUT: u8 = b'r';
+    pub(super) const LONG_BINGET: u8 = b'j';
+    pub(super) const POP: u8 = b'0';
 }
 
 /// A list, a dict or a tuple is [`begin`](Self::begin), its items, and then its kind of end.
 pub(super) struct Pickle {
     bytes: Vec<u8>,
-    /// The number in the memo of each name and each global, and where it was written.
-    memo: HashMap<Box<[u8]>, (u8, usize)>,
+    /// The place in the memo of each name and each global, and where it was written.
+    memo: HashMap<Box<[u8]>, (Memo, usize)>,
+    next_memo: u32,
 }
+
+/// A place in the memo.
+#[derive(Clone, Copy)]
+pub(super) struct Memo(u32);
 
 impl Pickle {
     pub(super) fn new() -> Self {
-        Self { bytes: vec![op::PROTO, 4], memo: HashMap::default() }
+        Self { bytes: vec![op::PROTO, 4], memo: HashMap::default(), next_memo: 0 }
     }
 
     pub(super) fn len(&self) -> usize {
@@ -95,14 +101,47 @@ impl Pickle {
         self.bytes.extend_from_slice(bytes);
     }
 
-    /// Text that is likely to come again.
+    /// The object of a pickle of protocol 3, or of only its middle. It takes over the memo, so no name may follow.
+    #[inline]
+    pub(super) fn include(&mut self, other: &[u8]) {
+        let object = if let [op::PROTO, _, object @ .., op::STOP] = other { object } else { other };
+        self.bytes.extend_from_slice(object);
+    }
+
+    pub(super) fn text_or_none(&mut self, text: Option<&[u8]>) {
+        match text {
+            Some(text) => self.text(text),
+            None => self.none(),
+        }
+    }
+
+    /// A key of a dict, which is likely to come again.
     pub(super) fn name(&mut self, name: &[u8]) {
-        self.remember(name, |pickle| pickle.text(name));
+        match self.memo.get(name) {
+            Some(&(memo, _)) => self.recall(memo),
+            None if self.memo.len() < MAX_REMEMBERED => _ = self.remember(name, |pickle| pickle.interned(name)),
+            None => self.text(name),
+        }
+    }
+
+    /// Puts a name in the memo, and nowhere else.
+    pub(super) fn keep_name(&mut self, name: &[u8]) -> Memo {
+        let memo = self.remember(name, |pickle| pickle.interned(name));
+        self.bytes.push(op::POP);
+        memo
+    }
+
+    #[inline]
+    pub(super) fn recall(&mut self, memo: Memo) {
+        self.write(op::LONG_BINGET, &memo.0.to_le_bytes());
     }
 
     /// A class or a constant, given as the byte 0xFF, which no name has, and then its module and itself on a line each.
     pub(super) fn global(&mut self, path: &[u8]) {
-        self.remember(path, |pickle| pickle.write(op::GLOBAL, &path[1..]));
+        match self.memo.get(path) {
+            Some(&(memo, _)) => self.recall(memo),
+            None => _ = self.remember(path, |pickle| pickle.write(op::GLOBAL, &path[1..])),
+        }
     }
 
     /// Calls the global before the last [`begin`](Self::begin) with the items since.
@@ -126,17 +165,21 @@ impl Pickle {
         self.bytes.push(op::DICT);
     }
 
-    fn remember(&mut self, key: &[u8], write: impl FnOnce(&mut Self)) {
-        if let Some(&(number, _)) = self.memo.get(key) {
-            return self.write(op::BINGET, &[number]);
-        }
-        let at = self.bytes.len();
+    /// A function that looks such a key up then compares no letters.
+    fn interned(&mut self, name: &[u8]) {
+        self.write(op::GLOBAL, b"sys\nintern\n");
+        self.begin();
+        self.text(name);
+        self.end_call();
+    }
+
+    fn remember(&mut self, key: &[u8], write: impl FnOnce(&mut Self)) -> Memo {
+        let memo = Memo(self.next_memo);
+        self.next_memo += 1;
+        self.memo.insert(key.into(), (memo, self.bytes.len()));
         write(self);
-        if self.memo.len() < MAX_REMEMBERED {
-            let number = self.memo.len() as u8;
-            self.memo.insert(key.into(), (number, at));
-            self.write(op::BINPUT, &[number]);
-        }
+        self.write(op::LONG_BINPUT, &memo.0.to_le_bytes());
+        memo
     }
 
     #[inline]

@@ -19,49 +19,47 @@ use crate::{
 pub(super) fn run(step: &PythonStep, mut input: ReduceInput, mut context: Context) -> Result<Products> {
     let mut outputs = Outputs { sink: Sink::of_output(step, &context), sent: VecDeque::new(), pace: Pace::new() };
     let mut channel = Channel::open(step, "reduce", &context, &mut outputs)?;
-    let mut numbering = Numbering::default();
+    let mut groups = 0;
     while input.current().is_some() && !channel.is_done() {
-        let (batch, values) = next_batch(&mut input, &mut numbering, &outputs.pace)?;
+        let (batch, values) = next_batch(&mut input, &mut groups, &outputs.pace)?;
         outputs.sent.push_back(values);
         channel.send_batch(&batch, &mut outputs)?;
     }
     let (report, _) = channel.finish(&mut outputs)?;
     let sink = outputs.sink.close()?;
-    input.count(Groups::counted(numbering.groups), &mut context);
+    input.count(Groups::counted(groups), &mut context);
     sink.finish(&mut context)?;
     report.add_to(&mut context);
     context.finish()
 }
 
-/// Tells where one group ends and the next begins.
-#[derive(Default)]
-struct Numbering {
-    groups: u64,
-    /// No key is empty.
-    last: Vec<u8>,
-}
-
-/// Also returns how many values it has.
-fn next_batch(input: &mut ReduceInput, numbering: &mut Numbering, pace: &Pace) -> Result<(Vec<u8>, usize)> {
+/// Also returns how many values it has. `groups` counts those that have ended.
+fn next_batch(input: &mut ReduceInput, groups: &mut u64, pace: &Pace) -> Result<(Vec<u8>, usize)> {
     let mut pickle = Pickle::new();
-    let mut numbers = Vec::new();
+    let mut group = Vec::new();
+    let mut ends = Vec::new();
+    let mut count = 0;
     pickle.begin();
     pickle.begin();
-    while let Some((key, value)) = input.current().filter(|_| !pace.is_full(numbers.len(), pickle.len())) {
-        if group_of(key) != numbering.last {
-            group_of(key).clone_into(&mut numbering.last);
-            numbering.groups += 1;
+    while let Some((key, value)) = input.current().filter(|_| !pace.is_full(count, pickle.len())) {
+        if group_of(key) != group {
+            group_of(key).clone_into(&mut group);
+            ends.extend((count > 0).then_some(count));
         }
-        numbers.push(numbering.groups);
-        pickle.bytes(value);
+        pickle.include(value);
+        count += 1;
         input.advance()?;
     }
+    ends.push(count);
+    let goes_on = input.current().is_some_and(|(key, _)| group_of(key) == group);
+    *groups += ends.len() as u64 - u64::from(goes_on);
     pickle.end_list();
     pickle.begin();
-    numbers.iter().for_each(|number| pickle.int((*number).into()));
+    ends.into_iter().for_each(|end| pickle.int(end as i128));
     pickle.end_list();
+    pickle.bool(goes_on);
     pickle.end_tuple();
-    Ok((pickle.finish(), numbers.len()))
+    Ok((pickle.finish(), count))
 }
 
 struct Outputs<'a> {

@@ -1,14 +1,16 @@
 //! A record as the object that Python's functions get.
 
-use std::borrow::Cow;
-
 use mayflow_protocol::{Error, abridge};
 use serde::Deserialize;
 
-use super::{json::Json, pickle::Pickle};
+use super::{
+    json::{Json, write_valid},
+    pickle::{Memo, Pickle},
+};
 use crate::{
     Result,
-    input::{CsvRow, Form, Record, letters_of},
+    input::{CsvRow, Form, Record, letters_of, not_utf8},
+    types::json::scan::{Fields, GaveUp},
 };
 
 /// What one input's records become.
@@ -24,16 +26,19 @@ pub(super) enum Decoding {
 /// The columns that a file's folders add.
 type Added<'a> = &'a [(String, Option<String>)];
 
-/// Writes the records of one file.
+/// Writes the records of one batch.
 pub(super) struct RowWriter<'a> {
     decoding: &'a Decoding,
+    /// Those of the wanted columns.
+    names: Vec<Memo>,
     /// The header that was last seen, and the place in a row of each wanted column. Added ones follow the row's own.
     places: Option<(Vec<String>, Vec<usize>)>,
 }
 
 impl<'a> RowWriter<'a> {
-    pub(super) fn new(decoding: &'a Decoding) -> Self {
-        Self { decoding, places: None }
+    pub(super) fn new(decoding: &'a Decoding, pickle: &mut Pickle) -> Self {
+        let wanted = if let Decoding::Rows(Some(wanted)) = decoding { &wanted[..] } else { &[] };
+        Self { decoding, names: wanted.iter().map(|name| pickle.keep_name(name.as_bytes())).collect(), places: None }
     }
 
     #[inline]
@@ -56,7 +61,7 @@ impl<'a> RowWriter<'a> {
             #[cfg(any(feature = "avro", feature = "parquet"))]
             (Form::Row(row), _) => super::typed::write_row(row, wanted, pickle),
             (_, None) => write_json(record, pickle),
-            (_, Some(wanted)) => write_json_columns(record, wanted, pickle),
+            (_, Some(wanted)) => write_json_columns(record, wanted, &self.names, pickle),
         }
     }
 
@@ -72,8 +77,9 @@ impl<'a> RowWriter<'a> {
         let values: Vec<_> =
             own.chain(row.added().iter().map(|(_, value)| value.as_deref().map(str::as_bytes))).collect();
         pickle.begin();
-        for (name, place) in wanted.iter().zip(&self.places.insert(places).1) {
-            write_column(name, values[*place], pickle);
+        for (name, place) in self.names.iter().zip(&self.places.insert(places).1) {
+            pickle.recall(*name);
+            pickle.text_or_none(values[*place]);
         }
         pickle.end_dict();
         Ok(())
@@ -99,10 +105,7 @@ pub(super) fn no_column(column: &str, names: &[impl std::fmt::Debug]) -> Error {
 
 pub(super) fn write_column(name: &str, value: Option<&[u8]>, pickle: &mut Pickle) {
     pickle.name(name.as_bytes());
-    match value {
-        Some(text) => pickle.text(text),
-        None => pickle.none(),
-    }
+    pickle.text_or_none(value);
 }
 
 /// A dict or, if the file has no header, a list.
@@ -143,29 +146,48 @@ fn write_json(record: Record<'_>, pickle: &mut Pickle) -> Result<()> {
     Ok(())
 }
 
-/// A field that an object lacks is None.
-fn write_json_columns(record: Record<'_>, wanted: &[String], pickle: &mut Pickle) -> Result<()> {
+/// Finds the text of each wanted field's value.
+#[inline]
+fn pick<'a>(text: &'a str, wanted: &[String], values: &mut [Option<&'a str>]) -> Result<(), GaveUp> {
+    let mut fields = Fields::of(text)?;
+    while let Some((name, value)) = fields.next()? {
+        // Names are short, and most differ in their length or their first letter.
+        let is_it = |column: &String| column.len() == name.len() && column.bytes().eq(name.bytes());
+        if let Some(place) = wanted.iter().position(is_it) {
+            values[place] = Some(value);
+        }
+    }
+    Ok(())
+}
+
+/// The same for any record, with the reason if there are no fields to find.
+#[cold]
+fn pick_with_care<'a>(record: Record<'a>, wanted: &[String], values: &mut [Option<&'a str>]) -> Result<()> {
     let mut json = Json::new(record.bytes())?;
     if !json.enter_object() {
         check_is_no_document(record)?;
         return Err("it is no JSON object, so it has no columns".into());
     }
-    let mut values: Vec<_> = wanted.iter().map(|_| None).collect();
-    let place_of = |name: Cow<'_, [u8]>| wanted.iter().position(|column| column.as_bytes() == &*name);
     while let Some(name) = json.next_name()? {
         let value = json.skip();
-        if let Some(place) = place_of(name) {
+        if let Some(place) = wanted.iter().position(|column| column.as_bytes() == &*name) {
             values[place] = Some(value);
         }
     }
+    Ok(())
+}
+
+/// A field that an object lacks is None.
+fn write_json_columns(record: Record<'_>, wanted: &[String], names: &[Memo], pickle: &mut Pickle) -> Result<()> {
+    let mut values = vec![None; wanted.len()];
+    let text = str::from_utf8(record.bytes()).map_err(|_| not_utf8())?;
+    pick(text, wanted, &mut values).or_else(|GaveUp| pick_with_care(record, wanted, &mut values))?;
     pickle.begin();
-    for (name, value) in wanted.iter().zip(values) {
+    for ((column, name), value) in wanted.iter().zip(names).zip(values) {
+        pickle.recall(*name);
         match value {
-            Some(mut value) => {
-                pickle.name(name.as_bytes());
-                value.write(pickle)?;
-            }
-            None => write_column(name, record.partition(name).map(str::as_bytes), pickle),
+            Some(value) => write_valid(value, pickle)?,
+            None => pickle.text_or_none(record.partition(column).map(str::as_bytes)),
         }
     }
     pickle.end_dict();

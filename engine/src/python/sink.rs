@@ -16,6 +16,8 @@ use crate::{
 };
 
 const LENGTH_BYTES: usize = size_of::<u32>();
+/// A last byte that says that a longer length stands before it.
+const LONG: u8 = u8::MAX;
 
 /// How a key's reduce is chosen.
 #[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
@@ -23,7 +25,7 @@ const LENGTH_BYTES: usize = size_of::<u32>();
 pub(super) enum Partitioner {
     Hash,
     Range,
-    /// The key is the reduce's number, big-endian.
+    /// The key has the reduce's number, in decimal digits.
     Number,
 }
 
@@ -105,20 +107,19 @@ impl<'a> Sink<'a> {
         Self::Sample(Sample::default())
     }
 
-    pub(super) fn receive(&mut self, kind: u8, body: &[u8]) -> Result<()> {
+    pub(super) fn receive(&mut self, kind: u8, mut body: &[u8]) -> Result<()> {
         match (self, kind) {
             (Self::Shuffle(collector), b'P') => {
+                let [groups, orders, values] = [strings(&mut body)?, strings(&mut body)?, strings(&mut body)?];
+                let orders = orders.into_iter().chain(std::iter::repeat(&[][..]));
                 let mut key = Vec::new();
-                for [group, order, value] in strings(body)?.as_chunks().0 {
-                    key.clear();
-                    [*group, *order, &(order.len() as u32).to_le_bytes()]
-                        .iter()
-                        .for_each(|it| key.extend_from_slice(it));
+                for ((group, order), value) in groups.into_iter().zip(orders).zip(values) {
+                    write_key(group, order, &mut key);
                     collector.collect(&key, value)?;
                 }
             }
-            (Self::Sample(sample), b'P') => strings(body)?.iter().step_by(3).for_each(|group| sample.add(group)),
-            (Self::Output(files), b'I') => files.write(&strings(body)?)?,
+            (Self::Sample(sample), b'P') => strings(&mut body)?.into_iter().for_each(|group| sample.add(group)),
+            (Self::Output(files), b'I') => files.write(&strings(&mut body)?)?,
             (Self::Output(files), b'C') => {
                 files.format = files.format.clone().columns(str::from_utf8(body).map_err(garbled)?);
             }
@@ -168,9 +169,25 @@ fn folder(names: Vec<(String, String)>) -> Option<Target> {
 }
 
 /// A key of the shuffle is its group, what orders that group's values, and the length of the latter.
+///
+/// That is usually one byte, since short keys sort much faster.
+fn write_key(group: &[u8], order: &[u8], key: &mut Vec<u8>) {
+    key.clear();
+    key.extend_from_slice(group);
+    key.extend_from_slice(order);
+    if order.len() >= LONG.into() {
+        key.extend_from_slice(&(order.len() as u32).to_le_bytes());
+    }
+    key.push(order.len().min(LONG.into()) as u8);
+}
+
 pub(super) fn group_of(key: &[u8]) -> &[u8] {
-    let Some((both, length)) = key.split_last_chunk() else { return key };
-    &both[..both.len().saturating_sub(u32::from_le_bytes(*length) as usize)]
+    let (both, order_bytes) = match key {
+        [both @ .., a, b, c, d, LONG] => (both, u32::from_le_bytes([*a, *b, *c, *d]) as usize),
+        [both @ .., length] => (both, usize::from(*length)),
+        [] => (key, 0),
+    };
+    &both[..both.len().saturating_sub(order_bytes)]
 }
 
 fn bind(partitioner: Partitioner, context: &Context) -> Partition {
@@ -182,17 +199,19 @@ fn bind(partitioner: Partitioner, context: &Context) -> Partition {
             let ranges = Ranges::new(context.environment.cuts.to_vec());
             Box::new(move |key| Ok(ranges.find(group_of(key))))
         }
-        Partitioner::Number => {
-            Box::new(move |key| Ok(key.first_chunk().map_or(0, |number| u32::from_be_bytes(*number)) % reduces))
-        }
+        Partitioner::Number => Box::new(move |key| {
+            let digits = group_of(key).iter().filter(|byte| byte.is_ascii_digit());
+            Ok(digits.fold(0, |number, digit| (number * 10 + u32::from(digit - b'0')) % reduces))
+        }),
     }
 }
 
-fn strings(body: &[u8]) -> Result<Vec<&[u8]>> {
-    let cut = || -> Option<_> {
-        let (count, rest) = body.split_first_chunk()?;
-        let (lengths, mut rest) = rest.split_at_checked(u32::from_le_bytes(*count) as usize * LENGTH_BYTES)?;
-        lengths.as_chunks().0.iter().map(|length| rest.split_off(..u32::from_le_bytes(*length) as usize)).collect()
+/// Takes them from the start of `body`.
+fn strings<'a>(body: &mut &'a [u8]) -> Result<Vec<&'a [u8]>> {
+    let mut cut = || -> Option<_> {
+        let count = u32::from_le_bytes(*body.split_off(..LENGTH_BYTES)?.first_chunk()?);
+        let lengths = body.split_off(..count as usize * LENGTH_BYTES)?.as_chunks().0;
+        lengths.iter().map(|length| body.split_off(..u32::from_le_bytes(*length) as usize)).collect()
     };
     cut().ok_or_else(|| garbled("a frame is cut short"))
 }

@@ -15,6 +15,7 @@ from ._options import PathLike, as_location, as_settings, as_strings, positive
 from ._plan import Listed, Source
 from ._shipping.pickling import References, dumps_items
 from ._task import operators
+from ._task.values import MOST_ITEMS_IN_BLOCK
 
 T = TypeVar("T")
 Paths = PathLike | Iterable[PathLike]
@@ -24,7 +25,6 @@ Settings = Mapping[str, object] | None
 DEFAULT_PARTITIONS = 8
 # A map can hand back only whole blocks, so each partition of `from_items` has many.
 BLOCKS_PER_PARTITION = 64
-MOST_ITEMS_IN_BLOCK = 1024
 
 
 def read_text(

@@ -1,5 +1,6 @@
 //! JSON as Python writes it, in which `NaN`, `Infinity` and `-Infinity` are numbers.
 
+pub(crate) mod scan;
 mod write;
 
 use serde::Deserialize;

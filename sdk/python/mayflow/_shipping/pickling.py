@@ -13,8 +13,9 @@ import cloudpickle
 
 from .._errors import Error
 from .._task.program import Program, rebuild_code
-from .._task.values import CLASS_OF_ID, ID_OF_CLASS, PROTOCOL
+from .._task.values import CLASS_OF_ID, ID_OF_CLASS
 
+PROTOCOL = 5
 is_importable = cloudpickle.cloudpickle._should_pickle_by_reference
 # How many classes have had each name. A notebook defines one anew each time that its cell is run.
 _class_names: collections.Counter[str] = collections.Counter()

@@ -37,14 +37,14 @@ class Channel:
                 return
             yield pickle.loads(body)
 
-    def send(self, kind: bytes, body: bytes = b"") -> None:
-        self._outgoing.write(HEADER.pack(kind, len(body)))
-        self._outgoing.write(body)
+    def send(self, kind: bytes, *body: bytes) -> None:
+        self._outgoing.write(b"".join([HEADER.pack(kind, sum(map(len, body))), *body]))
         self._outgoing.flush()
 
     def send_json(self, kind: bytes, value: object) -> None:
         self.send(kind, json.dumps(value, ensure_ascii=False).encode(errors="replace"))
 
-    def send_strings(self, kind: bytes, strings: Sequence[bytes]) -> None:
-        lengths = struct.pack(f"<{len(strings) + 1}I", len(strings), *map(len, strings))
-        self.send(kind, b"".join([lengths, *strings]))
+
+def strings(each: Sequence[bytes]) -> tuple[bytes, bytes]:
+    """A part of a frame's body."""
+    return struct.pack(f"<{len(each) + 1}I", len(each), *map(len, each)), b"".join(each)

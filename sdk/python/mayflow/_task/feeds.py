@@ -26,6 +26,7 @@ class MapFeed:
         self._is_sample = is_sample
         self.incoming = channel.batches()
         self.records = 0
+        self.has_read_blocks = False
         self._batch = -1
         # The place in the batch of the block at hand. None if the batch's own records are the items.
         self._block: int | None = None
@@ -59,6 +60,7 @@ class MapFeed:
         if branch.packing is None:
             yield None, records
             return
+        self.has_read_blocks = True
         for place, block in enumerate(records):
             items = loads(binascii.a2b_base64(block) if branch.packing == "lines" else block)
             yield place, items[:: len(items) // SAMPLED_PER_BLOCK + 1] if self._is_sample else items
@@ -89,34 +91,49 @@ class MapFeed:
 
 
 class ReduceFeed:
-    _NO_KEY = object()
-
     def __init__(self, channel: Channel) -> None:
         self.incoming = channel.batches()
-        self.key: object = self._NO_KEY
-        self.records = 0
+        # The first records of the group at hand. Each starts with its key.
+        self._head: list[Any] = []
         # A heap of the largest groups' sizes and keys.
         self._hot = [(1, "")] * HOT_KEYS
 
-    def batches(self) -> Iterator[list[bytes]]:
-        return map(itemgetter(0), self.incoming)
+    def values(self) -> Items:
+        return chain.from_iterable(map(itemgetter(0), self.incoming))
 
-    def groups(self) -> Iterator[Iterator[bytes]]:
-        numbered = chain.from_iterable(zip(*batch, strict=True) for batch in self.incoming)
-        for _, group in groupby(numbered, itemgetter(1)):
-            yield map(itemgetter(0), group)
-        self.key = self._NO_KEY
+    def groups(self) -> Iterator[tuple[list[Any], Iterator[list[Any]] | None]]:
+        """Each group's first records and, if it goes on in the next batch, its others, which must all be read."""
+        runs = self._runs()
+        for self._head, goes_on in runs:  # noqa: B020
+            if goes_on:
+                yield self._head, self._rest(runs)
+                continue
+            if len(self._head) > self._hot[0][0]:
+                self._note_size(len(self._head))
+            yield self._head, None
+        self._head = []
 
-    def count(self, records: int) -> None:
-        """Notes the size of the group at hand."""
-        self.records += records
-        if records > self._hot[0][0]:
-            heapq.heapreplace(self._hot, (records, str(self.key)[:100]))
+    def _runs(self) -> Iterator[tuple[list[Any], bool]]:
+        for records, ends, last_goes_on in self.incoming:
+            start = 0
+            for end in ends:
+                yield records[start:end], last_goes_on and end == len(records)
+                start = end
+
+    def _rest(self, runs: Iterator[tuple[list[Any], bool]]) -> Iterator[list[Any]]:
+        size = len(self._head)
+        goes_on = True
+        while goes_on:
+            run, goes_on = next(runs)
+            size += len(run)
+            yield run
+        self._note_size(size)
+
+    def _note_size(self, size: int) -> None:
+        heapq.heappushpop(self._hot, (size, str(self._head[0][0])[:100]))
 
     def hot_keys(self) -> list[tuple[str, int]]:
-        return [(key, records) for records, key in sorted(self._hot, reverse=True) if records > 1]
+        return [(key, size) for size, key in sorted(self._hot, reverse=True) if size > 1]
 
     def at_hand(self) -> dict[str, object]:
-        if self.key is self._NO_KEY or not context.current().is_on_record:
-            return {}
-        return {"subject": values.show(self.key)}
+        return {"subject": values.show(self._head[0][0])} if self._head and context.current().is_on_record else {}

@@ -6,35 +6,28 @@ from collections.abc import Iterator
 from itertools import chain
 from typing import IO, Any
 
-from . import context
+from .values import dumps
 
-# The share of a task's budget that the pickles of one group may take. Their objects take several times that.
-SHARE_OF_BUDGET = 32
-
-
-def room_for_group() -> int:
-    return context.current().budget_bytes // SHARE_OF_BUDGET
+# Each is at most one batch from the engine.
+LISTS_IN_MEMORY = 4
 
 
 class Spool:
-    """Blocks of values that can be read again and again: the first in memory, and the rest on disk."""
+    """Lists that can be read again and again: the first few in memory, and the rest on disk."""
 
-    def __init__(self, room: int) -> None:
-        self._room = room
+    def __init__(self) -> None:
         self._lists: list[list[Any]] = []
         self._file: IO[bytes] | None = None
 
     def __bool__(self) -> bool:
         return bool(self._lists)
 
-    def add(self, block: bytes, values: list[Any]) -> None:
-        """`values` are what `block` holds."""
-        if self._room > 0:
-            self._room -= len(block)
+    def add(self, values: list[Any]) -> None:
+        if len(self._lists) < LISTS_IN_MEMORY:
             self._lists.append(values)
             return
         self._file = self._file or tempfile.TemporaryFile()
-        self._file.write(block)
+        self._file.write(dumps(values))
 
     def __iter__(self) -> Iterator[list[Any]]:
         return iter(self._lists) if self._file is None else chain(self._lists, _read(self._file))
@@ -44,7 +37,7 @@ def _read(file: IO[bytes]) -> Iterator[list[Any]]:
     end = file.seek(0, 2)
     file.seek(0)
     while file.tell() < end:
-        yield pickle.load(file)[-1]
+        yield pickle.load(file)
 
 
 class Group:
@@ -72,24 +65,19 @@ class Group:
 
 
 class Rest:
-    """The blocks of a large group that are yet to be read from the engine."""
+    """The part of a group that is yet to come from the engine."""
 
-    def __init__(self, blocks: Iterator[bytes]) -> None:
-        self._blocks = blocks
-        self._kept = Spool(1)
-        self.count = 0
+    def __init__(self, runs: Iterator[list[Any]]) -> None:
+        self._runs = runs
+        self._kept = Spool()
 
     def __iter__(self) -> Iterator[list[Any]]:
-        for block in self._blocks:
-            yield self._load(block)
+        # Not `yield from`, which would close the runs when this is dropped.
+        for run in self._runs:  # noqa: UP028
+            yield run
         yield from self._kept
 
     def keep(self) -> None:
-        """Saves what is unread before the next group comes, since the group may have been kept for later."""
-        for block in self._blocks:
-            self._kept.add(block, self._load(block))
-
-    def _load(self, block: bytes) -> list[Any]:
-        values: list[Any] = pickle.loads(block)[-1]
-        self.count += len(values)
-        return values
+        """Saves what is unread before the next group comes, since this one may have been kept for later."""
+        for run in self._runs:
+            self._kept.add(run)

@@ -6,13 +6,17 @@ Types sort in the order of their tags. No encoding is the start of another, so t
 import math
 import numbers
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import date, datetime, timedelta
+from itertools import repeat
 from typing import Any
 
 from .._errors import Error
+from .values import show
 
 END, NONE, NUMBER, NAN, STR, BYTES, DATE, NAIVE_TIME, AWARE_TIME, TUPLE = (bytes([tag]) for tag in range(10))
+NEGATIVE, POSITIVE = NUMBER + b"\x00", NUMBER + b"\x01"
+LARGEST_EXACT = 2**53
 # How a number compares with the float that is nearest to it.
 BELOW, EXACT, ABOVE = b"\x00", b"\x01", b"\x02"
 # A Decimal such as 1e999999999 is short, but its value is not.
@@ -20,10 +24,27 @@ MAX_EXPONENT = 5000
 MICROSECOND = timedelta(microseconds=1)
 INVERSE = bytes(range(255, -1, -1))
 pack_float = struct.Struct(">d").pack
+pack_number = struct.Struct(">2sdc").pack
 
 
 def encode(key: object) -> bytes:
     return ENCODERS.get(type(key), _encode_other)(key)
+
+
+def encode_all(keys: Sequence[Any]) -> list[bytes]:
+    """The same as `encode` gives for each. The commonest kinds of list take only loops that are in C."""
+    kinds = set(map(type, keys))
+    if kinds == {str}:
+        joined = "".join(keys)
+        if "\0" not in joined and "\1" not in joined:
+            text = "\4" + "\0\0\1\4".join(keys) + "\0\0"
+            return text.encode("utf-8", "surrogatepass").split(b"\1")
+    elif kinds == {int} and min(keys) >= 0 and max(keys) <= LARGEST_EXACT:
+        return list(map(pack_number, repeat(POSITIVE), keys, repeat(EXACT)))
+    elif kinds == {tuple} and len(set(map(len, keys))) == 1 and keys[0]:
+        fields = [encode_all(field) for field in zip(*keys, strict=True)]
+        return list(map(b"".join, zip(repeat(TUPLE), *fields, repeat(END))))
+    return list(map(encode, keys))
 
 
 def invert(code: bytes) -> bytes:
@@ -32,11 +53,11 @@ def invert(code: bytes) -> bytes:
 
 
 def _encode_str(key: str) -> bytes:
-    return b"%b%b\0\0" % (STR, key.encode("utf-8", "surrogatepass").replace(b"\0", b"\0\xff"))
+    return STR + key.encode("utf-8", "surrogatepass").replace(b"\0", b"\0\xff") + b"\0\0"
 
 
 def _encode_bytes(key: bytes) -> bytes:
-    return b"%b%b\0\0" % (BYTES, key.replace(b"\0", b"\0\xff"))
+    return BYTES + key.replace(b"\0", b"\0\xff") + b"\0\0"
 
 
 def _encode_tuple(key: tuple[object, ...]) -> bytes:
@@ -46,14 +67,14 @@ def _encode_tuple(key: tuple[object, ...]) -> bytes:
 def _encode_float(key: float, side: bytes = EXACT) -> bytes:
     if key >= 0:
         # Adding zero turns -0.0 into 0.0.
-        return b"%b\x01%b%b" % (NUMBER, pack_float(key + 0.0), side)
+        return pack_number(POSITIVE, key + 0.0, side)
     if key < 0:
-        return b"%b\x00%b%b" % (NUMBER, invert(pack_float(key)), side)
+        return NEGATIVE + invert(pack_float(key)) + side
     return NAN
 
 
 def _encode_int(key: int) -> bytes:
-    return _encode_float(key) if -(2**53) <= key <= 2**53 else _encode_ratio(key, 1)
+    return _encode_float(key) if -LARGEST_EXACT <= key <= LARGEST_EXACT else _encode_ratio(key, 1)
 
 
 def _encode_ratio(numerator: int, denominator: int) -> bytes:
@@ -114,7 +135,7 @@ def _encode_other(key: Any) -> bytes:
     if isinstance(key, Decimal | numbers.Real):
         return _encode_float(float(key))
     raise Error(
-        f"a key cannot be of the type {type(key).__name__}. "
+        f"a key cannot be of the type {type(key).__name__}, as {show(key)} is. "
         "Use None, a number, str, bytes, a date, a datetime, or a tuple of those"
     )
 

@@ -1,6 +1,7 @@
 """A task's process. It runs the attempts of one job, one after another."""
 
 import faulthandler
+import gc
 import io
 import json
 import os
@@ -15,6 +16,8 @@ from .collector import Collector
 from .feeds import MapFeed, ReduceFeed
 from .program import Program, load
 
+OBJECTS_BETWEEN_COLLECTIONS = 20_000
+
 
 def main() -> None:
     channel = Channel()
@@ -25,6 +28,9 @@ def main() -> None:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace", line_buffering=True)
     faulthandler.enable()
+    # Each batch is thousands of new objects, and by default every 700 start a search for cycles.
+    gc.freeze()
+    gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
     sys.breakpointhook = lambda *_, **__: _stop(channel)
     cpu_seconds = 0.0
     while True:
@@ -66,26 +72,26 @@ def _attempt(order: dict[str, Any], program_file: str, channel: Channel) -> dict
 
 
 def _map(program: Program, feed: MapFeed, channel: Channel) -> dict[str, object]:
+    records = {}
     if program.shuffle is None:
         items = chain.from_iterable(items for _, items in feed.runs())
-        written = program.sink.write(islice(items, program.limit), channel)
+        records["MAP_OUTPUT_RECORDS"] = program.sink.write(islice(items, program.limit), channel)
     else:
         collector = Collector(channel)
         for side, items_of_side in feed.runs():
             program.shuffle.map(items_of_side, side, collector)
-        collector.flush()
-        written = collector.records
+        records["MAP_OUTPUT_RECORDS"] = collector.records
     # The engine's own count of the input is right, unless that is of blocks.
-    read = [("MAP_INPUT_RECORDS", feed.records)] if any(branch.packing for branch in program.branches) else []
-    return {"records": [*read, ("MAP_OUTPUT_RECORDS", written)], "hot_keys": []}
+    if feed.has_read_blocks:
+        records["MAP_INPUT_RECORDS"] = feed.records
+    return {"records": list(records.items()), "hot_keys": []}
 
 
 def _reduce(program: Program, feed: ReduceFeed, channel: Channel) -> dict[str, object]:
     assert program.shuffle is not None, "only a job with a shuffle has reduces"
     items = operators.run(program.after_shuffle, program.shuffle.reduce(feed))
     written = program.sink.write(islice(items, program.limit), channel)
-    records = [("REDUCE_INPUT_RECORDS", feed.records), ("REDUCE_OUTPUT_RECORDS", written)]
-    return {"records": records, "hot_keys": feed.hot_keys()}
+    return {"records": [("REDUCE_OUTPUT_RECORDS", written)], "hot_keys": feed.hot_keys()}
 
 
 def _stop(channel: Channel) -> None:

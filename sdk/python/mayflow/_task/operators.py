@@ -31,10 +31,11 @@ def run(operators: Iterable[Operator], items: Items) -> Items:
     return items
 
 
-def check_pair(item: object) -> None:
+def as_pair(item: object) -> tuple[Any, Any]:
     """Text of two letters and a dict of two keys would unpack too."""
-    if not isinstance(item, tuple | list) or len(item) != 2:
+    if not isinstance(item, (tuple, list)) or len(item) != 2:
         raise Error(f"{values.show(item)} is not a (key, value) pair. Make it one, as `key_by` does")
+    return item[0], item[1]
 
 
 def mapped(items: Items, function: Function) -> Items:
@@ -61,7 +62,7 @@ def keyed(items: Items, key_of: Function) -> Items:
 def with_mapped_values(pairs: Items, function: Function) -> Items:
     for pair in pairs:
         if type(pair) is not tuple or len(pair) != 2:
-            check_pair(pair)
+            pair = as_pair(pair)
         yield pair[0], function(pair[1])
 
 
@@ -90,7 +91,7 @@ def joined_with_table(pairs: Items, side_input: str, keeps_left: bool) -> Items:
     no_match = [None] if keeps_left else []
     for pair in pairs:
         if type(pair) is not tuple or len(pair) != 2:
-            check_pair(pair)
+            pair = as_pair(pair)
         key, left = pair
         for right in table.get(keys.encode(key), no_match):
             yield key, (left, right)
@@ -100,9 +101,8 @@ def joined_with_table(pairs: Items, side_input: str, keeps_left: bool) -> Items:
 def _table(path: str) -> dict[bytes, list[Any]]:
     table: dict[bytes, list[Any]] = {}
     with context.between_records():
-        for pair in values.side_input(path):
-            check_pair(pair)
-            table.setdefault(keys.encode(pair[0]), []).append(pair[1])
+        for key, value in map(as_pair, values.side_input(path)):
+            table.setdefault(keys.encode(key), []).append(value)
     return table
 
 

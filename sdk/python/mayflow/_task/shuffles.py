@@ -1,23 +1,22 @@
-"""Both sides of each kind of shuffle. Between them, the engine sorts the pairs by their keys' bytes."""
+"""Both sides of each kind of shuffle. Between them, the engine sorts the records by their keys' bytes."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from itertools import chain
-from pickle import loads
+from itertools import chain, cycle, islice, repeat
+from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
 from . import context, keys, values
-from .collector import Collector, Scale
-from .groups import Group, Rest, Spool, room_for_group
-from .operators import Function, Items, check_pair
+from .collector import Collector, Record
+from .groups import Group, Rest, Spool
+from .operators import Function, Items, as_pair
 
 if TYPE_CHECKING:
     from .feeds import ReduceFeed
 
 MISSING: Any = object()
-# A join's right side comes first, so that its left side can stream.
 LEFT, RIGHT = 0, 1
-ORDER_OF_SIDE = {LEFT: b"\x01", RIGHT: b"\x00"}
+value_of = itemgetter(1)
 
 
 class Shuffle(ABC):
@@ -32,90 +31,73 @@ class Shuffle(ABC):
 
 
 class Fold(Shuffle):
+    """Each map folds what it can in a dict first."""
+
     def __init__(self, function: Function) -> None:
         self.function = function
 
     def map(self, items: Items, side: int, out: Collector) -> None:
         function = self.function
         totals: dict[Any, Any] = {}
-        codes: list[bytes] = []
         scale = Scale()
         unweighed = scale.stride
         for pair in items:
             if type(pair) is not tuple or len(pair) != 2:
-                check_pair(pair)
+                pair = as_pair(pair)
             key, value = pair
             try:
                 total = totals.get(key, MISSING)
             except TypeError:
                 # It cannot be hashed, and encoding it gives the better message.
-                total = MISSING
-            if total is MISSING:
-                codes.append(keys.encode(key))
-                totals[key] = value
-            else:
-                totals[key] = function(total, value)
+                keys.encode(key)
+                raise
+            totals[key] = value if total is MISSING else function(total, value)
             unweighed -= 1
             if not unweighed:
                 if scale.is_full(pair):
-                    self._flush(totals, codes, out)
+                    self._flush(totals, out)
                 unweighed = scale.stride
-        self._flush(totals, codes, out)
+        self._flush(totals, out)
 
     @staticmethod
-    def _flush(totals: dict[Any, Any], codes: list[bytes], out: Collector) -> None:
+    def _flush(totals: dict[Any, Any], out: Collector) -> None:
         with context.between_records():
-            for code, pair in zip(codes, totals.items(), strict=True):
-                out.add(code, b"", values.dumps(pair))
+            out.add_all(zip(totals, repeat(None), totals.items()))
         totals.clear()
-        codes.clear()
 
     def reduce(self, feed: "ReduceFeed") -> Items:
-        for blocks in feed.groups():
-            key, total = loads(next(blocks))
-            feed.key = key
-            count = 1
-            for block in blocks:
-                total = self.function(total, loads(block)[1])
-                count += 1
-            feed.count(count)
+        function = self.function
+        for head, rest in feed.groups():
+            pairs = iter(head) if rest is None else chain(head, chain.from_iterable(rest))
+            key, total = next(pairs)
+            for _, value in pairs:
+                total = function(total, value)
             yield key, total
 
 
-def _gather(pairs: Items, side: int, order: bytes, out: Collector) -> None:
-    """Sends each key's values in blocks, which costs far less than sending each by itself."""
-    lists: dict[Any, list[Any]] = {}
-    codes: list[bytes] = []
+class Scale:
+    """Judges the memory that a fold's dict may take, by weighing a pair now and then."""
 
-    def flush() -> None:
-        with context.between_records():
-            for code, (key, gathered) in zip(codes, lists.items(), strict=True):
-                for block, count in values.blocks((key, side), gathered):
-                    out.add(code, order, block, count)
-        lists.clear()
-        codes.clear()
+    # What Python's objects take, roughly: this much for each pair, and this many times the size of its pickle.
+    PAIR_BYTES = 100
+    EXPANSION = 3
+    LONGEST_STRIDE = 256
 
-    scale = Scale()
-    unweighed = scale.stride
-    for pair in pairs:
-        if type(pair) is not tuple or len(pair) != 2:
-            check_pair(pair)
-        key, value = pair
-        try:
-            gathered = lists.get(key)
-        except TypeError:
-            gathered = None
-        if gathered is None:
-            codes.append(keys.encode(key))
-            lists[key] = [value]
-        else:
-            gathered.append(value)
-        unweighed -= 1
-        if not unweighed:
-            if scale.is_full(pair):
-                flush()
-            unweighed = scale.stride
-    flush()
+    def __init__(self) -> None:
+        # The engine's sort buffer has the whole budget beside this.
+        self._budget = context.current().budget_bytes // 2
+        self._weight = 0
+        self.stride = 1
+
+    def is_full(self, last: object) -> bool:
+        """Takes the last of `stride` more pairs. Once it has said yes, it starts again from nothing."""
+        weight = self.PAIR_BYTES + self.EXPANSION * len(values.dumps(last))
+        self._weight += self.stride * weight
+        self.stride = max(1, min(2 * self.stride, self.LONGEST_STRIDE, self._budget // 64 // weight))
+        if self._weight < self._budget:
+            return False
+        self._weight = 0
+        return True
 
 
 class GroupByKey(Shuffle):
@@ -123,66 +105,51 @@ class GroupByKey(Shuffle):
         self.sort_by = sort_by
 
     def map(self, items: Items, side: int, out: Collector) -> None:
-        if self.sort_by is None:
-            _gather(items, side, b"", out)
-            return
-        for pair in items:
+        out.add_all(self._records(items), has_order=self.sort_by is not None)
+
+    def _records(self, pairs: Items) -> Iterator[Record]:
+        sort_by = self.sort_by
+        for pair in pairs:
             if type(pair) is not tuple or len(pair) != 2:
-                check_pair(pair)
-            key, value = pair
-            out.add(keys.encode(key), keys.encode(self.sort_by(value)), values.dumps((key, side, [value])))
+                pair = as_pair(pair)
+            yield pair[0], None if sort_by is None else sort_by(pair[1]), pair
 
     def reduce(self, feed: "ReduceFeed") -> Items:
-        room = room_for_group()
-        for blocks in feed.groups():
-            block = next(blocks)
-            key, _, head = loads(block)
-            feed.key = key
-            size = len(block)
-            for block in blocks:
-                head += loads(block)[-1]
-                size += len(block)
-                if size > room:
-                    break
-            else:
-                feed.count(len(head))
-                yield key, Group(iter(head))
+        for head, runs in feed.groups():
+            if runs is None:
+                yield head[0][0], Group(map(value_of, head))
                 continue
-            rest = Rest(blocks)
-            yield key, Group(chain(head, chain.from_iterable(rest)))
+            rest = Rest(runs)
+            yield head[0][0], Group(map(value_of, chain(head, chain.from_iterable(rest))))
             rest.keep()
-            feed.count(len(head) + rest.count)
 
 
 class Join(Shuffle):
+    """Each key's right side comes first, and is kept while its left side streams past."""
+
     def __init__(self, keeps_left: bool, keeps_right: bool) -> None:
         self.keeps_left = keeps_left
         self.keeps_right = keeps_right
 
     def map(self, items: Items, side: int, out: Collector) -> None:
-        _gather(items, side, ORDER_OF_SIDE[side], out)
+        order = RIGHT - side
+        out.add_all(((key, order, (key, value, side)) for key, value in map(as_pair, items)), has_order=True)
 
     def reduce(self, feed: "ReduceFeed") -> Items:
-        room = room_for_group()
         no_match = [[None]] if self.keeps_left else []
-        for blocks in feed.groups():
-            right_side = Spool(room)
-            count = 0
-            for block in blocks:
-                key, side, listed = loads(block)
-                feed.key = key
-                count += len(listed)
-                if side == RIGHT:
-                    right_side.add(block, listed)
-                    continue
-                for rights in right_side or no_match:
-                    for left in listed:
+        for head, rest in feed.groups():
+            right_side = Spool()
+            for run in chain([head], rest or ()):
+                if run_of_rights := [value for _, value, side in run if side == RIGHT]:
+                    right_side.add(run_of_rights)
+                lefts = run[len(run_of_rights) :]
+                for rights in (right_side or no_match) if lefts else ():
+                    for key, left, _ in lefts:
                         for right in rights:
                             yield key, (left, right)
-            if side == RIGHT and self.keeps_right:
+            if self.keeps_right and not lefts:
                 for right in chain.from_iterable(right_side):
-                    yield key, (None, right)
-            feed.count(count)
+                    yield head[0][0], (None, right)
 
 
 class Sort(Shuffle):
@@ -193,49 +160,22 @@ class Sort(Shuffle):
         self.is_ascending = is_ascending
 
     def map(self, items: Items, side: int, out: Collector) -> None:
-        for item in items:
-            code = keys.encode(self.key_of(item))
-            out.add(code if self.is_ascending else keys.invert(code), b"", values.dumps(item))
+        key_of = self.key_of
+        out.add_all(((key_of(item), None, item) for item in items), is_descending=not self.is_ascending)
 
     def reduce(self, feed: "ReduceFeed") -> Items:
-        for blocks in feed.batches():
-            feed.records += len(blocks)
-            yield from map(loads, blocks)
+        return feed.values()
 
 
 class Repartition(Shuffle):
-    """Deals the items out in turn."""
+    """Deals the items out in turn. Each map starts at another reduce, so that those with few items spread them too."""
 
     partitioner = "number"
 
     def map(self, items: Items, side: int, out: Collector) -> None:
         task = context.current()
-        dealt = task.partition
-        for hand in _hands(items):
-            with context.between_records():
-                for place in range(min(task.reduces, len(hand))):
-                    number = ((dealt + place) % task.reduces).to_bytes(4, "big")
-                    for block, count in values.blocks(None, hand[place :: task.reduces]):
-                        out.add(number, b"", block, count)
-            dealt += len(hand)
+        numbers = islice(cycle(map(str, range(task.reduces))), task.partition % task.reduces, None)
+        out.add_all(zip(numbers, repeat(None), items))
 
     def reduce(self, feed: "ReduceFeed") -> Items:
-        for block in chain.from_iterable(feed.batches()):
-            items = loads(block)
-            feed.records += len(items)
-            yield from items
-
-
-def _hands(items: Items) -> Iterator[list[Any]]:
-    scale = Scale()
-    unweighed = scale.stride
-    hand = []
-    for item in items:
-        hand.append(item)
-        unweighed -= 1
-        if not unweighed:
-            if scale.is_full(item):
-                yield hand
-                hand = []
-            unweighed = scale.stride
-    yield hand
+        return feed.values()

@@ -8,10 +8,8 @@ from typing import Any
 
 from .._errors import Error
 from . import context, rows, values
-from .channel import FRAME_BYTES, Channel
+from .channel import FRAME_BYTES, Channel, strings
 from .operators import Items
-
-MOST_ITEMS_IN_BLOCK = 1024
 
 
 class Sink(ABC):
@@ -37,14 +35,14 @@ class Blocks(Sink):
         size = 1
         while chunk := list(islice(items, size)):
             with context.between_records():
-                blocks = [block for block, _ in values.blocks(None, chunk)]
+                blocks = list(values.blocks(chunk))
                 chunk_bytes = sum(map(len, blocks))
                 written += chunk_bytes
                 if self.max_bytes is not None and written > self.max_bytes:
                     raise too_large(self.max_bytes)
-            channel.send_strings(b"I", blocks)
+            channel.send(b"I", *strings(blocks))
             count += len(chunk)
-            size = max(1, min(2 * size, MOST_ITEMS_IN_BLOCK, len(chunk) * values.BLOCK_BYTES // chunk_bytes))
+            size = values.next_size(len(chunk), chunk_bytes)
         return count
 
 
@@ -109,11 +107,11 @@ def _send(lines: Iterable[bytes], channel: Channel) -> int:
         waiting.append(line)
         room -= len(line) + 4
         if room < 0:
-            channel.send_strings(b"I", waiting)
+            channel.send(b"I", *strings(waiting))
             count += len(waiting)
             waiting = []
             room = FRAME_BYTES
-    channel.send_strings(b"I", waiting)
+    channel.send(b"I", *strings(waiting))
     return count + len(waiting)
 
 

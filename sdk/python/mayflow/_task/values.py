@@ -3,16 +3,26 @@
 import io
 import pickle
 import reprlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from typing import Any
 
 import cloudpickle
 
 from .._errors import Error
 
-PROTOCOL = 5
+# The last in which a pickle numbers its own memo, so that the engine can join a reduce's values into one pickle.
+PROTOCOL = 3
+REFUSALS = (pickle.PicklingError, AttributeError, TypeError)
 BLOCK_BYTES = 64 << 10
 LARGEST_BLOCK_BYTES = 1 << 20
+MOST_ITEMS_IN_BLOCK = 1024
+# Values that refer to no others, and so need no memo.
+ATOMS = {str, bytes, int, float, bool, type(None)}
+# It stands between values that are pickled together. No end of its pickle is also a start, so a value that holds
+# that pickle can only add a cut, and never move one.
+DIVIDER = b"\xfe\xfd\xfc"
+PICKLED_DIVIDER = pickle.SHORT_BINBYTES + bytes([len(DIVIDER)]) + DIVIDER
 # The IDs under which cloudpickle knows the classes that it carried by value, such as those of the user's script.
 ID_OF_CLASS = cloudpickle.cloudpickle._DYNAMIC_CLASS_TRACKER_BY_CLASS
 CLASS_OF_ID = cloudpickle.cloudpickle._DYNAMIC_CLASS_TRACKER_BY_ID
@@ -39,13 +49,13 @@ def dumps(value: object) -> bytes:
     if not _needs_cloudpickle:
         try:
             return pickle.dumps(value, PROTOCOL)
-        except (pickle.PicklingError, AttributeError, TypeError):
+        except REFUSALS:
             # Failing is slow, and a job that has one such value has many.
             _needs_cloudpickle = True
     pickled = io.BytesIO()
     try:
         _Pickler(pickled, PROTOCOL).dump(value)
-    except (pickle.PicklingError, AttributeError, TypeError) as error:
+    except REFUSALS as error:
         advice = "Turn it into plain data first, such as a list or a dict"
         raise Error(
             f"the value {show(value)} cannot be passed on, since it does not pickle ({error}). {advice}"
@@ -53,16 +63,37 @@ def dumps(value: object) -> bytes:
     return pickled.getvalue()
 
 
-def blocks(head: tuple[object, ...] | None, items: list[Any]) -> Iterator[tuple[bytes, int]]:
-    """`items` as pickles that are not too large, each with its number of items. Each starts with any `head`."""
-    block = dumps(items if head is None else (*head, items))
+def dumps_each(values: Sequence[Any]) -> list[bytes]:
+    """A pickle of each, which may lack the opcodes that start and stop one."""
+    if set(map(type, values)) == {tuple} and ATOMS.issuperset(map(type, chain.from_iterable(values))):
+        # Starting a pickle costs more than such a value does.
+        divided: list[object] = [DIVIDER] * (2 * len(values) + 1)
+        divided[1::2] = values
+        pickled = io.BytesIO()
+        pickler = pickle.Pickler(pickled, PROTOCOL)
+        pickler.fast = True
+        pickler.dump(tuple(divided))
+        pieces = pickled.getvalue().split(PICKLED_DIVIDER)[1:-1]
+        if len(pieces) == len(values):
+            return pieces
+    return list(map(dumps, values))
+
+
+def next_size(count: int, size: int) -> int:
+    """How many items to gather for the next block, when the last `count` took `size` bytes."""
+    return max(1, min(2 * count, MOST_ITEMS_IN_BLOCK, count * BLOCK_BYTES // size))
+
+
+def blocks(items: list[Any]) -> Iterator[bytes]:
+    """`items` as pickled lists that are not too large."""
+    block = dumps(items)
     if len(block) <= LARGEST_BLOCK_BYTES or len(items) == 1:
-        yield block, len(items)
+        yield block
         return
     step = max(1, len(items) * BLOCK_BYTES // len(block))
     del block
     for start in range(0, len(items), step):
-        yield from blocks(head, items[start : start + step])
+        yield from blocks(items[start : start + step])
 
 
 def side_input(path: str) -> Iterable[Any]:

@@ -1,0 +1,86 @@
+"""The benchmark's section on Python."""
+
+import shutil
+import subprocess
+import zlib
+from pathlib import Path
+from statistics import median
+
+from measure import Run, header, measure, row, wall
+from work import BENCH
+
+HERE = Path(__file__).parent
+PYTHON = BENCH / "venv/bin/python"
+OUTPUT = BENCH / "output"
+EVENTS = 4_000_000
+JOBS = ["traffic", "sessions"]
+# Ray asks the cloud's metadata address where it runs, and reports that, even with its usage statistics off.
+NO_NETWORK = ["bwrap", "--dev-bind", "/", "/", "--unshare-net", "--unshare-pid", "--proc", "/proc"]
+ONE_LINE = "import mayflow; mayflow.read_text({!r}).map(lambda line: (line, 1)).reduce_by_key(max).collect()"
+LOOP = """
+import mayflow
+edges = mayflow.from_items([(node, node + 1) for node in range(1000) if node % 15 < 14])
+neighbours = edges.flat_map(lambda edge: [edge, edge[::-1]]).persist()
+labels = neighbours.map(lambda edge: (edge[0], edge[0]))
+for _ in range(15):
+    labels = labels.union(neighbours.join(labels).map(lambda pair: pair[1])).reduce_by_key(min).persist()
+assert all(label == node // 15 * 15 for node, label in labels.collect())
+"""
+answers: dict[tuple, int] = {}
+
+
+def events(count: int) -> Path:
+    folder = BENCH / "data" / f"events-{count}"
+    if not folder.exists():
+        subprocess.run([PYTHON, HERE / "make_events.py", f"{folder}.new", str(count)], check=True)
+        Path(f"{folder}.new").rename(folder)
+    return folder
+
+
+def run(engine: str, job: str, count: int = EVENTS) -> Run:
+    shutil.rmtree(OUTPUT, ignore_errors=True)
+    subprocess.run(["cat", *events(count).iterdir()], stdout=subprocess.DEVNULL, check=True)
+    result = measure(
+        [
+            *(NO_NETWORK if engine == "ray_data" else []),
+            PYTHON,
+            HERE / "event_jobs.py",
+            engine,
+            job,
+            events(count),
+            OUTPUT,
+        ]
+    )
+    digest = sum(zlib.crc32(line) for part in OUTPUT.glob("part-*") for line in part.read_bytes().splitlines())
+    assert answers.setdefault((job, count), digest) == digest, f"two answers to {job} differ"
+    return result
+
+
+def python(runs: int) -> None:
+    header("Python", "Job", "Engine", "Wall s", "Times pool's")
+    for job in JOBS:
+        engines = ["pool", "read_text", "read_json"]
+        rounds = [[run(engine, job) for engine in engines] for _ in range(runs)]
+        for place, engine in enumerate(engines):
+            row(
+                job,
+                engine,
+                wall([each[place] for each in rounds]),
+                median(it[place].wall / it[0].wall for it in rounds),
+            )
+        for peer in ["pyspark", "ray_data"]:
+            yardstick, result = run("pool", job), run(peer, job)
+            row(job, peer, result.wall, result.wall / yardstick.wall)
+    line = BENCH / "one-line"
+    line.write_text("one line\n")
+    for name, script in [("One line", ONE_LINE.format(str(line))), ("15 rounds of connected components", LOOP)]:
+        print(f"{name}: {wall([measure([PYTHON, '-c', script]) for _ in range(runs)]):.2f} s")
+
+
+def python_tenfold(_: int) -> None:
+    header("Python on ten times the data", "Job", "Small s", "Large s", "Peak MiB, small", "Large")
+    for job in JOBS:
+        small, large = (run("read_json", job, count) for count in (EVENTS, 10 * EVENTS))
+        run("read_text", job, 10 * EVENTS)
+        row(job, small.wall, large.wall, round(small.peak_mib), round(large.peak_mib))
+    shutil.rmtree(events(10 * EVENTS))
