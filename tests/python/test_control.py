@@ -73,6 +73,19 @@ def test_a_script_waits_for_its_embedded_jobs_and_fails_if_one_does():
     assert "ZeroDivisionError" in run_script(script.format(0), status=1)[1]
 
 
+@pytest.mark.parametrize(("ending", "status"), [("sys.exit(0)", 0), ("pass", 1)])
+def test_neither_an_exit_nor_a_failed_job_loses_another_job(ending, status):
+    script = f"""
+        import mayflow, sys, time
+        with mayflow.Client():
+            mayflow.from_items([{1 - status}]).map(lambda n: 1 / n).write_text("first", wait=False)
+            mayflow.from_items([1]).map(lambda n: time.sleep(2) or n).write_text("out", wait=False)
+            {ending}
+    """
+    run_script(script, status=status)
+    assert lines_of("out") == ["1"]
+
+
 STUCK = """
     import mayflow, os, pathlib, time
     note = pathlib.Path("note").resolve()

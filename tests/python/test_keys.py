@@ -7,6 +7,7 @@ from collections import namedtuple
 from datetime import date, datetime, timedelta, timezone
 from decimal import Decimal
 from fractions import Fraction
+from zoneinfo import ZoneInfo
 
 import pytest
 
@@ -87,3 +88,9 @@ def test_another_type_is_refused_by_name(key):
     name = type(key[1] if isinstance(key, tuple) else key).__name__
     with pytest.raises(mayflow.Error, match=f"cannot be of the type {name}"):
         encode(key)
+
+
+def test_the_two_times_that_a_clock_shows_twice_are_one_key_as_in_python():
+    first = datetime(2026, 11, 1, 1, 30, tzinfo=ZoneInfo("America/New_York"))
+    second = first.replace(fold=1)
+    assert first == second and encode(first) == encode(second)

@@ -157,3 +157,16 @@ def test_a_failed_attempt_can_be_replayed(client):
     client.close()
     with pytest.raises(AssertionError, match=r"(?s)checking \('a', 0\).*ZeroDivisionError"):
         command("job", "replay", attempt)
+
+
+def test_only_the_records_of_a_source_are_set_aside():
+    with mayflow.Client(settings={"mayflow.bad.records.max": 9}):
+        later = mayflow.from_items([0]).distinct().union(mayflow.from_items([1]))
+        assert "ZeroDivisionError" in failure_of(later.map(lambda n: 1 / n).collect)
+
+
+def test_pysparks_habits_get_advice():
+    with pytest.raises(AttributeError, match="how=.left."):
+        mayflow.from_items([]).leftOuterJoin()
+    with pytest.raises(TypeError, match="chooses among folders"):
+        mayflow.read_text("in", partitions=4)

@@ -75,11 +75,32 @@ def test_a_schema_names_the_fields_of_tuples_and_needs_one_job(schema):
         ("text", None, "'text' is not a row"),
         ({"n": {1}}, None, "no format has the type set"),
         ({"a,b": 1}, None, "cannot name a column"),
+        ({"b": "abcd"}, {"n": int, "b": bytes}, "the column 'b' is of bytes"),
+        ({"s": {"b": ["abcd"]}}, "n:int,s:struct<a:int,b:list<binary>>", "the column 's.b' is of bytes"),
+        ({"n": b"abcd"}, {"n": str}, "bytes in a column of another type"),
     ],
 )
 def test_a_row_that_does_not_fit_fails_the_job(row, schema, said):
     assert said in failure_of(lambda: mayflow.from_items([{"n": 1}, row]).write_parquet("out", schema=schema))
     assert not Path("out").exists()
+
+
+@pytest.mark.parametrize("schema", ["user STRING, n INT", ["user", "n"]])
+def test_a_schema_for_parquet_needs_types(schema):
+    with pytest.raises(ValueError, match="type"):
+        mayflow.from_items([("ada", 2)]).write_parquet("out", schema=schema)
+
+
+def test_a_named_tuple_in_a_row_is_a_struct():
+    point = namedtuple("Point", "x tag")(1, b"\xff")
+    mayflow.from_items([{"points": [point], "name": "abcd"}]).write_parquet("out")
+    assert pq.read_table("out").to_pylist() == [{"points": [{"x": 1, "tag": b"\xff"}], "name": "abcd"}]
+
+
+def test_a_bool_comes_back_from_csv():
+    rows = [{"is_new": False}, {"is_new": True}]
+    mayflow.from_items(rows).write_csv("out", schema={"is_new": bool})
+    assert mayflow.read_csv("out", types={"is_new": bool}).collect() == rows
 
 
 def test_csv_has_every_column_in_each_header():

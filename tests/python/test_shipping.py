@@ -1,5 +1,6 @@
 """Code reaches workers that have only a bare Python."""
 
+import shutil
 import sys
 import zipfile
 from pathlib import Path
@@ -104,6 +105,28 @@ def test_a_change_to_a_helper_ends_incremental_reuse():
     assert run_script(script)[0] == """1 ["('a', 1)", "('b', 1)"]\n"""
     write("helper.py", "key = lambda line: line.upper()")
     assert run_script(script)[0] == """0 ["('A', 1)", "('B', 1)"]\n"""
+
+
+def test_an_upgrade_of_a_package_on_the_scripts_path_ends_incremental_reuse():
+    script = """
+        import sys, mayflow
+        sys.path.insert(0, "vendor")
+        import rates
+        with mayflow.Client(settings={"mayflow.incremental": True}, requirements=["rates"]):
+            print(mayflow.read_text("in").map(lambda line: (line, rates.RATE)).reduce_by_key(max).collect())
+    """
+    write("in", "a")
+    for version in (1, 2):
+        shutil.rmtree("vendor", ignore_errors=True)
+        write("vendor/rates.py", f"RATE = {version}")
+        write(f"vendor/rates-{version}.dist-info/METADATA", f"Name: rates\nVersion: {version}\n")
+        assert run_script(script)[0] == f"[('a', {version})]\n"
+
+
+def test_a_module_with_a_standard_name_is_refused():
+    write("statistics.py", "def mean(numbers): return 'mine'")
+    script = "import mayflow, statistics; mayflow.from_items([[1]]).map(statistics.mean).collect()"
+    assert "has the name of a standard module" in run_script(script, status=1)[1]
 
 
 def test_a_tests_own_functions_run_on_a_cluster_and_a_missing_package_is_named(cluster):

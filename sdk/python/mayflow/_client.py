@@ -14,7 +14,7 @@ from typing import Any
 
 from ._debugger import Relay
 from ._engine import Engine
-from ._errors import Error
+from ._errors import Error, JobFailed
 from ._job import Job
 from ._options import PathLike, as_settings, as_strings, positive
 from ._shipping import interpreters, script
@@ -109,17 +109,23 @@ class Client:
 
     def close(self) -> None:
         """Deletes what was persisted. On the embedded cluster it first waits for jobs, which would end with it."""
+        failures = []
         try:
             while self in _open and self.is_embedded and self._unwaited:
-                self._unwaited[0].wait()
+                try:
+                    self._unwaited[0].wait()
+                except JobFailed as failure:
+                    failures.append(failure)
         finally:
             self._end()
+        if failures:
+            raise JobFailed("\n".join(map(str, failures)), failures[0].job_id)
 
     def __enter__(self) -> "Client":
         return self
 
     def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None) -> None:
-        if error is None:
+        if error is None or (isinstance(error, SystemExit) and not error.code):
             self.close()
         else:
             self._end()

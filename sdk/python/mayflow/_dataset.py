@@ -3,15 +3,17 @@
 import heapq
 import itertools
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, overload
 
 from . import _actions
 from ._job import Job
 from ._options import PathLike, as_strings, check_callable, positive
-from ._plan import Narrow, Node, Once, Shuffled, Stored, Union
+from ._plan import Narrow, Node, Once, Shuffled, Stored, Union, follows_grouping
+from ._porting import advice_on
 from ._schema import Schema, columns_of
-from ._task import operators, rows, shuffles, sinks
+from ._task import groups, operators, rows, shuffles, sinks
 from ._task.operators import Operator
 
 T_co = TypeVar("T_co", covariant=True)
@@ -58,7 +60,7 @@ class Dataset(Generic[T_co]):
         [1, 3]
         """
         check_callable("filter", function)
-        return self._then(operators.filtered, function)
+        return self._then(operators.filtered, self._peeking(function))
 
     def flat_map(self, function: Callable[[T_co], Iterable[U]]) -> "Dataset[U]":
         """All that `function` returns or yields for each item.
@@ -98,7 +100,7 @@ class Dataset(Generic[T_co]):
         [(3, 'fig'), (4, 'pear')]
         """
         check_callable("key_by", function)
-        return self._then(operators.keyed, function)
+        return self._then(operators.keyed, self._peeking(function))
 
     def map_values(self: "Dataset[tuple[K, V]]", function: Callable[[V], U]) -> "Dataset[tuple[K, U]]":
         """Each pair, with what `function` returns in place of its value.
@@ -266,7 +268,9 @@ class Dataset(Generic[T_co]):
         """
         if count == 0:
             return []
-        candidates = self._then(operators.largest, positive("count", count), key, is_per_item=False)
+        candidates = self._then(
+            operators.largest, positive("count", count), key and self._peeking(key), is_per_item=False
+        )
         ranked = heapq.nlargest(count, _actions.collect("top", candidates._node), key=itemgetter(0))
         return [item for _, item in ranked]
 
@@ -325,7 +329,7 @@ class Dataset(Generic[T_co]):
         compression: str | None = None,
         wait: bool = True,
     ) -> Job:
-        """Writes rows as CSV, with a header in each file. `schema` may be only the names. See `write_parquet`."""
+        """Writes rows as CSV, with a header in each file. `schema` may be a list of names. See `write_parquet`."""
         output = _actions.Output(path, mode, compression, wait, as_strings(partition_by))
         output.settings["mayflow.output.csv.separator"] = separator
         return self._write_table("csv", schema, output)
@@ -358,9 +362,11 @@ class Dataset(Generic[T_co]):
     if not TYPE_CHECKING:
 
         def __getattr__(self, name):
-            snake_case = "".join(f"_{letter.lower()}" if letter.isupper() else letter for letter in name)
-            advice = f"It is `{snake_case}` here" if hasattr(Dataset, snake_case) else "See `help(mayflow.Dataset)`"
-            raise AttributeError(f"a Dataset has no {name!r}. {advice}")
+            raise AttributeError(f"a Dataset has no {name!r}. {advice_on(name, dir(Dataset))}")
+
+    def _peeking(self, function: Callable[[Any], U]) -> Callable[[Any], U]:
+        """For a function that looks at an item which then goes on, with any group in it."""
+        return partial(groups.peek, function) if follows_grouping(self._node) else function
 
     def _then(
         self, apply: Callable[..., Iterator[Any]], *arguments: object, is_per_item: bool = True
@@ -377,7 +383,8 @@ class Dataset(Generic[T_co]):
     def _write_table(self, kind: str, schema: Schema | None, output: _actions.Output) -> Job:
         name = f"write_{kind}"
         if schema is not None:
-            return _actions.write(name, self._node, sinks.Table(kind, output.partition_by, columns_of(schema)), output)
+            sink = sinks.Table(kind, output.partition_by, columns_of(schema, needs_types=kind == "parquet"))
+            return _actions.write(name, self._node, sink, output)
         # Every part needs the same columns, so all the rows are seen before any is written.
         stored: Dataset[Any] = Dataset(Once(self.map(rows.as_row)._node))
         of_tasks = stored._then(rows.inferred, kind == "parquet", is_per_item=False)

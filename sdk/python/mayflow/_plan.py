@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from ._shipping.pickling import References
 from ._task.operators import Operator
-from ._task.shuffles import Shuffle
+from ._task.shuffles import GroupByKey, Shuffle
 
 if TYPE_CHECKING:
     from ._client import Client
@@ -52,6 +52,10 @@ class Narrow:
     operator: Operator
     # The name of a side input that it reads, and what that holds.
     side_input: "tuple[str, Node] | None" = None
+    follows_grouping: bool = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.follows_grouping = follows_grouping(self.parent)
 
 
 @dataclass(eq=False)
@@ -75,6 +79,13 @@ class Once:
 
 
 Node = Source | Listed | Stored | Narrow | Union | Shuffled | Once
+
+
+def follows_grouping(node: Node) -> bool:
+    """Whether its items are made in the reduces of `group_by_key`, and so may hold groups."""
+    if isinstance(node, Narrow):
+        return node.follows_grouping
+    return isinstance(node, Shuffled) and isinstance(node.shuffle, GroupByKey)
 
 
 def parents_of(node: Node) -> list[Node]:

@@ -10,17 +10,26 @@ from ._task.rows import SIMPLE
 Schema = str | Mapping[str, object] | Iterable[str]
 
 
-def columns_of(schema: Schema) -> dict[str, str]:
+def columns_of(schema: Schema, needs_types: bool) -> dict[str, str]:
     """Each column's name, and its type as the engine spells it."""
     if isinstance(schema, str):
-        pairs = [(name.strip(), kind or "string") for name, _, kind in (it.partition(":") for it in _split(schema))]
+        pairs = [_column(text) for text in _split(schema)]
     elif isinstance(schema, Mapping):
         pairs = [(name, _type_name(kind)) for name, kind in schema.items()]
+    elif needs_types:
+        raise ValueError('a schema for Parquet needs types, as in {"user": str, "visits": int}')
     else:
         pairs = [(name, "string") for name in schema]
     if not pairs or len(dict(pairs)) < len(pairs):
         raise ValueError("a schema needs at least one column, and each needs a name of its own")
     return dict(pairs)
+
+
+def _column(text: str) -> tuple[str, str]:
+    name, _, kind = text.strip().partition(":")
+    if " " in name and not kind:
+        raise ValueError(f'{text.strip()!r} has no type. Write a schema as "user:string,visits:int", or as a dict')
+    return name.strip(), kind or "string"
 
 
 def _split(text: str) -> Iterable[str]:

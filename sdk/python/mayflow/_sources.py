@@ -84,7 +84,8 @@ def read_csv(
     """
     chosen = {"mayflow.csv.header": header, "mayflow.csv.separator": separator, "mayflow.input.encoding": encoding}
     rows = _read(paths, "csv", _rows(columns), partitions, chosen | dict(settings or {}))
-    return rows._then(operators.converted, dict(types)) if types else rows
+    converters = {column: operators.truth if kind is bool else kind for column, kind in (types or {}).items()}
+    return rows._then(operators.converted, converters) if converters else rows
 
 
 def read_parquet(
@@ -148,5 +149,8 @@ def _read(paths: Paths, name: str, decoding: object, partitions: str | None, set
     locations = [as_location(path) for path in as_strings(paths)]
     if not locations:
         raise ValueError("a source needs at least one path")
+    if isinstance(partitions, int):
+        advice = "A task reads each 128 MiB, or `mapreduce.input.fileinputformat.split.maxsize` bytes"
+        raise TypeError(f'the `partitions` of a source chooses among folders, as in "day>=2026-01-05". {advice}')
     chosen = {"mayflow.input.format": name, "mayflow.input.partitions": partitions, **(settings or {})}
     return Dataset(Source(locations, as_settings(chosen), decoding))

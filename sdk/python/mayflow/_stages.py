@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ._errors import Error
-from ._plan import Listed, Narrow, Node, Once, Shuffled, Source, Stored, Union, parents_of
+from ._plan import Listed, Narrow, Node, Once, Shuffled, Source, Stored, Union, follows_grouping, parents_of
+from ._task.operators import filtered
 from ._task.sinks import Blocks, Sink
 
 # As many as a pipeline may have steps.
@@ -99,12 +100,18 @@ class _Cutter:
         return [Input(self._store(narrows[first].parent), narrows[first:])]
 
     def _is_shared(self, node: Node) -> bool:
-        return self._readers[node] > 1
+        return self._readers[node] > 1 and not _is_of_groups(node)
 
     def _store(self, node: Node) -> Stage:
         if node not in self._stored:
             self._stored[node] = self.add_stage(node, Blocks(), {})
         return self._stored[node]
+
+
+def _is_of_groups(node: Node) -> bool:
+    """Storing such items would put each group in memory, as a list, so each reader gets a shuffle of its own."""
+    base, narrows = _unwind(node)
+    return follows_grouping(base) and all(each.operator.apply is filtered for each in narrows)
 
 
 def _unwind(node: Node) -> tuple[Source | Listed | Stored | Union | Shuffled | Once, list[Narrow]]:

@@ -66,6 +66,7 @@ class _Submission:
         self._folder = folder
         self._files = 0
         self._python, self._packages = client._environment()
+        self._installed = modules.installed() if client.is_embedded else {}
         self.name = f"{path.name if (path := script.path()) else 'python'}: {action.name}"
         self.is_partial = action.first_splits is not None and len(stages) == 1 and stages[0].shuffled is None
         self.references: dict[Stage, References] = {}
@@ -77,7 +78,7 @@ class _Submission:
         is_last = stage is self._stages[-1]
         limit = self._action.limit if is_last else None
         shuffle = stage.shuffled.shuffle if stage.shuffled else None
-        branches = [Branch(_packing(it), [each.operator for each in it.narrows], it.side) for it in stage.inputs]
+        branches = [_branch(each) for each in stage.inputs]
         program = Program(branches, shuffle, [each.operator for each in stage.after_shuffle], stage.sink, limit)
         name = self._action.name if is_last else stage.shuffled.name if stage.shuffled else "map"
         name = f"{self._stages.index(stage) + 1}. {name}"
@@ -135,7 +136,7 @@ class _Submission:
                 references.update(self.references[origin] if isinstance(origin, Stage) else origin.references)
         files = [
             f"{archives.runtime(self._client._folder)}#.mayflow/runtime.zip",
-            f"{self._write(pickling.dumps_program(program, references))}#.mayflow/program",
+            f"{self._write(pickling.dumps_program(self._installed, program, references))}#.mayflow/program",
             *self._client._files,
         ]
         packed = [f"{self._packages}#.mayflow/packages"] if self._packages else []
@@ -164,5 +165,7 @@ def check_readable(stored: Stored, client: "Client") -> None:
         )
 
 
-def _packing(each: Input) -> Packing:
-    return None if isinstance(each.origin, Source) else "lines" if isinstance(each.origin, Listed) else "blocks"
+def _branch(each: Input) -> Branch:
+    origin = each.origin
+    packing: Packing = None if isinstance(origin, Source) else "lines" if isinstance(origin, Listed) else "blocks"
+    return Branch(packing, [narrow.operator for narrow in each.narrows], each.side, not isinstance(origin, Stage))

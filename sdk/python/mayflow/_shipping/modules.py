@@ -1,6 +1,7 @@
 """The user's own modules: those that the functions refer to and that no installer put there, and what they import."""
 
 import ast
+import glob
 import importlib.util
 import os
 import sys
@@ -35,15 +36,27 @@ def own_files(referred: Iterable[str], named: Iterable[str]) -> dict[str, Path]:
     return dict(sorted(files.items()))
 
 
+def installed() -> dict[str, list[str]]:
+    """The packages in each folder that the script imports from. Their versions decide what a rerun may reuse."""
+    folders = [os.path.abspath(folder) for folder in sys.path if os.path.isdir(folder)]
+    found = {folder: sorted(glob.glob("*.dist-info", root_dir=folder)) for folder in folders}
+    return {folder: packages for folder, packages in found.items() if packages}
+
+
 def _places(name: str) -> list[Path]:
     """A module's file, or a package's folders."""
-    if name in NEVER_SHIPPED or name in sys.stdlib_module_names:
+    if name in NEVER_SHIPPED:
         return []
     spec = getattr(sys.modules[name], "__spec__", None) if name in sys.modules else importlib.util.find_spec(name)
     if spec is None:
         return []
     places = spec.submodule_search_locations or ([spec.origin] if spec.has_location and spec.origin else [])
-    return [Path(place) for place in places if os.path.exists(place)]
+    if name not in sys.stdlib_module_names:
+        return [Path(place) for place in places if os.path.exists(place)]
+    for place in map(Path, places):
+        if Path(os.__file__).parent not in place.parents and place.suffix != ".so" and not _is_installed(place):
+            raise Error(f"{place} has the name of a standard module, which the workers would use instead. Rename it")
+    return []
 
 
 def _is_installed(place: Path) -> bool:

@@ -13,7 +13,7 @@ import cloudpickle
 
 from .._errors import Error
 from .._task.program import Program, rebuild_code
-from .._task.values import CLASS_OF_ID, ID_OF_CLASS
+from .._task.values import CLASS_OF_ID, ID_OF_CLASS, shipped_class
 
 PROTOCOL = 5
 is_importable = cloudpickle.cloudpickle._should_pickle_by_reference
@@ -44,6 +44,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, obj: object) -> Any:
         if isinstance(obj, types.CodeType):
             return _reduce_code(obj)
+        if owner := _exporter(obj):
+            return getattr, owner
         if isinstance(obj, types.ModuleType):
             self._refer_to(obj.__name__)
         elif isinstance(obj, type | types.FunctionType):
@@ -89,10 +91,20 @@ class _ProgramPickler(_Pickler):
         return self._sets[id(obj)][1]
 
 
-def dumps_program(program: Program, references: References) -> bytes:
+class _ItemPickler(_Pickler):
+    """Only names the script's classes. They travel with the program, as they are when an action runs."""
+
+    def reducer_override(self, obj: object) -> Any:
+        reduced = super().reducer_override(obj)
+        is_shipped = isinstance(obj, type) and obj in self._references.classes
+        return (shipped_class, (ID_OF_CLASS[obj],)) if is_shipped else reduced
+
+
+def dumps_program(installed: dict[str, list[str]], program: Program, references: References) -> bytes:
     file = io.BytesIO()
     pickler = _ProgramPickler(file, references)
     try:
+        pickler.dump(installed)
         pickler.dump(program)
         pickler.dump(list(references.classes))
     except Exception as error:
@@ -103,7 +115,7 @@ def dumps_program(program: Program, references: References) -> bytes:
 def dumps_items(items: list[Any], references: References) -> bytes:
     file = io.BytesIO()
     try:
-        _Pickler(file, references).dump(items)
+        _ItemPickler(file, references).dump(items)
     except Exception as error:
         raise Error(f"an item does not pickle ({error}). Give `from_items` plain data") from None
     return file.getvalue()
@@ -113,6 +125,15 @@ def _reduce_code(code: types.CodeType) -> Any:
     """cloudpickle leaves out the name of its file, which tracebacks and the debugger need."""
     _, arguments = cloudpickle.cloudpickle._code_reduce(code)
     return rebuild_code, (arguments, code.co_filename)
+
+
+def _exporter(obj: object) -> tuple[types.ModuleType, str] | None:
+    """Where a method such as `random.random` is found. Pickling its object would give every task the same numbers."""
+    owner = getattr(obj, "__self__", None) if callable(obj) and not isinstance(obj, type) else None
+    if owner is None or not is_importable(type(owner)):
+        return None
+    module, name = sys.modules[type(owner).__module__], getattr(obj, "__name__", "")
+    return (module, name) if getattr(module, name, None) is obj else None
 
 
 def _is_test(module: types.ModuleType) -> bool:

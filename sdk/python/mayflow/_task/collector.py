@@ -7,8 +7,9 @@ from typing import Any
 from . import context, keys, values
 from .channel import Channel, strings
 
-# A key, what orders the records that have it, and what the reduce gets.
-Record = tuple[Any, Any, object]
+# A key, what orders the records that have it, and what the reduce gets. That comes already pickled if the function
+# that made it could still change it.
+Record = tuple[Any, Any, tuple[object, ...] | bytes]
 
 
 class Collector:
@@ -28,4 +29,4 @@ class Collector:
                 lengths, pickles = strings(values.dumps_each(payloads))
             self._channel.send(b"P", *strings(codes), *strings(order_codes), lengths, pickles)
             self.records += len(chunk)
-            size = values.next_size(len(chunk), len(pickles))
+            size = max(1, min(2 * size, values.MOST_ITEMS_IN_BLOCK, size * values.BLOCK_BYTES // len(pickles)))

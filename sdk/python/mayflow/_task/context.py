@@ -4,6 +4,7 @@ import operator
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from .._errors import Error
 
@@ -20,6 +21,8 @@ class Task:
         self.partition = partition
         self.reduces = reduces
         self.counters: dict[str, int] = {}
+        # Those of broadcast joins, by their side inputs.
+        self.tables: dict[str, dict[bytes, list[Any]]] = {}
         self.file: str | None = None
         # False while the work is on many records at once, so that an exception is not blamed on the last one read.
         self.is_on_record = True
@@ -85,5 +88,6 @@ def input_file() -> str:
     """The path or URL of the file that the record at hand came from. It is known until the first shuffle."""
     task = current()
     if task.file is None or not task.is_on_record:
-        raise Error("no file is being read here. Call `input_file` before any shuffle, `persist` or `map_batches`")
+        later = "any shuffle, `persist`, `map_partitions` or `map_batches`"
+        raise Error(f"no file is being read here. Call `input_file` before {later}")
     return task.file

@@ -33,7 +33,9 @@ def _message(error: BaseException) -> str:
             f"the workers have no module {error.name!r}. Add its package to Client(requirements=[...]) or to the "
             f"script's `# dependencies`. If it is your own, name it in Client(modules=[...])\n{_traceback(error)}"
         )
-    return f"your code raised an exception\n{_traceback(error)}"
+    is_about_group = isinstance(error, TypeError | AttributeError) and "'Group'" in str(error)
+    advice = "\nA group is an iterator. Call `list` on it first" if is_about_group else ""
+    return f"your code raised an exception\n{_traceback(error)}{advice}"
 
 
 def _traceback(error: BaseException) -> str:

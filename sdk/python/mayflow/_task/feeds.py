@@ -39,7 +39,8 @@ class MapFeed:
         for number, batches in groupby(enumerate(self.incoming), lambda numbered: numbered[1][0]):
             branch = self._branches[number]
             items: Items = chain.from_iterable(self._cursors(branch, batches))
-            guarded = list(takewhile(lambda it: it.is_per_item, branch.operators)) if self._sets_aside else []
+            sets_aside = self._sets_aside and branch.is_source
+            guarded = list(takewhile(lambda it: it.is_per_item, branch.operators)) if sets_aside else []
             if guarded:
                 items = self._without_bad(items, guarded)
             yield branch.side, operators.run(branch.operators[len(guarded) :], items)

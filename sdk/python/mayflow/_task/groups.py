@@ -2,14 +2,18 @@
 
 import pickle
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import chain
 from typing import IO, Any
 
+from .._errors import Error
 from .values import dumps
 
 # Each is at most one batch from the engine.
 LISTS_IN_MEMORY = 4
+
+# While `peek` runs a function: each group that it has read, with the values that the group had before.
+_peeked: "dict[Group, Spool] | None" = None
 
 
 class Spool:
@@ -35,33 +39,73 @@ class Spool:
 
 def _read(file: IO[bytes]) -> Iterator[list[Any]]:
     end = file.seek(0, 2)
-    file.seek(0)
-    while file.tell() < end:
-        yield pickle.load(file)
+    # Each reader keeps its own place.
+    place = 0
+    while place < end:
+        file.seek(place)
+        values = pickle.load(file)
+        place = file.tell()
+        yield values
 
 
 class Group:
-    """The iterator that `group_by_key` gives. Passed on unread, as by `collect`, it becomes a list."""
+    """The iterator that `group_by_key` gives. Passed on, as to `collect`, it becomes a list."""
 
-    __slots__ = ("_values",)
+    __slots__ = ("_is_small", "_values", "_was_looped_over")
 
-    def __init__(self, values: Iterator[Any]) -> None:
+    def __init__(self, values: Iterator[Any], is_small: bool) -> None:
+        """`is_small` says that all the values are in memory."""
         self._values = values
+        self._is_small = is_small
+        self._was_looped_over = False
 
     def __iter__(self) -> Iterator[Any]:
+        if _peeked is None:
+            self._was_looped_over = True
+        else:
+            self._save(_peeked)
         return self._values
 
     def __next__(self) -> Any:
+        if _peeked is not None:
+            self._save(_peeked)
         return next(self._values)
 
     def __repr__(self) -> str:
-        return "<values of a group>"
+        return repr(self.unread())
 
     def __reduce__(self) -> tuple[type, tuple[list[Any]]]:
-        # Values are also pickled to be weighed, which must not use them up.
+        return list, (self.unread(),)
+
+    def unread(self) -> list[Any]:
+        """The values that are left, which this does not use up."""
         rest = list(self._values)
+        if self._was_looped_over and not rest:
+            raise Error("a group was passed on after its values had been read. Call `list` on it first, and use that")
         self._values = iter(rest)
-        return list, (rest,)
+        return rest
+
+    def restart(self, values: Spool) -> None:
+        self._values = chain.from_iterable(values)
+
+    def _save(self, saved: "dict[Group, Spool]") -> None:
+        if self not in saved:
+            saved[self] = Spool()
+            for run in [list(self._values)] if self._is_small else ([value] for value in self._values):
+                saved[self].add(run)
+            self.restart(saved[self])
+
+
+def peek(function: Callable[[Any], Any], item: object) -> Any:
+    """Calls a function on an item that goes on afterwards, so any group that it reads is put back."""
+    global _peeked
+    peeked = _peeked = {}
+    try:
+        return function(item)
+    finally:
+        _peeked = None
+        for group, values in peeked.items():
+            group.restart(values)
 
 
 class Rest:

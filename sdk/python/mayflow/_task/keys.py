@@ -111,7 +111,8 @@ def _encode_date(key: date) -> bytes:
 
 
 def _encode_datetime(key: datetime) -> bytes:
-    offset = key.utcoffset()
+    # Python calls the two times equal that a clock shows when it is put back.
+    offset = (key.replace(fold=0) if key.fold else key).utcoffset()
     seconds = ((key.toordinal() * 24 + key.hour) * 60 + key.minute) * 60 + key.second
     micros = seconds * 1_000_000 + key.microsecond - (offset // MICROSECOND if offset else 0)
     # The Timestamp of pandas is a datetime that has these too.

@@ -7,7 +7,6 @@ import heapq
 import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator
-from functools import cache
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -16,6 +15,7 @@ from . import context, keys, values
 
 Items = Iterator[Any]
 Function = Callable[..., Any]
+TRUTHS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
 
 class Operator(NamedTuple):
@@ -67,7 +67,12 @@ def with_mapped_values(pairs: Items, function: Function) -> Items:
 
 
 def by_partition(items: Items, function: Function) -> Items:
-    yield from _iterable(function(items), "map_partitions")
+    task = context.current()
+    for result in _iterable(function(items), "map_partitions"):
+        # It need not come from the last record that was read.
+        was_on_record, task.is_on_record = task.is_on_record, False
+        yield result
+        task.is_on_record = was_on_record
 
 
 def by_batch(rows: Items, function: Function, size: int, schema: Any) -> Items:
@@ -87,7 +92,7 @@ def by_batch(rows: Items, function: Function, size: int, schema: Any) -> Items:
 
 
 def joined_with_table(pairs: Items, side_input: str, keeps_left: bool) -> Items:
-    table = _table(os.path.join(context.current().side_files, side_input))
+    table = _table(side_input)
     no_match = [None] if keeps_left else []
     for pair in pairs:
         if type(pair) is not tuple or len(pair) != 2:
@@ -97,11 +102,14 @@ def joined_with_table(pairs: Items, side_input: str, keeps_left: bool) -> Items:
             yield key, (left, right)
 
 
-@cache
-def _table(path: str) -> dict[bytes, list[Any]]:
-    table: dict[bytes, list[Any]] = {}
+def _table(side_input: str) -> dict[bytes, list[Any]]:
+    """Each attempt loads its own, since a function may change the values."""
+    task = context.current()
+    if side_input in task.tables:
+        return task.tables[side_input]
+    table = task.tables[side_input] = {}
     with context.between_records():
-        for key, value in map(as_pair, values.side_input(path)):
+        for key, value in map(as_pair, values.side_input(os.path.join(task.side_files, side_input))):
             table.setdefault(keys.encode(key), []).append(value)
     return table
 
@@ -142,6 +150,14 @@ def converted(rows: Items, types: dict[Any, Function]) -> Items:
                 raise Error(f"`types` names the column {column!r}, but the rows have {list(row)}")
             row[column] = convert(row[column]) if row[column] else None
         yield row
+
+
+def truth(text: str) -> bool:
+    """`bool` would call "false" true."""
+    try:
+        return TRUTHS[text.strip().lower()]
+    except KeyError:
+        raise ValueError(f"{text!r} is no bool. Give `types` a function that reads it") from None
 
 
 def as_pairs(items: Items) -> Items:

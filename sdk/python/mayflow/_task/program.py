@@ -1,6 +1,7 @@
 """What one job's tasks do. The client pickles this, with the user's functions in it."""
 
 import pickle
+import sys
 from types import CodeType
 from typing import IO, TYPE_CHECKING, Any, Literal, NamedTuple
 
@@ -21,6 +22,8 @@ class Branch(NamedTuple):
     packing: Packing
     operators: list[Operator]
     side: int
+    # False if its items come from another job of the chain: only those of a source can be set aside.
+    is_source: bool
 
 
 class Program(NamedTuple):
@@ -51,9 +54,10 @@ def rebuild_code(arguments: tuple[Any, ...], file: str) -> CodeType:
 
 
 def load(path: str) -> Program:
-    """The file has the program, and then the classes that the items of its chain may be of."""
+    """The file has the folders of the script's packages, the program, and the classes that its items may be of."""
     with open(path, "rb") as file:
         unpickler = _Unpickler(file)
+        sys.path += [folder for folder in unpickler.load() if folder not in sys.path]
         program: Program = unpickler.load()
         values.shipped_classes.update(unpickler.load())
     return program

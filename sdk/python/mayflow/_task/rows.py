@@ -11,6 +11,7 @@ from typing import Any
 
 from .._errors import Error
 from . import context, values
+from .groups import Group
 from .operators import Items
 
 Row = Mapping[str, Any]
@@ -66,8 +67,29 @@ def folder_value(row: dict[str, Any], column: str) -> str:
     return "" if value is None else str(value)
 
 
-def encoder(allow_nan: bool) -> Callable[[Any], bytes]:
-    options: dict[str, Any] = {"separators": (",", ":"), "default": _plain, "allow_nan": allow_nan}
+def plain(value: Any) -> Any:
+    """What stands in JSON for a value that it has no type for."""
+    if isinstance(value, date | time):
+        return value.isoformat()
+    if isinstance(value, Decimal | uuid.UUID):
+        return str(value)
+    if isinstance(value, bytes):
+        return base64.b64encode(value).decode()
+    if isinstance(value, Group):
+        return value.unread()
+    if isinstance(value, Iterator):
+        return list(value)
+    # NumPy's numbers and arrays.
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    named = as_named(value)
+    if named is value:
+        raise TypeError(f"no format has the type {type(value).__name__}")
+    return named
+
+
+def encoder(allow_nan: bool, plain: Callable[[Any], Any] = plain) -> Callable[[Any], bytes]:
+    options: dict[str, Any] = {"separators": (",", ":"), "default": plain, "allow_nan": allow_nan}
     readable = json.JSONEncoder(ensure_ascii=False, **options).encode
     escaped = json.JSONEncoder(**options).encode
 
@@ -82,25 +104,6 @@ def encoder(allow_nan: bool) -> Callable[[Any], bytes]:
             return escaped(item).encode()
 
     return encode
-
-
-def _plain(value: Any) -> Any:
-    """What stands in JSON for a value that it has no type for."""
-    if isinstance(value, date | time):
-        return value.isoformat()
-    if isinstance(value, Decimal | uuid.UUID):
-        return str(value)
-    if isinstance(value, bytes):
-        return base64.b64encode(value).decode()
-    if isinstance(value, Iterator):
-        return list(value)
-    # NumPy's numbers and arrays.
-    if hasattr(value, "tolist"):
-        return value.tolist()
-    named = as_named(value)
-    if named is value:
-        raise TypeError(f"no format has the type {type(value).__name__}")
-    return named
 
 
 def inferred(rows: Items, has_types: bool) -> Items:
@@ -129,6 +132,7 @@ def _kind_of(value: Any) -> Kind:
     if isinstance(value, Decimal):
         exponent = value.as_tuple().exponent
         return max(0, -exponent) if isinstance(exponent, int) else 0
+    value = as_named(value)
     if isinstance(value, dict):
         if not all(isinstance(name, str) for name in value):
             raise Error(f"the keys of {values.show(value)} cannot name columns. Make them str")
@@ -139,7 +143,7 @@ def _kind_of(value: Any) -> Kind:
             item = merge(item, _kind_of(element))
         return [item]
     try:
-        return _kind_of(_plain(value))
+        return _kind_of(plain(value))
     except TypeError as error:
         raise Error(f"{values.show(value)} cannot be written: {error}. Convert it first") from None
 

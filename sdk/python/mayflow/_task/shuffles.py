@@ -6,10 +6,11 @@ from itertools import chain, cycle, islice, repeat
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
-from . import context, keys, values
+from . import context, keys
 from .collector import Collector, Record
 from .groups import Group, Rest, Spool
 from .operators import Function, Items, as_pair
+from .values import ATOMS, dumps
 
 if TYPE_CHECKING:
     from .feeds import ReduceFeed
@@ -91,7 +92,7 @@ class Scale:
 
     def is_full(self, last: object) -> bool:
         """Takes the last of `stride` more pairs. Once it has said yes, it starts again from nothing."""
-        weight = self.PAIR_BYTES + self.EXPANSION * len(values.dumps(last))
+        weight = self.PAIR_BYTES + self.EXPANSION * len(dumps(last))
         self._weight += self.stride * weight
         self.stride = max(1, min(2 * self.stride, self.LONGEST_STRIDE, self._budget // 64 // weight))
         if self._weight < self._budget:
@@ -112,15 +113,16 @@ class GroupByKey(Shuffle):
         for pair in pairs:
             if type(pair) is not tuple or len(pair) != 2:
                 pair = as_pair(pair)
-            yield pair[0], None if sort_by is None else sort_by(pair[1]), pair
+            key, value = pair
+            yield key, None if sort_by is None else sort_by(value), pair if type(value) in ATOMS else dumps(pair)
 
     def reduce(self, feed: "ReduceFeed") -> Items:
         for head, runs in feed.groups():
             if runs is None:
-                yield head[0][0], Group(map(value_of, head))
+                yield head[0][0], Group(map(value_of, head), True)
                 continue
             rest = Rest(runs)
-            yield head[0][0], Group(map(value_of, chain(head, chain.from_iterable(rest))))
+            yield head[0][0], Group(map(value_of, chain(head, chain.from_iterable(rest))), False)
             rest.keep()
 
 
@@ -132,8 +134,13 @@ class Join(Shuffle):
         self.keeps_right = keeps_right
 
     def map(self, items: Items, side: int, out: Collector) -> None:
-        order = RIGHT - side
-        out.add_all(((key, order, (key, value, side)) for key, value in map(as_pair, items)), has_order=True)
+        out.add_all(self._records(items, side), has_order=True)
+
+    @staticmethod
+    def _records(pairs: Items, side: int) -> Iterator[Record]:
+        for key, value in map(as_pair, pairs):
+            payload = key, value, side
+            yield key, RIGHT - side, payload if type(value) in ATOMS else dumps(payload)
 
     def reduce(self, feed: "ReduceFeed") -> Items:
         no_match = [[None]] if self.keeps_left else []
@@ -161,7 +168,7 @@ class Sort(Shuffle):
 
     def map(self, items: Items, side: int, out: Collector) -> None:
         key_of = self.key_of
-        out.add_all(((key_of(item), None, item) for item in items), is_descending=not self.is_ascending)
+        out.add_all(((key_of(item), None, dumps(item)) for item in items), is_descending=not self.is_ascending)
 
     def reduce(self, feed: "ReduceFeed") -> Items:
         return feed.values()
@@ -175,7 +182,7 @@ class Repartition(Shuffle):
     def map(self, items: Items, side: int, out: Collector) -> None:
         task = context.current()
         numbers = islice(cycle(map(str, range(task.reduces))), task.partition % task.reduces, None)
-        out.add_all(zip(numbers, repeat(None), items))
+        out.add_all(zip(numbers, repeat(None), map(dumps, items)))
 
     def reduce(self, feed: "ReduceFeed") -> Items:
         return feed.values()

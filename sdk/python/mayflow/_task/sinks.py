@@ -3,11 +3,10 @@
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
-from itertools import islice
 from typing import Any
 
 from .._errors import Error
-from . import context, rows, values
+from . import context, parquet, rows, values
 from .channel import FRAME_BYTES, Channel, strings
 from .operators import Items
 
@@ -32,17 +31,13 @@ class Blocks(Sink):
     def write(self, items: Items, channel: Channel) -> int:
         count = 0
         written = 0
-        size = 1
-        while chunk := list(islice(items, size)):
-            with context.between_records():
-                blocks = list(values.blocks(chunk))
-                chunk_bytes = sum(map(len, blocks))
-                written += chunk_bytes
-                if self.max_bytes is not None and written > self.max_bytes:
+        for length, block in values.blocks(items):
+            written += len(block)
+            if self.max_bytes is not None and written > self.max_bytes:
+                with context.between_records():
                     raise too_large(self.max_bytes)
-            channel.send(b"I", *strings(blocks))
-            count += len(chunk)
-            size = values.next_size(len(chunk), chunk_bytes)
+            channel.send(b"I", *strings([block]))
+            count += length
         return count
 
 
@@ -93,7 +88,7 @@ class Table(Sink):
         channel.send(b"C", rows.write_columns(stored).encode())
         names = list(columns)
         named = (rows.as_row(item, names) for item in items)
-        encode = rows.encoder(allow_nan=True)
+        encode = parquet.encoder(stored) if self.kind == "parquet" else rows.encoder(allow_nan=True)
         if self.partition_by:
             return _send_by_folder(named, self.partition_by, encode, channel)
         return _send(map(encode, named), channel)

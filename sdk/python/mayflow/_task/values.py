@@ -13,9 +13,9 @@ from .._errors import Error
 
 # The last in which a pickle numbers its own memo, so that the engine can join a reduce's values into one pickle.
 PROTOCOL = 3
+START = pickle.PROTO + bytes([PROTOCOL])
 REFUSALS = (pickle.PicklingError, AttributeError, TypeError)
 BLOCK_BYTES = 64 << 10
-LARGEST_BLOCK_BYTES = 1 << 20
 MOST_ITEMS_IN_BLOCK = 1024
 # Values that refer to no others, and so need no memo.
 ATOMS = {str, bytes, int, float, bool, type(None)}
@@ -64,7 +64,7 @@ def dumps(value: object) -> bytes:
 
 
 def dumps_each(values: Sequence[Any]) -> list[bytes]:
-    """A pickle of each, which may lack the opcodes that start and stop one."""
+    """A pickle of each tuple, which may lack the opcodes that start and stop one. Bytes are taken to be one already."""
     if set(map(type, values)) == {tuple} and ATOMS.issuperset(map(type, chain.from_iterable(values))):
         # Starting a pickle costs more than such a value does.
         divided: list[object] = [DIVIDER] * (2 * len(values) + 1)
@@ -76,24 +76,29 @@ def dumps_each(values: Sequence[Any]) -> list[bytes]:
         pieces = pickled.getvalue().split(PICKLED_DIVIDER)[1:-1]
         if len(pieces) == len(values):
             return pieces
-    return list(map(dumps, values))
+    return [value if type(value) is bytes else dumps(value) for value in values]
 
 
-def next_size(count: int, size: int) -> int:
-    """How many items to gather for the next block, when the last `count` took `size` bytes."""
-    return max(1, min(2 * count, MOST_ITEMS_IN_BLOCK, count * BLOCK_BYTES // size))
+def blocks(items: Iterable[Any]) -> Iterator[tuple[int, bytes]]:
+    """The items as pickled lists, each with its length.
+
+    Each is pickled as it comes, since a generator may go on to change what it has yielded.
+    """
+    pickles: list[bytes] = []
+    room = BLOCK_BYTES
+    for pickled in map(dumps, items):
+        pickles.append(pickled[len(START) : -len(pickle.STOP)])
+        room -= len(pickled)
+        if room < 0 or len(pickles) == MOST_ITEMS_IN_BLOCK:
+            yield len(pickles), _as_list(pickles)
+            pickles = []
+            room = BLOCK_BYTES
+    if pickles:
+        yield len(pickles), _as_list(pickles)
 
 
-def blocks(items: list[Any]) -> Iterator[bytes]:
-    """`items` as pickled lists that are not too large."""
-    block = dumps(items)
-    if len(block) <= LARGEST_BLOCK_BYTES or len(items) == 1:
-        yield block
-        return
-    step = max(1, len(items) * BLOCK_BYTES // len(block))
-    del block
-    for start in range(0, len(items), step):
-        yield from blocks(items[start : start + step])
+def _as_list(pickles: list[bytes]) -> bytes:
+    return b"".join([START, pickle.MARK, *pickles, pickle.LIST, pickle.STOP])
 
 
 def side_input(path: str) -> Iterable[Any]:
@@ -108,6 +113,9 @@ class _Shortener(reprlib.Repr):
         super().__init__()
         self.maxstring = self.maxother = 200
         self.maxdict = self.maxlist = self.maxtuple = 12
+
+    def repr_Group(self, *_: object) -> str:
+        return "<values of a group>"
 
 
 def show(value: object) -> str:
