@@ -245,7 +245,9 @@ impl<'a> Driver<'a> {
         for effect in self.scheduler.step(input, tracker.clock.now_ms()) {
             match effect {
                 Effect::StepDown(by_epoch) => return Some(by_epoch),
-                Effect::Send(to, actions) => tracker.bus.send(&Message::Actions { to, epoch, actions }),
+                Effect::Send(to, actions) => {
+                    tracker.bus.send(&Message::Actions { to, epoch, actions, level: tracker.config.level })
+                }
                 Effect::RollCall => self.next_announcement = Instant::now(),
                 Effect::Waited(milliseconds) => metrics().task_waited(milliseconds),
                 Effect::Load(ticket) => {
@@ -273,7 +275,7 @@ impl<'a> Driver<'a> {
                     self.answer(job, tracker.close(*closing).map_ok(move |()| Input::Closed(job)))
                 }
                 Effect::Snapshot { job, sequence, ledger } => self.start(Some(job), async move {
-                    warn_if_lost(job_log::save_snapshot(&tracker.store, job, sequence, epoch, &ledger).await);
+                    warn_if_lost(job_log::save_snapshot(&tracker.store, job, sequence, epoch, ledger).await);
                     Ok(Done::Nothing)
                 }),
                 Effect::Invoke(token) => self

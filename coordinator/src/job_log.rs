@@ -1,10 +1,18 @@
 //! Reading and appending to a job's log.
 
-use futures::TryStreamExt;
+use std::pin::pin;
+
+use futures::{
+    TryStreamExt,
+    future::{Either, ready, select, try_join3},
+};
 use mayflow_io::store::{Created, Store, decode, stem};
 use mayflow_protocol::{Error, ErrorKind, FeatureLevel, JobId, Result, envelope::LOG, live::Ticket, log::Record};
 use mayflow_scheduler::{Ledger, RECORD_WEIGHT, Replayed};
 use serde::{Deserialize, Serialize};
+
+const MANY_TASKS: u64 = 10_000;
+const LARGE_SNAPSHOT_BYTES: usize = 1 << 20;
 
 #[derive(Serialize, Deserialize)]
 struct Snapshot<L> {
@@ -15,14 +23,22 @@ struct Snapshot<L> {
 /// Replays a job's log from its latest snapshot, for a JobTracker of `level`.
 pub(crate) async fn replay(store: &Store, ticket: Ticket, level: FeatureLevel) -> Result<Replayed> {
     let job = ticket.job;
-    let (spec, snapshot, submission) =
-        tokio::try_join!(biased; store.spec(job), latest_snapshot(store, job), store.submission_usage(ticket))?;
+    // Most jobs have no snapshot, so the whole log is listed meanwhile.
+    let listing = pin!(store.read_log(job, 0));
+    let rest = pin!(try_join3(store.spec(job), latest_snapshot(store, job), store.submission_usage(ticket)));
+    let ((spec, snapshot, submission), whole_log) = match select(rest, listing).await {
+        Either::Left((rest, listing)) => (rest?, Either::Left(listing)),
+        Either::Right((listed, rest)) => (rest.await?, Either::Right(ready(listed))),
+    };
     spec.check_level(level, "the JobTracker")?;
     let mut replayed = Replayed::new(store.layout.root().clone(), spec);
-    if let Some((covered, Snapshot { epoch, ledger })) = snapshot {
-        replayed = Replayed { ledger, epoch, sequence: covered + 1, ..replayed };
-    }
-    let mut records = store.read_log(job, replayed.sequence).await?;
+    let mut records = match snapshot {
+        Some((covered, Snapshot { epoch, ledger })) => {
+            replayed = Replayed { ledger, epoch, sequence: covered + 1, ..replayed };
+            store.read_log(job, replayed.sequence).await?
+        }
+        None => whole_log.await?,
+    };
     while let Some(record) = records.try_next().await? {
         replayed.ledger.replay(&record, |_| {})?;
         replayed.epoch = replayed.epoch.max(record.epoch);
@@ -38,7 +54,8 @@ async fn latest_snapshot(store: &Store, job: JobId) -> Result<Option<(u64, Snaps
         let files = store.fs.list(&store.layout.snapshots(job), None).await?;
         let Some(covered) = files.iter().filter_map(|file| stem::<u64>(&file.location)).max() else { return Ok(None) };
         let file = store.layout.snapshot(job, covered);
-        let snapshot = decode(LOG, &file, &store.fs.get(&file).await?)?;
+        let bytes = store.fs.get(&file).await?;
+        let snapshot = compute(bytes.len() >= LARGE_SNAPSHOT_BYTES, move || decode(LOG, &file, &bytes)).await?;
         Ok::<_, Error>(Some((covered, snapshot)))
     };
     match read.await {
@@ -52,8 +69,28 @@ async fn latest_snapshot(store: &Store, job: JobId) -> Result<Option<(u64, Snaps
 }
 
 /// Saves the state after the record `sequence`, which must already be in the log.
-pub(crate) async fn save_snapshot(store: &Store, job: JobId, sequence: u64, epoch: u64, ledger: &Ledger) -> Result<()> {
-    store.fs.put(&store.layout.snapshot(job, sequence), LOG.encode(&Snapshot { epoch, ledger })?).await
+pub(crate) async fn save_snapshot(
+    store: &Store,
+    job: JobId,
+    sequence: u64,
+    epoch: u64,
+    ledger: Box<Ledger>,
+) -> Result<()> {
+    let is_large = ledger.task_count() >= MANY_TASKS;
+    let version = if ledger.has_cut_reduces() { 2 } else { 1 };
+    let bytes = compute(is_large, move || LOG.encode_as(version, &Snapshot { epoch, ledger })).await?;
+    store.fs.put(&store.layout.snapshot(job, sequence), bytes).await
+}
+
+/// Large work gets a thread, since a leader that is silent for two seconds loses its lead.
+async fn compute<T>(is_large: bool, work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T>
+where
+    T: Send + 'static,
+{
+    if !is_large {
+        return work();
+    }
+    tokio::task::spawn_blocking(work).await.map_err(|error| Error::other(format!("a thread has failed: {error}")))?
 }
 
 /// Appends `record`, and returns whether it is ours that the log now holds.

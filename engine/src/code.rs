@@ -8,7 +8,7 @@ use crate::{
     attempt::{Context, Products},
     input::{ReadAs, SplitReader},
     output::WriteAs,
-    shuffle::ReduceInput,
+    shuffle::Objects,
 };
 
 /// Each value runs one attempt.
@@ -63,5 +63,5 @@ pub(crate) trait Code {
 
     fn map(&mut self, input: SplitReader, context: Context) -> Result<Products>;
 
-    fn reduce(&mut self, input: ReduceInput, context: Context) -> Result<Products>;
+    fn reduce(&mut self, shuffle: &Objects, context: Context) -> Result<Products>;
 }

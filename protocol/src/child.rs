@@ -45,8 +45,11 @@ pub struct Order {
     pub launch: Launch,
     /// How long ago it began.
     pub elapsed_ms: u64,
-    /// How long after it began a map should hand back the rest of its split.
+    /// How long after it began a task should hand back the rest of its work.
     pub hand_back_ms: Option<u64>,
+    /// Whether a reduce may: it has a whole function's time, and a JobTracker that can take the rest.
+    #[serde(default)]
+    pub may_cut_reduce: bool,
 }
 
 /// An attempt to run again, outside its job.

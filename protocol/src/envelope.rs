@@ -20,10 +20,10 @@ pub struct Format {
 
 /// Specs, plans, manifests and summaries. Users' programs read them, and those are never upgraded.
 pub const STORE: Format = Format { name: "store", newest: 1 };
-/// A job's log and its snapshots. Version 2 can give up a commit.
+/// A job's log and its snapshots. Version 2 can give up a commit, and cut a reduce.
 pub const LOG: Format = Format { name: "log", newest: 2 };
-/// What travels on the bus.
-pub const MESSAGE: Format = Format { name: "message", newest: 1 };
+/// What travels on the bus. Version 2 can cut a reduce.
+pub const MESSAGE: Format = Format { name: "message", newest: 2 };
 /// What a worker and its child say to each other.
 pub const CHANNEL: Format = Format { name: "channel", newest: 1 };
 
@@ -96,7 +96,7 @@ mod tests {
 
     #[test]
     fn a_later_version_asks_for_an_upgrade() {
-        let error = MESSAGE.decode::<u8>(br#"{"version":2,"other":true}"#).unwrap_err();
+        let error = MESSAGE.decode::<u8>(br#"{"version":3,"other":true}"#).unwrap_err();
         assert_eq!(error.kind(), ErrorKind::Newer);
         assert!(error.to_string().contains("Upgrade"), "{error}");
     }

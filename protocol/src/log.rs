@@ -26,8 +26,12 @@ pub struct Record {
 impl Record {
     /// Its bytes, in the lowest version that has all its events.
     pub fn encode(&self) -> Result<Bytes> {
-        let gives_up = self.events.iter().any(|event| matches!(event, Event::CommitGivenUp(_)));
-        LOG.encode_as(if gives_up { 2 } else { 1 }, self)
+        let is_new = |event: &Event| match event {
+            Event::CommitGivenUp(_) => true,
+            Event::AttemptEnded(ended) => ended.outcome.cuts_reduce(&ended.launch),
+            _ => false,
+        };
+        LOG.encode_as(if self.events.iter().any(is_new) { 2 } else { 1 }, self)
     }
 }
 

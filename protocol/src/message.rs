@@ -1,9 +1,11 @@
 //! What travels on the bus. Any message may be lost, repeated or late.
 
+use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    AttemptId, FeatureLevel, JobId, TrackerId,
+    AttemptId, FeatureLevel, JobId, Result, TrackerId,
+    envelope::MESSAGE,
     python::Python,
     task::{Launch, Outcome, Progress},
 };
@@ -25,6 +27,9 @@ pub enum Message {
         epoch: u64,
         /// What to do, in order.
         actions: Vec<TaskTrackerAction>,
+        /// What the sender can do.
+        #[serde(default)]
+        level: FeatureLevel,
     },
     /// From the scheduling JobTracker to everyone, twice a second.
     Leading {
@@ -45,6 +50,15 @@ pub enum Message {
     Nudge,
     /// From the JobTracker to a job's clients, to save waiting for their next poll.
     Finished(JobId),
+}
+
+impl Message {
+    /// Its bytes, in the lowest version that no JobTracker can misread.
+    pub fn encode(&self) -> Result<Bytes> {
+        let is_new = matches!(self, Self::Heartbeat(heartbeat)
+            if heartbeat.results.iter().any(|(launch, outcome, _)| outcome.cuts_reduce(launch)));
+        MESSAGE.encode_as(if is_new { 2 } else { 1 }, self)
+    }
 }
 
 /// A TaskTracker's whole state.

@@ -126,6 +126,8 @@ impl Plan {
 }
 
 /// The records of a split that one map reads, numbered from 0. Counting records works for any format and codec.
+///
+/// For a reduce, these are the groups of a partition.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Portion {
     /// The split.

@@ -8,7 +8,7 @@ use crate::{
     Error, ErrorKind, FeatureLevel, JobId, Location, OutputMode, Queue, Result,
     file::FileStatus,
     is_default,
-    plan::Plan,
+    plan::{Plan, Split},
     python::Python,
     settings::{OUTPUT_MODE, Settings},
     trace::TraceParent,
@@ -50,6 +50,9 @@ pub struct JobSpec {
     pub output: Location,
     /// Its tasks, unless a setup task must plan them.
     pub plan: Option<Plan>,
+    /// A copy of that plan's splits, if they are few, which saves each worker a request.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub splits: Vec<Split>,
     /// Its place in a pipeline.
     pub step: Option<PipelineStep>,
     /// The name of its incremental cache.
@@ -84,6 +87,7 @@ impl JobSpec {
             formats: Vec::new(),
             output,
             plan: None,
+            splits: Vec::new(),
             step: None,
             cache: None,
             trace: TraceParent::default(),
@@ -103,6 +107,11 @@ impl JobSpec {
             return Ok(());
         }
         Err(Error::new(ErrorKind::Newer, format!("the job needs {}, and {who} has {level}. Upgrade that", self.needs)))
+    }
+
+    /// Whether a task of this release can count on none of the job's others being of release 1.
+    pub fn has_new_engine(&self) -> bool {
+        self.program != ProgramRef::Host || self.queue != Queue::Cluster || self.needs > FeatureLevel::FIRST
     }
 
     /// What it does with an output that already has files.

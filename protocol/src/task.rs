@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    AttemptId, Error, ErrorKind, abridge,
+    AttemptId, Error, ErrorKind, TaskKind, abridge,
     counters::Counters,
     file::PendingUpload,
     is_default,
@@ -23,7 +23,7 @@ pub struct Launch {
     /// Which frozen set of map outputs it reads. Every lost output starts a new round.
     #[serde(default, skip_serializing_if = "is_default")]
     pub round: u32,
-    /// What a map reads, unless that is the whole split with its own number.
+    /// What a map or a reduce reads, unless that is the whole split or partition with its own number.
     #[serde(default, skip_serializing_if = "is_default")]
     pub portion: Option<Portion>,
     /// The job's span.
@@ -37,7 +37,7 @@ impl Launch {
         Self { attempt, round: 0, portion: None, trace: TraceParent::default() }
     }
 
-    /// What it reads, if it is a map.
+    /// What it reads, if it is a map or a reduce.
     pub fn portion(&self) -> Portion {
         self.portion.unwrap_or(Portion::whole(self.attempt.task.index))
     }
@@ -54,9 +54,12 @@ pub struct Progress {
     /// The text that the task's code last set.
     #[serde(skip_serializing_if = "is_default")]
     pub status: String,
-    /// How many of its split's records a map has been given; 0 if the split must not be cut.
+    /// How many of its split's records a map has been given, or of its groups a reduce; 0 if it must not be cut.
     #[serde(skip_serializing_if = "is_default")]
     pub records: u64,
+    /// What a map that may be shared foresees.
+    #[serde(skip_serializing_if = "is_default")]
+    pub outlook: Option<Outlook>,
     /// Each stage that it has entered, and how many milliseconds after its start.
     #[serde(skip_serializing_if = "is_default")]
     pub stages: Vec<(Stage, u64)>,
@@ -64,6 +67,17 @@ pub struct Progress {
     pub elapsed_ms: u64,
     /// What it has used.
     pub usage: Usage,
+}
+
+/// A map's estimate of all its work.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Outlook {
+    /// One past its last record.
+    pub end: u64,
+    /// How long its portion takes to map.
+    pub map_ms: u64,
+    /// How long it takes only to read its split up to there.
+    pub read_ms: u64,
 }
 
 /// What an attempt is doing. Before the first, its worker is fetching and starting the program.
@@ -113,6 +127,10 @@ pub enum Outcome {
         fresh: bool,
         /// See [`Progress::records`].
         records: u64,
+        /// If so, no limit was reached: it is cut for idle slots, and `records` is where it would have ended. A
+        /// JobTracker of release 1, which ignores this, cuts it at the same places.
+        #[serde(default, skip_serializing_if = "is_default")]
+        is_shared: bool,
     },
 }
 
@@ -134,7 +152,7 @@ pub struct Success {
     /// Whether it has a manifest of files for the output.
     #[serde(skip_serializing_if = "is_default")]
     pub has_files: bool,
-    /// The record from which a map hands back the rest of its split.
+    /// The record or the group from which it hands back the rest.
     #[serde(skip_serializing_if = "is_default")]
     pub stopped_at: Option<u64>,
     /// What a setup task planned.
@@ -156,13 +174,23 @@ impl Outcome {
         }
     }
 
+    /// Whether, as the end of `launch`, it divides a reduce. A JobTracker of release 1 would not see to the rest.
+    pub fn cuts_reduce(&self, launch: &Launch) -> bool {
+        launch.attempt.task.kind == TaskKind::Reduce
+            && match self {
+                Self::Succeeded(success) => success.stopped_at.is_some(),
+                Self::OutOfTime { records, .. } => *records > 0,
+                _ => false,
+            }
+    }
+
     /// One word for it.
     pub fn label(&self) -> &'static str {
         match self {
             Self::Succeeded(_) => "succeeded",
             Self::Failed(_) | Self::Fatal(_) => "failed",
             Self::Killed(_) => "killed",
-            Self::Released(_) | Self::FetchFailed(..) => "released",
+            Self::Released(_) | Self::FetchFailed(..) | Self::OutOfTime { is_shared: true, .. } => "released",
             Self::Throttled(_) => "throttled",
             Self::OutOfTime { .. } => "out_of_time",
         }
@@ -174,6 +202,7 @@ impl Outcome {
             Self::Succeeded(_) => None,
             Self::Failed(text) | Self::Fatal(text) | Self::Killed(text) | Self::Released(text) => Some(text),
             Self::Throttled(text) | Self::FetchFailed(_, text) => Some(text),
+            Self::OutOfTime { is_shared: true, .. } => Some("its work was shared among idle slots"),
             Self::OutOfTime { .. } => Some("its function reached the time limit"),
         }
     }

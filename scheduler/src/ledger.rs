@@ -20,8 +20,8 @@ use crate::tasks::{TaskInProgress, Tasks, TimeLeft, Winner};
 
 /// How many failures a summary shows.
 const RECENT_FAILURES: usize = 10;
-/// A map that outlives a fresh function is cut into this many.
-const PIECES: u64 = 8;
+/// A task that outlives a fresh function, or that idle slots share, is cut into this many.
+pub(crate) const PIECES: u64 = 8;
 
 /// What an event did to one attempt. A ledger keeps only totals, so a job's history is made from these.
 pub enum AttemptChange<'a> {
@@ -93,7 +93,13 @@ impl Ledger {
         [TaskKind::Index, TaskKind::Merge].into_iter().find(|kind| self.tasks_of(*kind).len() > 0)
     }
 
-    pub(crate) fn task_count(&self) -> u64 {
+    /// Whether it has more reduces than partitions.
+    pub fn has_cut_reduces(&self) -> bool {
+        self.plan.as_ref().is_some_and(|plan| self.count(TaskKind::Reduce) > plan.reduces)
+    }
+
+    /// How many tasks it has, of all kinds.
+    pub fn task_count(&self) -> u64 {
         self.phases.iter().map(|tasks| u64::from(tasks.len())).sum()
     }
 
@@ -208,13 +214,16 @@ impl Ledger {
                 task.failed_on.push(tracker.clone());
                 tasks.killed += 1;
             }
-            Outcome::OutOfTime { fresh, records } => {
+            Outcome::OutOfTime { fresh, records, is_shared } => {
                 tasks.killed += 1;
                 let first = tasks.portion(index).first;
                 let given = records.saturating_sub(first);
                 let is_cut = *fresh
-                    && attempt.task.kind == TaskKind::Map
+                    && matches!(attempt.task.kind, TaskKind::Map | TaskKind::Reduce)
                     && tasks.cut(index, (1..PIECES).map(|piece| first + given * piece / PIECES));
+                if *is_shared {
+                    return;
+                }
                 let needs = &mut tasks.all[index as usize].needs;
                 *needs = if *fresh && !is_cut { TimeLeft::Unlimited } else { TimeLeft::WholeFunction.max(*needs) };
             }

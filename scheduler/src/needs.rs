@@ -9,6 +9,8 @@ pub(crate) struct Needs<'a> {
 }
 
 impl<'a> Needs<'a> {
+    pub(crate) const SECOND_LEVEL: Self = Self { level: FeatureLevel::SECOND, python: None };
+
     pub(crate) fn of(spec: &'a JobSpec) -> Self {
         Self { level: spec.needs, python: spec.python.as_ref() }
     }

@@ -37,7 +37,7 @@ pub(crate) struct TaskInProgress {
     pub(crate) throttles: u32,
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) failed_on: Vec<TrackerId>,
-    /// What a map reads, once its split has been cut.
+    /// What it reads, once it has been cut.
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) portion: Option<Portion>,
     #[serde(skip_serializing_if = "is_default")]
@@ -92,15 +92,15 @@ impl Tasks {
         (0..).zip(&self.all).filter_map(|(index, task)| Some((index, task.winner.as_ref()?)))
     }
 
-    pub(crate) fn portion(&self, map: u32) -> Portion {
-        self.all[map as usize].portion.unwrap_or(Portion::whole(map))
+    pub(crate) fn portion(&self, task: u32) -> Portion {
+        self.all[task as usize].portion.unwrap_or(Portion::whole(task))
     }
 
-    /// Ends a map before the first of `records`, and adds a map for each later piece. Returns whether there is any.
-    pub(crate) fn cut(&mut self, map: u32, records: impl IntoIterator<Item = u64>) -> bool {
-        let [first, rest @ ..] = &self.portion(map).cut(records)[..] else { return false };
+    /// Ends a task before the first of `records`, and adds one for each later piece. Returns whether there is any.
+    pub(crate) fn cut(&mut self, task: u32, records: impl IntoIterator<Item = u64>) -> bool {
+        let [first, rest @ ..] = &self.portion(task).cut(records)[..] else { return false };
         if !rest.is_empty() {
-            self.all[map as usize].portion = Some(*first);
+            self.all[task as usize].portion = Some(*first);
         }
         self.all.extend(rest.iter().map(|portion| TaskInProgress { portion: Some(*portion), ..Default::default() }));
         !rest.is_empty()

@@ -337,7 +337,10 @@ fn a_task_that_outlives_a_fresh_function_goes_to_a_process_or_fails_with_advice(
         let mut script = Script::autoscaled(1, &[], Some(1));
         script.function = Some(Function { token: (1, 0), fresh: true });
         script.idle("function");
-        assert_eq!(script.end("function", "0_0", Outcome::OutOfTime { fresh: true, records: 1 }), NOTHING);
+        assert_eq!(
+            script.end("function", "0_0", Outcome::OutOfTime { fresh: true, records: 1, is_shared: false }),
+            NOTHING
+        );
         if has_process {
             script.function = None;
             assert_eq!(script.idle("process"), ["process:0_1"]);
@@ -374,7 +377,7 @@ fn only_a_map_is_cut_when_it_outlives_a_function() {
             duration_ms: 0,
             stages: Vec::new(),
             usage: Usage::default(),
-            outcome: Outcome::OutOfTime { fresh: true, records: 80 },
+            outcome: Outcome::OutOfTime { fresh: true, records: 80, is_shared: false },
         })));
         assert_eq!(ledger.tasks_of(kind).len(), tasks);
     }

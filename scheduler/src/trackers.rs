@@ -177,6 +177,10 @@ impl Trackers {
         self.all.iter().filter(|(_, tracker)| tracker.health != Health::Gone)
     }
 
+    pub(crate) fn is_autoscaled(&self) -> bool {
+        self.autoscaled
+    }
+
     pub(crate) fn has_container(&self) -> bool {
         self.present().any(|(_, tracker)| tracker.time_left == TimeLeft::Unlimited)
     }

@@ -1,12 +1,21 @@
-"""make_events.py FOLDER EVENTS: seeded log events, as eight files of JSON Lines."""
+"""make_events.py FOLDER EVENTS [FORMAT]: seeded log events, as eight files of JSON Lines or in another format."""
 
+import subprocess
 import sys
 from pathlib import Path
 
 import duckdb
 
-FILES = 8
-folder, events = Path(sys.argv[1]), int(sys.argv[2])
+# How many files each has, and their extension.
+FORMATS = {
+    "jsonl": (8, "jsonl"),
+    "gz": (8, "jsonl"),
+    "onegz": (1, "jsonl"),
+    "csv": (1, "csv"),
+    "parquet": (4, "parquet"),
+}
+folder, events, name = Path(sys.argv[1]), int(sys.argv[2]), [*sys.argv, "jsonl"][3]
+files, extension = FORMATS[name]
 folder.mkdir(parents=True)
 db = duckdb.connect()
 db.execute("CREATE MACRO pick(i, field, n) AS md5_number_lower(i || field) % n")
@@ -20,6 +29,9 @@ COLUMNS = f"""
     'Mozilla/5.0 (X11; Linux x86_64, rv:' || pick(i, 'agent', 130) || '.0) Gecko/20100101' AS agent,
     md5(i::VARCHAR) AS trace
 """
-for number in range(FILES):
-    rows = f"SELECT {COLUMNS} FROM range({events * number // FILES}, {events * (number + 1) // FILES}) t(i)"
-    db.execute(f"COPY ({rows}) TO $1 (FORMAT json)", [str(folder / f"{number}.jsonl")])
+for number in range(files):
+    rows = f"SELECT {COLUMNS} FROM range({events * number // files}, {events * (number + 1) // files}) t(i)"
+    file = folder / f"{number}.{extension}"
+    db.execute(f"COPY ({rows}) TO $1", [str(file)])
+    if name.endswith("gz"):
+        subprocess.run(["gzip", "-3", file], check=True)

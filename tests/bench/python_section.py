@@ -7,12 +7,10 @@ from pathlib import Path
 from statistics import median
 
 from measure import Run, header, measure, row, wall
-from work import BENCH
+from work import BENCH, EVENTS, PYTHON, events
 
 HERE = Path(__file__).parent
-PYTHON = BENCH / "venv/bin/python"
 OUTPUT = BENCH / "output"
-EVENTS = 4_000_000
 JOBS = ["traffic", "sessions"]
 # Ray asks the cloud's metadata address where it runs, and reports that, even with its usage statistics off.
 NO_NETWORK = ["bwrap", "--dev-bind", "/", "/", "--unshare-net", "--unshare-pid", "--proc", "/proc"]
@@ -27,14 +25,6 @@ for _ in range(15):
 assert all(label == node // 15 * 15 for node, label in labels.collect())
 """
 answers: dict[tuple, int] = {}
-
-
-def events(count: int) -> Path:
-    folder = BENCH / "data" / f"events-{count}"
-    if not folder.exists():
-        subprocess.run([PYTHON, HERE / "make_events.py", f"{folder}.new", str(count)], check=True)
-        Path(f"{folder}.new").rename(folder)
-    return folder
 
 
 def run(engine: str, job: str, count: int = EVENTS) -> Run:

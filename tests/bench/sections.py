@@ -7,9 +7,11 @@ from dataclasses import replace
 from statistics import median
 
 import peers
+from cost_section import model
+from formats_section import formats, sharing
 from measure import Run, header, measure, requests, row, wall
 from python_section import python, python_tenfold
-from servers import DIRECT, cluster, fs, new_prefix
+from servers import DIRECT, PROXY_LOG, cluster, fs, new_prefix
 from work import BENCH, LAB, LARGE, MAYFLOW, ONE_LINE, SHAPES, SORT, TINY, WORDCOUNT, Work
 
 OUTPUT = BENCH / "output"
@@ -115,13 +117,14 @@ def minio(runs: int) -> None:
 
 
 def latency(runs: int) -> None:
-    header("Through a proxy", "Work", "No delay s", "30 ms for each request s", "Ratio")
+    header("Through a proxy", "Work", "No delay s", "30 ms for each request s", "Requests")
     with cluster(0) as near, cluster(30) as far:
         for work in [ONE_LINE, SORT]:
             fs("put", work.data(), source := new_prefix())
             rounds = [[on_s3(work, source, each, verify=turn == 0) for each in (near, far)] for turn in range(runs)]
             quick, slow = map(wall, zip(*rounds, strict=True))
-            row(work.name, quick, slow, slow / quick)
+            row(work.name, quick, slow, requests(rounds[-1][1]))
+            shutil.copy(PROXY_LOG, BENCH / f"requests-of-{work.kind}.log")
             fs("rm", "-r", source)
 
 
@@ -191,11 +194,14 @@ SECTIONS = {
     for each in [
         embedded,
         streaming,
+        formats,
+        sharing,
         shapes,
         tenfold,
         minio,
         latency,
         scale,
+        model,
         incremental,
         interop,
         python,

@@ -9,7 +9,9 @@ from pathlib import Path
 
 BENCH, RELEASE = Path(os.environ["BENCH"]), Path(os.environ["RELEASE"])
 MAYFLOW, LAB = RELEASE / "mayflow", RELEASE / "mayflow-lab"
+PYTHON = BENCH / "venv/bin/python"
 GB = 10**9
+EVENTS = 4_000_000
 
 
 @dataclass(frozen=True)
@@ -21,12 +23,10 @@ class Work:
     files: int = 8
 
     def data(self) -> Path:
-        """Makes the input, unless it is there."""
-        folder = BENCH / "data" / f"{self.shape}-{self.size}-{self.files}"
-        if not folder.exists():
-            subprocess.run([LAB, "generate", self.shape, f"{folder}.new", str(self.size), str(self.files)], check=True)
-            Path(f"{folder}.new").rename(folder)
-        return folder
+        arguments = [str(self.size), str(self.files)]
+        return made(
+            "-".join([self.shape, *arguments]), lambda folder: [LAB, "generate", self.shape, folder, *arguments]
+        )
 
     def digest(self, output: Path) -> str:
         """A sort's order counts. Other answers are sets of lines, with sums rounded to cents."""
@@ -43,6 +43,20 @@ class Work:
                 else:
                     unordered += sum(map(zlib.crc32, file))
         return f"{ordered.hexdigest()} {unordered}"
+
+
+def made(name: str, command) -> Path:
+    """A folder of data. Unless it is there, runs what `command` returns for the folder to make."""
+    folder = BENCH / "data" / name
+    if not folder.exists():
+        subprocess.run(command(f"{folder}.new"), check=True)
+        Path(f"{folder}.new").rename(folder)
+    return folder
+
+
+def events(count: int = EVENTS, form: str = "jsonl") -> Path:
+    script = Path(__file__).with_name("make_events.py")
+    return made(f"events-{count}-{form}", lambda folder: [PYTHON, script, folder, str(count), form])
 
 
 WORDCOUNT = Work("word count, 1 GiB", "wordcount", "text", 1 << 30)

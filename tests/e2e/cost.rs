@@ -1,5 +1,6 @@
 //! Dry runs, receipts and budgets.
 
+use std::collections::HashMap;
 use std::sync::{
     Arc,
     atomic::{AtomicU32, Ordering::Relaxed},
@@ -82,4 +83,45 @@ fn the_running_total_survives_a_failover_and_stops_the_job_at_its_budget() {
         "{:?}",
         cluster.started(&job)
     );
+}
+
+#[test]
+fn large_tasks_upload_large_parts_as_the_dry_run_foresees() {
+    let cluster = Cluster::default();
+    let _servers = cluster.serve(2);
+    let mut random = fastrand::Rng::with_seed(1);
+    let noise: Vec<_> =
+        (1..=70 << 20).map(|at| if at % 10_000 == 0 { b'\n' } else { random.u8(b'!'..=b'~') }).collect();
+    cluster.write(&cluster.s3("in"), noise);
+    let job =
+        format!("run sort -D mapreduce.job.maps=1 --reducers 1 --json {} {}", cluster.s3("in"), cluster.s3("out"));
+    let parts = Arc::new(AtomicU32::new(0));
+    let seen = parts.clone();
+    cluster.proxy.set(move |request| {
+        seen.fetch_add(request.contains("partNumber=").into(), Relaxed);
+        Fault::None
+    });
+    let plan = cluster.run(&format!("{job} --dry-run")).json();
+    cluster.run(&job).ok();
+    assert_eq!(parts.load(Relaxed), 4);
+    assert_eq!(plan["estimate"]["requests"]["POST"], 4);
+}
+
+#[test]
+fn a_shuffle_is_spread_so_that_no_prefix_is_throttled() {
+    const REQUESTS_PER_PREFIX: u32 = 50;
+    let cluster = Cluster::default();
+    let _servers = cluster.serve(2);
+    cluster.write(&cluster.s3("in"), random_text(1, 1000));
+    let mut requests = HashMap::<String, u32>::new();
+    cluster.proxy.set(move |request| {
+        let path = request.split([' ', '?']).nth(1).filter(|path| path.contains("/shuffle/"));
+        let Some((prefix, _)) = path.and_then(|path| path.rsplit_once('/')) else { return Fault::None };
+        let made = requests.entry(prefix.to_owned()).and_modify(|made| *made += 1).or_insert(1);
+        if *made > REQUESTS_PER_PREFIX { Fault::Throttle } else { Fault::None }
+    });
+    let places = format!("{} {}", cluster.s3("in"), cluster.s3("out"));
+    let status = cluster.run(&format!("run wordcount -D mapreduce.job.maps=40 --reducers 10 --json {places}")).json();
+    assert_eq!(status["counters"]["Map-Reduce Framework"]["SHUFFLED_MAPS"], 400);
+    cluster.await_clean_store();
 }

@@ -79,3 +79,30 @@ fn top_keeps_the_hundred_commonest_words() {
     assert_eq!(sandbox.text("out"), (51..=150).rev().map(|word| format!("w{word}\t{word}\n")).collect::<String>());
     assert!(sandbox.list("store/intermediate").is_empty());
 }
+
+#[test]
+fn traffic_reads_the_same_struct_from_any_format() {
+    let sandbox = Sandbox::default();
+    sandbox.python(
+        "import duckdb
+rows = \"FROM (VALUES ('a', 200, 5, 'x'), ('b', 404, 1, NULL), ('a', 200, 7, 'y')) t(service, status, bytes, path)\"
+for kind in ['json', 'csv', 'parquet']:
+    duckdb.sql(f\"COPY ({rows}) TO 'in.{kind}'\")",
+    );
+    for (format, file) in [("jsonl", "in.json"), ("csv", "in.csv"), ("parquet", "in.parquet")] {
+        sandbox.example("traffic", &["-D", &format!("mayflow.input.format={format}"), file, format]).ok();
+        assert_eq!(sandbox.text(format), "a\t200\t12\nb\t404\t1\n");
+    }
+}
+
+#[test]
+fn pricing_reads_decimals_and_dates() {
+    let sandbox = Sandbox::default();
+    sandbox.python(
+        "import duckdb
+rows = \"VALUES (23.00, 100.50, 0.05, DATE '1994-01-02'), (24.00, 1.00, 0.06, DATE '1994-01-02')\"
+duckdb.sql(f\"COPY (FROM ({rows}) t(l_quantity, l_extendedprice, l_discount, l_shipdate)) TO 'in.parquet'\")",
+    );
+    sandbox.example("pricing", &["in.parquet", "out"]).ok();
+    assert_eq!(sandbox.text("out"), "1994\t50250\n");
+}

@@ -210,3 +210,11 @@ fn hadoops_settings_give_each_kind_of_task_its_variables() {
     sandbox.run(&format!("streaming -D mapred.map.tasks=1 {settings} {commands} -input in -output out")).ok();
     assert_eq!(sandbox.text("out"), "a\t\nmap 1,2 /base:./lib 5\t\nreduce 3 4 5\t\n");
 }
+
+#[test]
+fn cpu_time_counts_the_commands() {
+    let sandbox = with_input("a\n");
+    sandbox.write("spin.py", "import time\nwhile time.process_time() < 1: pass");
+    let status = sandbox.run("streaming -files spin.py -mapper 'python3 spin.py' -input in -output out --json").json();
+    assert!(status["counters"]["Map-Reduce Framework"]["CPU_MILLISECONDS"].as_u64().unwrap() >= 900, "{status}");
+}

@@ -47,7 +47,8 @@ struct Chaos {
     cluster: Cluster,
 }
 
-/// Runs `jobs` jobs one after another, and a Python chain beside each fourth, checking each. Returns how many strikes of each kind there were.
+/// Runs `jobs` jobs one after another, and a Python chain beside each fourth, checking each.
+/// Returns how many strikes of each kind there were.
 pub fn run(jobs: u32, seed: u64) -> BTreeMap<&'static str, u32> {
     let random = fastrand::Rng::with_seed(seed);
     let cluster = Cluster::default();

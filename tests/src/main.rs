@@ -34,14 +34,14 @@ enum Lab {
     Scale {
         #[arg(long, default_value_t = 2000)]
         trackers: u32,
-        #[arg(long, default_value_t = 100_000)]
+        #[arg(long, default_value_t = 1_000_000)]
         tasks: u32,
     },
     /// Upgrades a cluster in the middle of jobs, from the release whose programs are in FOLDER. tests/upgrade starts it
     Upgrade { folder: std::path::PathBuf },
     /// Writes seeded data
     Generate { shape: data::Shape, folder: std::path::PathBuf, bytes: usize, files: usize },
-    /// Prints an endpoint at which each S3 request waits first. Start it through tests/with-servers
+    /// Prints an endpoint at which each S3 request waits first, and then each request. Start it through tests/with-servers
     Proxy { delay_ms: u64 },
 }
 
@@ -54,7 +54,11 @@ fn main() {
         Lab::Generate { shape, folder, bytes, files } => data::generate(shape, &folder, bytes, files).unwrap(),
         Lab::Proxy { delay_ms } => {
             let proxy = Proxy::start(&s3_endpoint());
-            proxy.set(move |_| Fault::Delay(delay_ms));
+            let started = std::time::Instant::now();
+            proxy.set(move |request| {
+                println!("{} {}", started.elapsed().as_millis(), request.lines().next().unwrap_or_default());
+                Fault::Delay(delay_ms)
+            });
             println!("{}", proxy.endpoint());
             loop {
                 std::thread::park();

@@ -32,10 +32,17 @@ pub struct Probe {
     /// Each map attempt sends lines to reduces of its own choice.
     pub scatter: bool,
     pub delay_ms: u64,
+    /// Each reduce ends by writing how many keys it has seen.
+    pub writes_total: bool,
+    #[serde(skip)]
+    pub seen: u64,
 }
 
 impl Probe {
     fn wait(&self, gate: Option<&Path>, line: &str, context: &mut Context) {
+        if line.starts_with("slow") && gate.is_some_and(|gate| !gate.exists()) {
+            std::thread::sleep(Duration::from_millis(100));
+        }
         let exempt = context.partition() < self.ungated_tasks
             || (self.first_attempt_waits && !context.attempt().to_string().ends_with("_0"));
         while !exempt && line.starts_with("wait") && gate.is_some_and(|gate| !gate.exists()) {
@@ -71,9 +78,6 @@ impl MapReduce for Probe {
         let line = record.text()?;
         self.wait(self.map_gate.as_deref(), line, out.context());
         match line {
-            _ if line.starts_with("slow") && self.map_gate.as_deref().is_some_and(|gate| !gate.exists()) => {
-                std::thread::sleep(Duration::from_millis(100));
-            }
             "panic" => panic!("planned panic"),
             "abort" => {
                 eprintln!("about to abort");
@@ -96,6 +100,11 @@ impl MapReduce for Probe {
 
     fn reduce(&mut self, line: &str, counts: Values<'_, Self>, out: &mut Output) -> Result<()> {
         self.wait(self.reduce_gate.as_deref(), line, out.context());
+        self.seen += 1;
         out.write(line, &counts.sum::<u64>())
+    }
+
+    fn cleanup_reduce(&mut self, out: &mut Output) -> Result<()> {
+        if self.writes_total { out.write("total", &self.seen) } else { Ok(()) }
     }
 }

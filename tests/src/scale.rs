@@ -56,8 +56,8 @@ impl TaskRunner for Instantly {
     fn end_job(&self, _: JobId) {}
 }
 
-/// Schedules `tasks` tasks, then kills the leader with a tenth as many left, and prints what it measures.
-pub fn measure(trackers: u32, tasks: u32) {
+/// Schedules `total` tasks, kills the leader with a tenth of them left, and prints what it measures.
+pub fn measure(trackers: u32, total: u32) {
     let mut cluster = Cluster::default();
     cluster.sandbox.env.insert("MAYFLOW_S3_ENDPOINT", s3_endpoint());
     let leader = cluster.leader(&[]);
@@ -81,7 +81,7 @@ pub fn measure(trackers: u32, tasks: u32) {
             .is_some_and(|status| status.slots == u64::from(trackers))
     });
 
-    let total = tasks + tasks / 10;
+    let tasks = total - total / 10;
     let spec = JobSpec::new("scale", cluster.locate(&cluster.s3("out")));
     let planned = Planned { splits: vec![Vec::new(); total as usize], reduces: 0, cuts: None };
     let id = cluster
@@ -97,16 +97,22 @@ pub fn measure(trackers: u32, tasks: u32) {
     until("the next leader's first launch", || runner.0[1].load(Relaxed) > 0);
     let takeover = marks[3].0.elapsed();
     let status = cluster.client.job(id).unwrap().wait().unwrap();
+    let elections = cluster.list(&cluster.s3("store/epochs"));
+    assert!(elections.iter().all(|name| stem_of(name) <= 2), "an election was lost to load: {elections:?}");
     assert_eq!(status.counters.get(FRAMEWORK, COUNTERS[0]), i64::from(total) * 1000);
 
     let rate = f64::from(marks[3].1 - marks[0].1) / (marks[3].0 - marks[0].0).as_secs_f64();
     let [early, late] = [0, 2].map(|at| (marks[at + 1].2 - marks[at].2) / (marks[at + 1].1 - marks[at].1));
-    println!("{trackers} trackers, {tasks} tasks: {rate:.0} tasks a second, in {peak} MiB");
+    println!("{trackers} trackers, {total} tasks: {rate:.0} tasks a second, in {peak} MiB");
     println!("JobTracker CPU for each task: {early:.0?} in the first quarter, {late:.0?} in the last");
     println!(
         "From SIGKILL of the leader to the next one's first launch: {takeover:.1?}, in {} MiB",
         peak_mib(&standby)
     );
+}
+
+fn stem_of(name: &str) -> u64 {
+    name.trim_end_matches(".json").parse().unwrap()
 }
 
 fn cpu_time(process: &Process) -> Duration {

@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use mayflow_protocol::{cost::MB_PER_CORE, message::InvokeToken};
+use mayflow_protocol::{
+    cost::MB_PER_CORE,
+    message::{HEARTBEAT_INTERVAL_MS, InvokeToken},
+};
 use tokio::time::Instant;
 
 /// The time that maps get to sort and upload what they have, or 30% of a short life.
@@ -16,7 +19,7 @@ pub struct Lifetime {
     pub(crate) token: InvokeToken,
     /// Until then, a task that starts has most of the function's time.
     pub(crate) fresh_until: Instant,
-    /// It takes no more tasks, and maps hand back the rest of their splits.
+    /// It takes no more tasks, and those that it has hand back their rest.
     pub(crate) wind_down: Instant,
     /// It kills what is still running.
     pub(crate) stop: Instant,
@@ -36,6 +39,11 @@ impl Lifetime {
             stop: now + left - margin,
             leave: now + left - margin / 2,
         }
+    }
+
+    /// A launch may follow by a moment the heartbeat that called the function fresh.
+    pub(crate) fn was_fresh_at(&self, launched: Instant) -> bool {
+        launched <= self.fresh_until + 2 * Duration::from_millis(HEARTBEAT_INTERVAL_MS)
     }
 }
 

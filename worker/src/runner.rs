@@ -39,18 +39,20 @@ pub struct Attempt {
     pub(crate) kill: CancellationToken,
     pub(crate) started: Instant,
     hand_back: Option<Instant>,
+    may_cut_reduce: bool,
     memory_mb: u32,
     progress: Mutex<Progress>,
 }
 
 impl Attempt {
-    pub(crate) fn new(launch: Launch, hand_back: Option<Instant>, memory_mb: u32) -> Self {
+    pub(crate) fn new(launch: Launch, hand_back: Option<Instant>, may_cut_reduce: bool, memory_mb: u32) -> Self {
         Self {
             launch,
             meter: Default::default(),
             kill: Default::default(),
             started: Instant::now(),
             hand_back,
+            may_cut_reduce,
             memory_mb,
             progress: Default::default(),
         }
@@ -59,7 +61,12 @@ impl Attempt {
     /// What the engine must know to run it now.
     pub fn order(&self) -> Order {
         let hand_back_ms = self.hand_back.map(|at| millis(at.saturating_duration_since(self.started)));
-        Order { launch: self.launch, elapsed_ms: millis(self.started.elapsed()), hand_back_ms }
+        Order {
+            launch: self.launch,
+            elapsed_ms: millis(self.started.elapsed()),
+            hand_back_ms,
+            may_cut_reduce: self.may_cut_reduce,
+        }
     }
 
     /// Resolves when the attempt must stop, with the outcome to report.

@@ -208,9 +208,9 @@ impl TaskTracker {
     fn on_message(&mut self, message: Message) {
         match message {
             Message::Leading { epoch, roll_call, .. } => self.follow((epoch, roll_call)),
-            Message::Actions { epoch, actions, .. } if epoch >= self.leader.0 => {
+            Message::Actions { epoch, actions, level, .. } if epoch >= self.leader.0 => {
                 self.follow((epoch, 0));
-                actions.into_iter().for_each(|action| self.obey(action));
+                actions.into_iter().for_each(|action| self.obey(action, level));
             }
             _ => {}
         }
@@ -227,9 +227,9 @@ impl TaskTracker {
         }
     }
 
-    fn obey(&mut self, action: TaskTrackerAction) {
+    fn obey(&mut self, action: TaskTrackerAction, level: FeatureLevel) {
         match action {
-            TaskTrackerAction::LaunchTask(launch) => self.launch(launch),
+            TaskTrackerAction::LaunchTask(launch) => self.launch(launch, level),
             TaskTrackerAction::KillTask(attempt) => {
                 self.see(attempt);
                 self.running.get(&attempt).inspect(|attempt| attempt.kill.cancel());
@@ -244,12 +244,17 @@ impl TaskTracker {
         !self.ended_jobs.contains(&attempt.job()) && self.seen.entry(attempt.job()).or_default().insert(attempt)
     }
 
-    fn launch(&mut self, launch: Launch) {
+    /// `level` is the JobTracker's.
+    fn launch(&mut self, launch: Launch, level: FeatureLevel) {
         if !self.see(launch.attempt) {
             return;
         }
-        let hand_back = self.config.lifetime.map(|life| life.wind_down);
-        let attempt = Arc::new(Attempt::new(launch, hand_back, self.config.slot_mb));
+        let lifetime = self.config.lifetime;
+        // Cutting a reduce adds a part, so one that a fresh function might finish is retried instead.
+        let may_cut_reduce = level.min(self.config.level) > FeatureLevel::FIRST
+            && lifetime.is_some_and(|life| life.was_fresh_at(Instant::now()));
+        let hand_back = lifetime.map(|life| life.wind_down);
+        let attempt = Arc::new(Attempt::new(launch, hand_back, may_cut_reduce, self.config.slot_mb));
         if self.health != Health::Ready || self.running.len() >= self.config.slots as usize {
             return self.on_finished(&attempt, Outcome::Released("its worker had no room for it".into()));
         }
@@ -294,9 +299,8 @@ impl TaskTracker {
             && was_running
             && now >= life.stop
         {
-            // The launch may follow by a moment the heartbeat that called the function fresh.
-            let fresh = ended.started <= life.fresh_until + 2 * HEARTBEAT_INTERVAL;
-            outcome = Outcome::OutOfTime { fresh, records: last.records };
+            let fresh = life.was_fresh_at(ended.started);
+            outcome = Outcome::OutOfTime { fresh, records: last.records, is_shared: false };
         }
         ended.trace(&self.config.id, &outcome, &last);
         if !self.ended_jobs.contains(&attempt.job()) {

@@ -1,11 +1,11 @@
 //! What a job would do, before it does it.
 
-use mayflow_engine::sizes::{READ_BYTES, SMALL_OBJECT_BYTES};
-use mayflow_io::fs::PART_BYTES;
+use mayflow_engine::sizes::{READ_BYTES, SMALL_OBJECT_BYTES, part_bytes};
 use mayflow_protocol::{
     TaskKind,
     cost::Receipt,
     plan::{FileRange, Planned, total_bytes},
+    settings::Settings,
     shuffle::middle_phase,
     spec::JobSpec,
     usage::{
@@ -48,12 +48,13 @@ impl JobPlan {
         let mut usage = Usage::of(&[(Get, on_s3.map(reads).sum())]);
         let parts = if reduces == 0 { maps } else { reduces };
         if spec.output.as_s3().is_some() {
-            usage += uploads(parts, bytes) + Usage::of(&[(Put, 2), (Get, 2), (Head, 1), (List, 1), (Delete, 1)]);
+            usage += uploads(parts, bytes, &spec.settings)
+                + Usage::of(&[(Put, 2), (Get, 2), (Head, 1), (List, 1), (Delete, 1)]);
         }
         if is_store_billed {
             // The spec, the claim, the manifests, and a few records of the log; a long job writes one or two each second.
             usage += Usage::of(&[(Put, 12 + parts), (Get, 8 + parts), (List, 12), (Delete, 4)]);
-            usage += if reduces > 0 { shuffle(maps, reduces, bytes, middle) } else { Usage::default() };
+            usage += if reduces > 0 { shuffle(maps, reduces, bytes, middle, &spec.settings) } else { Usage::default() };
         }
         Self {
             files: ranges().filter(|range| range.start == 0).count() as u64,
@@ -68,13 +69,17 @@ impl JobPlan {
 }
 
 /// Each multipart upload is begun, noted, sent in parts and completed.
-fn uploads(files: u64, bytes: u64) -> Usage {
-    Usage::of(&[(Post, 2 * files), (Put, files * (1 + (bytes / files.max(1)).div_ceil(PART_BYTES).max(1)))])
+fn uploads(files: u64, bytes: u64, settings: &Settings) -> Usage {
+    let each = bytes / files.max(1);
+    // Data that does not compress grows a little.
+    let parts = (each + each / 100) / part_bytes(each, settings) + 1;
+    Usage::of(&[(Post, 2 * files), (Put, files * (1 + parts))])
 }
 
-fn shuffle(maps: u64, reduces: u64, bytes: u64, middle: Option<(TaskKind, u32)>) -> Usage {
+fn shuffle(maps: u64, reduces: u64, bytes: u64, middle: Option<(TaskKind, u32)>, settings: &Settings) -> Usage {
     let written = |objects: u64| {
-        if bytes / objects.max(1) < PART_BYTES { Usage::of(&[(Put, objects)]) } else { uploads(objects, bytes) }
+        let each = bytes / objects.max(1);
+        if each < part_bytes(each, settings) { Usage::of(&[(Put, objects)]) } else { uploads(objects, bytes, settings) }
     };
     let read = |objects: u64, readers: u64| {
         let each = if bytes / objects.max(1) <= SMALL_OBJECT_BYTES { 1 } else { 2 };

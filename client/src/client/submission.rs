@@ -27,6 +27,8 @@ const MAX_NAME_BYTES: usize = 256;
 const MAX_PARAMETER_BYTES: usize = 16 << 20;
 /// Every process of a job reads its spec, and a planned job needs its inputs only to show them.
 const INPUTS_SHOWN: usize = 100;
+/// A shuffle of this many maps is worth spreading over prefixes, which a worker of release 1 would not find.
+const MAPS_TO_SPREAD: usize = 32;
 
 /// A job that has been checked as far as it can be without looking at its input.
 pub(super) struct Submission {
@@ -141,8 +143,11 @@ impl Submission {
             (Some(code), files) => Some(plan(client, storage, code, spec.clone(), files, Purpose::Run).await?),
             (None, _) => None,
         };
-        if planned.is_some() {
+        if let Some(planned) = &planned {
             spec.inputs.truncate(INPUTS_SHOWN);
+            if planned.reduces > 0 && planned.splits.len() >= MAPS_TO_SPREAD && !spec.has_new_engine() {
+                spec.needs = FeatureLevel::SECOND;
+            }
         }
         spec.submitted_ms = Clock::system().now_ms();
         payload.upload(&mut spec, store).await?;

@@ -1,14 +1,15 @@
 //! Runs a [`MapReduce`].
 
-use mayflow_protocol::{Error, Result};
+use mayflow_protocol::{Error, Result, settings::REDUCE_HAND_BACK};
 
 use super::{Emitter, MapReduce, emitter::Sink, values::for_each_group};
 use crate::{
-    attempt::{Context, Products, catch_panic},
+    attempt::{Context, Products, Verdict, catch_panic},
     code::Code,
     input::{ReadAs, SplitReader},
     output::{Naming, Output, Parts, Quarantine, WriteAs},
-    shuffle::{Collector, Combining, ReduceInput},
+    shuffle::{Collector, Combining, Objects, ReduceInput},
+    types::Key,
 };
 
 pub(crate) struct Typed<J>(pub(crate) J);
@@ -82,16 +83,42 @@ impl<J: MapReduce> Code for Typed<J> {
         self.run_map(input, context, sink)?.finish()
     }
 
-    fn reduce(&mut self, mut input: ReduceInput, mut context: Context) -> Result<Products> {
+    fn reduce(&mut self, shuffle: &Objects, mut context: Context) -> Result<Products> {
         self.setup(&mut context)?;
+        // The part's upload begins while the shuffle is fetched.
         let mut out = Output { parts: self.parts(&context)?, context };
+        let mut input = ReduceInput::fetch(shuffle, Box::new(starts_group::<J>), &mut out.context)?;
         let groups = for_each_group::<J>(&mut input, J::GROUP_FIELDS, "reduce", |_, key, values| {
             self.0.reduce(key, values, &mut out)?;
             Ok(out.context.check()?)
         })?;
+        let records = out.parts.records();
         self.0.cleanup_reduce(&mut out).map_err(|error| Error::from(error).context("cleanup failed"))?;
+        if out.parts.records() > records && input.is_partial() {
+            refuse_cut(&out.context)?;
+        }
         input.count(groups, &mut out.context);
         out.parts.finish(&mut out.context)?;
         out.context.finish()
     }
+}
+
+fn starts_group<J: MapReduce>(last: &[u8], next: &[u8]) -> Result<bool> {
+    let length = J::GROUP_FIELDS.map_or(Ok(last.len()), |fields| J::Key::prefix_len(last, fields))?;
+    Ok(if length < last.len() { !next.starts_with(&last[..length]) } else { next != last })
+}
+
+/// What a cleanup writes may stand for all of a partition, such as its ten largest keys.
+fn refuse_cut(context: &Context) -> Result<()> {
+    if context.settings.has(&REDUCE_HAND_BACK) {
+        return Ok(());
+    }
+    if context.launch.portion.is_none() {
+        context.monitor.judge(Verdict::TooLong);
+    }
+    Err(Error::invalid(format!(
+        "the reduce is too long for a function, and `cleanup_reduce` writes records, so it may need to see every key. \
+         Set {} to true if it does not, or to false and start a container worker",
+        REDUCE_HAND_BACK.name
+    )))
 }

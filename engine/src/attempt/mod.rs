@@ -2,6 +2,7 @@
 
 mod context;
 mod failure;
+mod forecast;
 mod monitor;
 mod process_log;
 mod secrets;
@@ -13,8 +14,10 @@ use std::{
 
 pub use context::Context;
 pub(crate) use failure::{catch_panic, quote, record_panic_locations};
+pub(crate) use forecast::Reading;
 use mayflow_protocol::{Location, plan::Cuts, task::Success};
 pub use monitor::Monitor;
+pub(crate) use monitor::Verdict;
 pub(crate) use process_log::ProcessLog;
 pub(crate) use secrets::Secrets;
 
@@ -33,6 +36,8 @@ pub(crate) struct TaskEnvironment {
     pub(crate) output: Option<Location>,
     /// How many damaged files the job may set aside.
     pub(crate) bad_files_allowed: u64,
+    /// Whether idle slots may take over from a slow map.
+    pub(crate) shares_maps: bool,
     /// A local folder for spills.
     pub(crate) scratch: PathBuf,
     /// The folder that has the job's side files, if it has any.
@@ -53,6 +58,7 @@ impl TaskEnvironment {
             cuts: Default::default(),
             output: Default::default(),
             bad_files_allowed: 0,
+            shares_maps: false,
             scratch: std::env::temp_dir(),
             side_files,
             secrets: Default::default(),

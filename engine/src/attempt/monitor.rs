@@ -19,7 +19,20 @@ use mayflow_protocol::{
     time::millis,
 };
 
+use super::forecast::{Forecast, Reading, Sample};
+
 const MAX_STATUS_BYTES: usize = 256;
+
+/// Why an attempt is failing, where that is not what its error would mean.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Verdict {
+    /// This attempt's output is missing or damaged.
+    LostMap(AttemptId),
+    /// It began to read in the middle of a record.
+    WrongGuess,
+    /// It has no time to finish, and cannot be cut.
+    TooLong,
+}
 
 /// An attempt's progress, and the flags that stop it. It is written for every record, so it has its own cache lines.
 #[derive(Debug, Default)]
@@ -36,19 +49,27 @@ pub struct Monitor {
     /// When the monitor was made, and how long the attempt had run by then.
     started: Option<(Instant, u64)>,
     hand_back_ms: Option<u64>,
+    pub(crate) may_cut_reduce: bool,
+    forecast: Mutex<Forecast>,
     status: Mutex<String>,
     stages: Mutex<Vec<(Stage, u64)>>,
     /// What its commands write to standard error, if the attempt has no process of its own.
     log: Option<Mutex<Tail>>,
     pub(crate) meter: Meter,
-    pub(crate) lost_map: OnceLock<AttemptId>,
+    pub(crate) verdict: OnceLock<Verdict>,
 }
 
 impl Monitor {
     /// For an attempt that starts now. Its requests are counted by `meter`.
     pub fn new(order: &Order, meter: Meter) -> Self {
         let started = Some((Instant::now(), order.elapsed_ms));
-        Self { started, hand_back_ms: order.hand_back_ms, meter, ..Self::default() }
+        Self {
+            started,
+            hand_back_ms: order.hand_back_ms,
+            may_cut_reduce: order.may_cut_reduce,
+            meter,
+            ..Self::default()
+        }
     }
 
     /// For work that is no attempt.
@@ -67,14 +88,22 @@ impl Monitor {
         self.log.as_ref().map(lock)
     }
 
-    /// How far the attempt is. This call also tells a map when its time is up, so that it need not read the clock.
+    /// How far the attempt is. This call also tells it when its time is up, so that it need not read the clock.
     pub fn progress(&self) -> Progress {
-        self.is_late.store(self.hand_back_ms.is_some_and(|at_ms| self.elapsed_ms() >= at_ms), Relaxed);
+        let mut forecast = lock(&self.forecast);
+        let now = Sample {
+            at_ms: self.elapsed_ms(),
+            records: self.records.load(Relaxed),
+            stored_bytes: self.done.load(Relaxed),
+        };
+        let total = self.total.load(Relaxed);
+        self.is_late.store(self.hand_back_ms.is_some_and(|at_ms| now.at_ms >= at_ms), Relaxed);
         Progress {
-            fraction: (self.done.load(Relaxed) as f32 / self.total.load(Relaxed).max(1) as f32).min(1.0),
+            fraction: (now.stored_bytes as f32 / total.max(1) as f32).min(1.0),
+            outlook: forecast.update(now, total),
             ticks: self.ticks.load(Relaxed),
             status: lock(&self.status).clone(),
-            records: self.records.load(Relaxed),
+            records: now.records,
             stages: lock(&self.stages).clone(),
             ..Progress::default()
         }
@@ -98,7 +127,7 @@ impl Monitor {
         self.hand_back_ms.is_some()
     }
 
-    /// Whether a map should hand back the rest of its split.
+    /// Whether it should hand back the rest of its work.
     #[inline]
     pub(crate) fn is_late(&self) -> bool {
         self.is_late.load(Relaxed)
@@ -130,6 +159,11 @@ impl Monitor {
         self.records.store(records, Relaxed);
     }
 
+    /// None if the map may not be shared as things stand.
+    pub(crate) fn set_reading(&self, reading: Option<Reading>) {
+        lock(&self.forecast).reading = reading;
+    }
+
     pub(crate) fn add_cpu(&self, of_process: Duration) {
         *lock(&self.others_cpu) += of_process;
     }
@@ -154,6 +188,10 @@ impl Monitor {
 
     /// Records that the attempt is failing because of this attempt's output.
     pub(crate) fn blame(&self, writer: AttemptId) {
-        self.lost_map.get_or_init(|| writer);
+        self.judge(Verdict::LostMap(writer));
+    }
+
+    pub(crate) fn judge(&self, verdict: Verdict) {
+        self.verdict.get_or_init(|| verdict);
     }
 }

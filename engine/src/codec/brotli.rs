@@ -13,6 +13,7 @@ pub(super) const CODEC: Codec = Codec {
     extensions: &[".br"],
     class: "BrotliCodec",
     splits: false,
+    nanos_per_byte: 3,
     has_signature: |_| false,
     decode: |source| Ok(Box::new(OneStream(Decompressor::new(source, BUFFER_BYTES)))),
     encode: None,

@@ -9,6 +9,7 @@ pub(super) const CODEC: Codec = Codec {
     extensions: &[".deflate"],
     class: "DefaultCodec",
     splits: false,
+    nanos_per_byte: 2,
     has_signature,
     decode: |source| Ok(Box::new(MultiZlibDecoder { source, state: flate2::Decompress::new(true) })),
     encode: Some(|| Ok(Box::new(flate2::write::ZlibEncoder::new(Vec::new(), Default::default())))),

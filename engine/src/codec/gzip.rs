@@ -11,6 +11,7 @@ pub(super) const CODEC: Codec = Codec {
     extensions: &[".gz", ".tgz", ".gzip"],
     class: "GzipCodec",
     splits: false,
+    nanos_per_byte: 2,
     has_signature: infer::archive::is_gz,
     decode: |source| Ok(Box::new(Members(GzDecoder::new(source)))),
     encode: Some(|| Ok(Box::new(flate2::write::GzEncoder::new(Vec::new(), Default::default())))),

@@ -19,6 +19,7 @@ pub(super) const CODEC: Codec = Codec {
     extensions: &[".lz4"],
     class: "Lz4Codec",
     splits: false,
+    nanos_per_byte: 1,
     has_signature: |head| infer::archive::is_lz4(head) || is_hadoops(head),
     decode: |mut source| {
         if infer::archive::is_lz4(source.fill_buf()?) {

@@ -1,8 +1,11 @@
 //! Compression of whole files, and of the pieces of a SequenceFile.
 
+mod beside;
 mod brotli;
 mod bzip2;
+mod bzip2_blocks;
 mod deflate;
+mod expansion;
 mod gzip;
 mod hadoop_blocks;
 mod lz4;
@@ -12,6 +15,9 @@ mod zstd;
 
 use std::io::{self, BufRead, Read, Write};
 
+pub(crate) use beside::Beside;
+pub(crate) use bzip2_blocks::{Block, Blocks};
+pub(crate) use expansion::Expansion;
 use mayflow_protocol::{
     Error, Result,
     settings::{self, Settings},
@@ -21,6 +27,8 @@ use crate::types::java::stock_class;
 
 const ALL: &[Codec] =
     &[gzip::CODEC, bzip2::CODEC, zstd::CODEC, deflate::CODEC, xz::CODEC, snappy::CODEC, lz4::CODEC, brotli::CODEC];
+
+pub(crate) const BZIP2: Codec = bzip2::CODEC;
 
 /// The most memory that a decoder may take for its window. It is what `zstd --long=31` asks for.
 const MAX_WINDOW_BYTES: u64 = 2 << 30;
@@ -35,8 +43,10 @@ pub(crate) struct Codec {
     extensions: &'static [&'static str],
     /// Hadoop's class, without its package.
     class: &'static str,
-    /// Whether several maps can share a file. None may say so until `InputFile` can start inside a compressed file.
+    /// Whether several maps can share a file, by its [`Blocks`].
     pub(crate) splits: bool,
+    /// Roughly how long it takes to give each byte.
+    pub(crate) nanos_per_byte: u32,
     /// Whether a file that starts with these bytes is of this kind.
     has_signature: fn(&[u8]) -> bool,
     decode: for<'a> fn(Source<'a>) -> io::Result<Decoder<'a>>,
@@ -182,8 +192,8 @@ mod tests {
     }
 
     #[test]
-    fn no_codec_claims_to_split_while_each_range_would_read_the_whole_file() {
-        assert!(ALL.iter().all(|codec| !codec.splits));
+    fn only_bzip2_claims_to_split_since_only_its_blocks_can_be_found() {
+        assert!(ALL.iter().all(|codec| codec.splits == (codec.name == BZIP2.name)));
     }
 
     #[test]

@@ -18,6 +18,7 @@ pub(super) const CODEC: Codec = Codec {
     extensions: &[".snappy", ".sz", ".hsnappy"],
     class: "SnappyCodec",
     splits: false,
+    nanos_per_byte: 1,
     has_signature: |head| head.starts_with(FRAMED) || is_hadoops(head),
     decode,
     encode: None,

@@ -12,6 +12,7 @@ pub(super) const CODEC: Codec = Codec {
     extensions: &[".xz", ".lzma"],
     class: "XZCodec",
     splits: false,
+    nanos_per_byte: 10,
     has_signature: |head| infer::archive::is_xz(head) || head.starts_with(b"\x5D\0\0"),
     decode: |source| {
         let stream = Stream::new_auto_decoder(MAX_WINDOW_BYTES, CONCATENATED)?;

@@ -9,6 +9,7 @@ pub(super) const CODEC: Codec = Codec {
     extensions: &[".zst", ".zstd"],
     class: "ZStandardCodec",
     splits: false,
+    nanos_per_byte: 1,
     has_signature: infer::archive::is_zst,
     decode: |source| {
         let mut decoder = zstd::Decoder::with_buffer(source)?;

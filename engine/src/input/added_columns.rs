@@ -146,9 +146,19 @@ impl<'a, A: MapAccess<'a>, I: Iterator<Item = &'a (String, Option<String>)>> Map
     fn next_value_seed<S: DeserializeSeed<'a>>(&mut self, seed: S) -> Result<S::Value, A::Error> {
         match self.value.take() {
             None => self.own.next_value_seed(seed),
-            Some(Some(text)) => seed.deserialize(Text(text)).map_err(de::Error::custom),
-            Some(None) => seed.deserialize(serde_json::Value::Null).map_err(de::Error::custom),
+            Some(value) => deserialize_added(value, seed),
         }
+    }
+}
+
+pub(super) fn deserialize_added<'a, S, E>(value: &'a Option<String>, seed: S) -> Result<S::Value, E>
+where
+    S: DeserializeSeed<'a>,
+    E: de::Error,
+{
+    match value {
+        Some(text) => seed.deserialize(Text(text)).map_err(E::custom),
+        None => seed.deserialize(serde_json::Value::Null).map_err(E::custom),
     }
 }
 

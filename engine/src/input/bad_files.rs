@@ -3,7 +3,7 @@
 use mayflow_protocol::{ErrorKind, Location, Result};
 use serde::Serialize;
 
-use super::{file::damaged, formats::Format, split_reader::name_file, unpack::Unpacker};
+use super::{Record, file::damaged, formats::Format, split_reader::name_file, unpack::Unpacker};
 use crate::attempt::Monitor;
 
 /// A file that gives no record, as `_bad_records/` lists it.
@@ -38,7 +38,9 @@ fn read_next(files: &mut Unpacker, format: &Format, monitor: &Monitor) -> Result
     }
     let tally = file.tally.clone();
     let mut reader = format.open(file)?;
-    while reader.next_record()?.is_some() {
+    while let Some(raw) = reader.next_record()? {
+        // Parquet reads only the columns that are asked for.
+        Record::bare(raw).bytes();
         monitor.tick();
         monitor.check()?;
     }

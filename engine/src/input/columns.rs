@@ -13,11 +13,22 @@ use mayflow_protocol::{
 };
 use serde::{
     Deserialize, Deserializer,
-    de::{self, Visitor},
+    de::{self, DeserializeSeed, Visitor},
 };
 use unicode_normalization::{UnicodeNormalization, char::is_combining_mark};
 
-use crate::Result;
+use super::{
+    csv_fields::CsvFields,
+    csv_value::CsvValue,
+    struct_plan::{Columns, Plans},
+};
+use crate::{
+    Result,
+    types::json::{
+        scan::GaveUp,
+        shortcut::{Object, StructOf},
+    },
+};
 
 type Fields = &'static [&'static str];
 
@@ -42,6 +53,7 @@ impl<T> Default for Memo<T> {
 }
 
 impl<T> Memo<T> {
+    #[inline]
     fn get_or_make(&self, shape: Shape, make: impl FnOnce() -> Result<T>) -> Result<&T> {
         let mut memo = self;
         while let Some((known, value, rest)) = memo.0.get().map(|entry| &**entry) {
@@ -59,11 +71,11 @@ impl<T> Memo<T> {
 /// The row of CSV at hand.
 #[derive(Debug, Default)]
 pub(crate) struct Row {
-    pub(super) fields: ByteRecord,
+    pub(super) fields: CsvFields,
     pub(super) header: Option<Header>,
     pub(super) has_stray_quote: bool,
-    /// Its fields, and then the values of the partition columns that one type takes.
-    widened: Memo<ByteRecord>,
+    /// For the library: its fields, and then the values of the partition columns that one type takes.
+    records: Memo<ByteRecord>,
 }
 
 #[derive(Debug)]
@@ -79,14 +91,53 @@ pub(super) struct Header {
 #[derive(Debug)]
 struct Spelling {
     /// Those of the file's own columns, and then of the added ones.
-    names: ByteRecord,
+    names: Vec<String>,
+    /// The same, for the library.
+    record: ByteRecord,
     added_values: Vec<String>,
+    plans: Plans,
+}
+
+/// A row as one struct takes it.
+#[derive(Clone, Copy)]
+struct Spelled<'a> {
+    spelling: &'a Spelling,
+    fields: &'a CsvFields,
+    text: &'a str,
+}
+
+impl<'a> Object<'a> for &'a Row {
+    #[inline]
+    fn visit<V: Visitor<'a>>(self, wanted: Fields, visitor: V) -> Result<V::Value, GaveUp> {
+        let spelling = self.header.as_ref().ok_or(GaveUp)?.spelling(Shape::Struct(wanted)).map_err(|_| GaveUp)?;
+        let text = self.check().map_err(|_| GaveUp)?;
+        spelling.plans.visit(Spelled { spelling, fields: &self.fields, text }, wanted, visitor)
+    }
+}
+
+impl<'a> Columns<'a> for Spelled<'a> {
+    fn shown(self, _: Fields) -> Result<Vec<usize>, GaveUp> {
+        Ok((0..self.spelling.names.len()).collect())
+    }
+
+    #[inline(always)]
+    fn name(self, place: usize) -> &'a str {
+        &self.spelling.names[place]
+    }
+
+    #[inline(always)]
+    fn value<S: DeserializeSeed<'a>>(self, place: usize, seed: S) -> Result<S::Value, GaveUp> {
+        let Spelling { names, added_values, .. } = self.spelling;
+        seed.deserialize(CsvValue(match (place + added_values.len()).checked_sub(names.len()) {
+            None => self.text.get(self.fields.span(place)).ok_or(GaveUp)?,
+            Some(added) => &added_values[added],
+        }))
+    }
 }
 
 impl Header {
-    pub(super) fn new(row: &ByteRecord, partition: &Partition) -> Result<Self> {
+    pub(super) fn new<'a>(row: impl Iterator<Item = &'a [u8]>, partition: &Partition) -> Result<Self> {
         let given = row
-            .iter()
             .map(str::from_utf8)
             .collect::<Result<Vec<_>, _>>()
             .map_err(|_| Error::invalid(not_utf8().to_string()))?;
@@ -110,23 +161,29 @@ impl Header {
         Ok(Self { names, partition, spellings: Memo::default() })
     }
 
+    #[inline]
+    fn spelling(&self, shape: Shape) -> Result<&Spelling> {
+        self.spellings.get_or_make(shape, || self.spell_as(shape))
+    }
+
+    #[cold]
     fn spell_as(&self, shape: Shape) -> Result<Spelling> {
         let fields = if let Shape::Struct(fields) = shape { fields } else { &[] };
         let known: Vec<_> = fields.iter().map(|field| letters_of(field)).collect();
         let field_of = |letters: String| known.iter().position(|field| *field == letters).map(|at| fields[at]);
         let own = || self.names.iter().map(|name| (name, field_of(name.replace('_', ""))));
-        let mut names: ByteRecord = own().map(|(name, field)| field.unwrap_or(name)).collect();
+        let mut names: Vec<_> = own().map(|(name, field)| field.unwrap_or(name).to_owned()).collect();
         let mut added_values = Vec::new();
         for (key, value) in &self.partition {
             if let Some(name) = field_of(letters_of(key)).or((shape == Shape::Map).then_some(key)) {
-                names.push_field(name.as_bytes());
+                names.push(name.to_owned());
                 added_values.push(value.clone().unwrap_or_default());
             }
         }
         if fields.len() > added_values.len() && own().all(|(_, field)| field.is_none()) {
             return Err(self.mismatch(&format!("no column has any of the names {}", fields.join(", "))));
         }
-        Ok(Spelling { names, added_values })
+        Ok(Spelling { record: names.iter().collect(), names, added_values, plans: Plans::default() })
     }
 
     /// A fault of the whole file, so no record is set aside for it.
@@ -143,39 +200,44 @@ impl Header {
 }
 
 impl Row {
+    #[inline]
     pub(super) fn clear(&mut self) {
         self.fields.clear();
-        self.widened = Memo::default();
+        self.records.0.take();
     }
 
     /// Whether it has text, and fewer fields than the header.
     pub(super) fn is_short(&self) -> bool {
-        let has_text = || self.fields.as_slice().iter().any(|byte| *byte > b' ');
+        let has_text = || self.fields.iter().flatten().any(|byte| *byte > b' ');
         self.header.as_ref().is_some_and(|header| self.fields.len() < header.names.len()) && has_text()
     }
 
     /// Gives a blank line an empty field for each column.
     pub(super) fn pad(&mut self) {
         let width = self.header.as_ref().map_or(0, |header| header.names.len());
-        (self.fields.len()..width).for_each(|_| self.fields.push_field(b""));
+        (self.fields.len()..width).for_each(|_| self.fields.push(b""));
     }
 
+    #[inline]
     pub(super) fn parse<'a, T: Deserialize<'a>>(&'a self) -> Result<T> {
-        let (fields, names) = self.as_shape(shape_of::<T>())?;
-        fields.deserialize(names).map_err(|error| self.explain(&error))
+        T::deserialize(StructOf(self)).or_else(|GaveUp| {
+            let (fields, names) = self.as_shape(shape_of::<T>())?;
+            fields.deserialize(names).map_err(|error| self.explain(&error))
+        })
     }
 
     /// Its fields, and their names if it has a header.
     fn as_shape(&self, shape: Shape) -> Result<(&ByteRecord, Option<&ByteRecord>)> {
-        self.check()?;
-        let Some(header) = &self.header else { return Ok((&self.fields, None)) };
-        let Spelling { names, added_values } = header.spellings.get_or_make(shape, || header.spell_as(shape))?;
-        if added_values.is_empty() {
-            return Ok((&self.fields, Some(names)));
-        }
-        let own = self.fields.iter().take(header.names.len());
-        let widened = || Ok(own.chain(added_values.iter().map(String::as_bytes)).collect());
-        Ok((self.widened.get_or_make(shape, widened)?, Some(names)))
+        let bytes = self.check()?.len();
+        let spelling = self.header.as_ref().map(|header| header.spelling(shape)).transpose()?;
+        let added = spelling.map_or(&[][..], |spelling| &spelling.added_values);
+        let width = spelling.filter(|_| !added.is_empty()).map_or(usize::MAX, |it| it.names.len() - added.len());
+        let make = || {
+            let mut record = ByteRecord::with_capacity(bytes, self.fields.len());
+            record.extend(self.fields.iter().take(width).chain(added.iter().map(String::as_bytes)));
+            Ok(record)
+        };
+        Ok((self.records.get_or_make(shape, make)?, spelling.map(|spelling| &spelling.record)))
     }
 
     /// Its fields, with their names if the file has a header. The partition's columns are not among them.
@@ -199,20 +261,19 @@ impl Row {
         Ok(serde::Serializer::collect_map(&mut json, header.names.iter().zip(texts.map(Some)).chain(added))?)
     }
 
-    fn check(&self) -> Result<()> {
-        if str::from_utf8(self.fields.as_slice()).is_err() {
-            return Err(not_utf8());
-        }
+    /// Returns the bytes of its fields as text.
+    fn check(&self) -> Result<&str> {
+        let text = simdutf8::basic::from_utf8(self.fields.bytes()).map_err(|_| not_utf8())?;
         if self.has_stray_quote {
             return Err("text follows a closing quote. Close each quote, and write one inside a field twice, or see mayflow.csv.escape and mayflow.csv.quote".into());
         }
         let has = self.fields.len();
         let needs = self.header.as_ref().map_or(self.fields.len(), |header| header.names.len());
-        if has < needs || self.fields.iter().skip(needs).any(|field| !field.is_empty()) {
+        if has < needs || (needs..has).any(|place| !self.fields.span(place).is_empty()) {
             return Err(format!(
                 "it has {has} fields, but the header has {needs}. Quote any field that holds the separator or, if a title stands above the header, set {}", CSV_SKIP_LINES.name).into());
         }
-        Ok(())
+        Ok(text)
     }
 
     #[cold]

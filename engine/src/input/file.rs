@@ -5,6 +5,7 @@ use std::{
     ops::Range,
     path::Path,
     rc::Rc,
+    sync::Arc,
 };
 
 use encoding_rs::Encoding;
@@ -15,12 +16,19 @@ use mayflow_protocol::{
     settings::{ARCHIVE_MAX, EXPANSION_MAX, RECORD_MAX, Settings},
 };
 
-use super::stored::{Origin, Tally};
-use crate::codec::Codec;
+use super::{
+    own_blocks::OwnBlocks,
+    stored::{Origin, Tally},
+};
+use crate::codec::{BZIP2, Beside, Codec, Expansion};
 
 /// This much of the start of a file shows what it is.
 pub(super) const HEAD_BYTES: u64 = 4 << 10;
 const COMPRESSED_BUFFER_BYTES: usize = 64 << 10;
+/// A file this large is decompressed on a thread of its own.
+const LARGE_FILE_BYTES: u64 = 8 << 20;
+/// A later range of a compressed file cannot know its true offsets. They start at this many times its own, and so rise.
+const OFFSETS_PER_STORED_BYTE: u64 = 1_000_000;
 /// Any file may unpack to this much, however small it is.
 const FREE_UNPACKED_BYTES: u64 = 1 << 30;
 
@@ -34,6 +42,8 @@ pub struct InputFile {
     pub(super) tally: Rc<Tally>,
     /// What its stored bytes pass through, in order.
     layers: Vec<Layer>,
+    /// That of the first of those.
+    expansion: Arc<Expansion>,
     /// What has been looked at, and comes before the rest.
     head: Cursor<Vec<u8>>,
     rest: Option<Box<dyn Read>>,
@@ -43,6 +53,8 @@ pub struct InputFile {
 #[derive(Clone, Copy)]
 pub(super) enum Layer {
     Codec(Codec),
+    /// The range's part of a file of bzip2.
+    OwnBlocks,
     Encoding(&'static Encoding),
 }
 
@@ -60,7 +72,12 @@ impl InputFile {
             unpacked_bytes: range.size.saturating_mul(settings.get(&EXPANSION_MAX)).max(FREE_UNPACKED_BYTES),
             spooled_bytes: settings.get(&ARCHIVE_MAX),
         };
-        Self { range, origin, limits, tally: Rc::default(), layers: Vec::new(), head: Cursor::default(), rest: None }
+        Self::unread(range, origin, limits, Rc::default())
+    }
+
+    fn unread(range: FileRange, origin: Origin, limits: Limits, tally: Rc<Tally>) -> Self {
+        let (layers, expansion, head) = Default::default();
+        Self { range, origin, limits, tally, layers, expansion, head, rest: None }
     }
 
     /// The file's path or `s3://` URL. That of a member of an archive goes on with the member's own.
@@ -70,7 +87,8 @@ impl InputFile {
 
     /// The offsets of the range. That of a compressed file has no end.
     pub fn range(&self) -> Range<u64> {
-        self.range.start..if self.layers.is_empty() { self.range.end } else { u64::MAX }
+        let FileRange { start, end, .. } = self.range;
+        if self.layers.is_empty() { start..end } else { start.saturating_mul(OFFSETS_PER_STORED_BYTE)..u64::MAX }
     }
 
     /// The size of the whole file, as it is stored.
@@ -107,8 +125,22 @@ impl InputFile {
 
     /// A file that has the same limits and the same tally.
     fn relative(&self, range: FileRange, origin: Origin) -> Self {
-        let tally = self.tally.clone();
-        Self { range, origin, limits: self.limits, tally, layers: Vec::new(), head: Cursor::default(), rest: None }
+        Self::unread(range, origin, self.limits, self.tally.clone())
+    }
+
+    /// If it is a stored file with one codec, how it grows.
+    pub(super) fn expansion(&self) -> Option<Arc<Expansion>> {
+        (self.is_repeatable() && matches!(self.layers[..], [Layer::Codec(_)])).then(|| self.expansion.clone())
+    }
+
+    /// Roughly how long its codecs take for each byte that they give.
+    pub(super) fn nanos_per_byte(&self) -> u32 {
+        let of_layer = |layer: &Layer| match layer {
+            Layer::Codec(codec) => codec.nanos_per_byte,
+            Layer::OwnBlocks => BZIP2.nanos_per_byte,
+            Layer::Encoding(_) => 1,
+        };
+        self.layers.iter().map(of_layer).sum()
     }
 
     /// Whether it can be reopened.
@@ -176,9 +208,15 @@ impl InputFile {
 
     fn pass_through(&self, layer: Layer, bytes: Box<dyn Read>) -> Result<Box<dyn Read>> {
         Ok(match layer {
-            Layer::Codec(codec) => {
-                self.checked(codec.decoder(BufReader::with_capacity(COMPRESSED_BUFFER_BYTES, bytes)).map_err(damaged)?)
+            Layer::Codec(codec) if self.size() >= LARGE_FILE_BYTES => {
+                let beside = Beside::start(codec, bytes, self.expansion.clone());
+                self.checked(beside.map_err(|error| Error::io("start a thread", &error))?)
             }
+            Layer::Codec(codec) => {
+                let bytes = BufReader::with_capacity(COMPRESSED_BUFFER_BYTES, bytes);
+                self.checked(self.expansion.clone().decoder(codec, bytes).map_err(damaged)?)
+            }
+            Layer::OwnBlocks => self.checked(OwnBlocks::new(bytes, self.range.start..self.range.end).map_err(damaged)?),
             Layer::Encoding(encoding) => {
                 Box::new(DecodeReaderBytesBuilder::new().encoding(Some(encoding)).bom_override(true).build(bytes))
             }

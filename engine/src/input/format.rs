@@ -37,9 +37,12 @@ pub(crate) enum Form<'a> {
     File,
     /// What should be JSON.
     Json,
-    /// A row of a binary format, as valid JSON.
-    #[cfg(any(feature = "avro", feature = "parquet"))]
-    Row(&'a dyn super::datum::TypedRow),
+    /// A row of Avro, as valid JSON.
+    #[cfg(feature = "avro")]
+    Avro(&'a dyn super::datum::TypedRow),
+    /// Nothing: the row writes its JSON when that is asked for.
+    #[cfg(feature = "parquet")]
+    Parquet(&'a super::formats::parquet::Row),
     Csv(&'a Row),
 }
 

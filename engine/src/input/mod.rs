@@ -4,18 +4,24 @@
 mod added_columns;
 mod bad_files;
 mod columns;
+mod csv_fields;
+mod csv_value;
 #[cfg(any(feature = "avro", feature = "parquet"))]
 pub(crate) mod datum;
 mod file;
 mod find;
 mod format;
 mod formats;
+mod own_blocks;
 mod partition;
 mod read_as;
 mod record;
 mod split_reader;
 mod splits;
+#[cfg(test)]
+mod splitting_tests;
 mod stored;
+mod struct_plan;
 #[cfg(test)]
 mod tests;
 mod unpack;
@@ -32,5 +38,5 @@ pub(crate) use partition::DEFAULT_PARTITION;
 pub use read_as::{ReadAs, settings_of};
 pub use record::Record;
 pub(crate) use split_reader::SplitReader;
-pub(crate) use splits::{Splitter, plan_reduces, sample_ranges};
+pub(crate) use splits::{Splitter, is_newly_cut, plan_reduces, sample_ranges};
 pub(crate) use stored::Origin;

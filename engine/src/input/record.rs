@@ -17,9 +17,18 @@ pub struct Record<'a> {
 }
 
 impl<'a> Record<'a> {
+    /// One whose file is of no interest.
+    pub(super) fn bare(raw: RawRecord<'a>) -> Self {
+        Self { raw, file: "", partition: &[], format: 0 }
+    }
+
     /// The record, without its line end or its [key](Self::key). A row of Parquet or Avro is a JSON object.
     #[inline]
     pub fn bytes(&self) -> &'a [u8] {
+        #[cfg(feature = "parquet")]
+        if let Form::Parquet(row) = self.raw.form {
+            return row.json();
+        }
         self.raw.bytes
     }
 
@@ -39,17 +48,51 @@ impl<'a> Record<'a> {
     ///
     /// A CSV column fills the field whose name differs from its own only in case, spacing and punctuation. A row of
     /// CSV, Parquet or Avro also has its file's [partition](Self::partition), for the types that take those columns.
+    #[inline]
     pub fn parse<T: Deserialize<'a>>(&self) -> Result<T> {
-        if let Form::Csv(row) = self.raw.form {
-            return row.parse();
+        match self.raw.form {
+            Form::Csv(row) => row.parse(),
+            #[cfg(feature = "parquet")]
+            Form::Parquet(row) => T::deserialize(json::shortcut::StructOf(row)).or_else(|_| self.parse_json()),
+            _ => self.parse_json(),
         }
-        let text = str::from_utf8(self.bytes()).map_err(|_| not_utf8())?;
-        let parsed = match self.raw.form {
+    }
+
+    #[inline]
+    fn parse_json<T: Deserialize<'a>>(&self) -> Result<T> {
+        let text = simdutf8::basic::from_utf8(self.bytes()).map_err(|_| not_utf8())?;
+        let parsed = match () {
             #[cfg(any(feature = "avro", feature = "parquet"))]
-            Form::Row(row) if !row.added().is_empty() => row.added().parse(text).map_err(Into::into),
-            _ => json::parse(text),
+            () if let Some(row) = self.typed_row().filter(|row| !row.added().is_empty()) => {
+                row.added().parse(text).map_err(Into::into)
+            }
+            () => json::parse(text),
         };
-        parsed.map_err(|error| format!("it is not the JSON that the job expects: {error}").into())
+        parsed.map_err(|error| {
+            self.fault().map_or_else(|| format!("it is not the JSON that the job expects: {error}").into(), Into::into)
+        })
+    }
+
+    /// A row of Parquet or Avro.
+    #[cfg(any(feature = "avro", feature = "parquet"))]
+    #[inline]
+    pub(crate) fn typed_row(&self) -> Option<&'a dyn super::datum::TypedRow> {
+        match self.raw.form {
+            #[cfg(feature = "avro")]
+            Form::Avro(row) => Some(row),
+            #[cfg(feature = "parquet")]
+            Form::Parquet(row) => Some(row),
+            _ => None,
+        }
+    }
+
+    /// Why some of it could not be read. Parquet's columns are read only as they are asked for.
+    pub(super) fn fault(&self) -> Option<Error> {
+        match self.raw.form {
+            #[cfg(feature = "parquet")]
+            Form::Parquet(row) => row.fault(),
+            _ => None,
+        }
     }
 
     /// The value of the folder `key=value` that its file is in, unescaped. None if there is no such folder, or if it is
@@ -69,7 +112,7 @@ impl<'a> Record<'a> {
     }
 
     /// Where it starts in that file, in bytes after decompression. For Parquet, the number of its row, and for Avro,
-    /// where its block starts.
+    /// where its block starts. In a file of bzip2 that maps share, it is only a number that rises with each record.
     pub fn offset(&self) -> u64 {
         self.raw.offset
     }
@@ -84,8 +127,13 @@ impl<'a> Record<'a> {
                 out.extend_from_slice(self.bytes());
                 return Ok(());
             }
-            #[cfg(any(feature = "avro", feature = "parquet"))]
-            Form::Row(_) => out.extend_from_slice(self.bytes()),
+            #[cfg(feature = "avro")]
+            Form::Avro(_) => out.extend_from_slice(self.bytes()),
+            #[cfg(feature = "parquet")]
+            Form::Parquet(row) => {
+                out.extend_from_slice(row.json());
+                row.fault().map_or(Ok(()), Err)?;
+            }
             Form::Csv(row) => row.write_json(out)?,
             Form::Json => {
                 self.parse::<IgnoredAny>()?;

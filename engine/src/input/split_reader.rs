@@ -19,7 +19,7 @@ use super::{
     unpack::Unpacker,
 };
 use crate::{
-    attempt::{Context, Monitor},
+    attempt::{Context, Monitor, Reading, Verdict},
     io::Io,
     sizes::READ_BYTES,
 };
@@ -28,6 +28,9 @@ const CHUNKS_AHEAD: usize = 4;
 /// Files are opened ahead, up to this many and until they would fetch one reader's worth.
 const FILES_AHEAD: usize = 32;
 const SAMPLE_CHUNK_BYTES: u64 = 64 << 10;
+/// Roughly how long it takes to fetch a byte, and to pass over it in search of a record's end.
+const S3_NANOS_PER_BYTE: u32 = 13;
+const SCAN_NANOS_PER_BYTE: u32 = 1;
 
 /// The unread part of a split.
 pub(crate) struct SplitReader {
@@ -44,6 +47,9 @@ pub(crate) struct SplitReader {
     monitor: Arc<Monitor>,
     portion: Portion,
     may_hand_back: bool,
+    may_be_shared: bool,
+    /// Only a task's first attempt guesses, so a wrong guess is not made twice.
+    may_guess: bool,
     /// The number in the split of the next record.
     next: u64,
     has_stopped: bool,
@@ -82,7 +88,12 @@ impl SplitReader {
     pub(crate) fn sampling(io: &Io, ranges: Split, sample_size: u64, formats: Formats, context: &Context) -> Self {
         let origin = Origin::Stored(io.clone(), SAMPLE_CHUNK_BYTES, 1);
         let ranges = ranges.into_iter().map(|range| (range, origin.clone())).collect();
-        Self { sample_size: Some(sample_size), may_hand_back: false, ..Self::of(ranges, formats, context) }
+        Self {
+            sample_size: Some(sample_size),
+            may_hand_back: false,
+            may_guess: false,
+            ..Self::of(ranges, formats, context)
+        }
     }
 
     pub(crate) fn of(unopened: VecDeque<(FileRange, Origin)>, formats: Formats, context: &Context) -> Self {
@@ -98,6 +109,8 @@ impl SplitReader {
             monitor: context.monitor.clone(),
             portion: context.launch.portion(),
             may_hand_back: context.settings.get(&settings::HAND_BACK),
+            may_be_shared: context.environment.shares_maps,
+            may_guess: context.attempt().number == 0,
             next: 0,
             has_stopped: false,
             has_handed_back: false,
@@ -127,9 +140,14 @@ impl SplitReader {
                 && let Some(file) = self.or_skipped(opened.files.next_file(), opened.files.current.as_str())?
             {
                 let tally = file.tally.clone();
-                self.read_file(file, &format, limit, &mut map)?;
+                tally.may_guess.set(self.may_guess);
+                let result = self.read_file(file, &format, limit, &mut map);
+                // A wrong guess may be why it failed.
+                self.check_guess(&tally)?;
+                result?;
                 self.omitted.take_from(&tally);
                 if self.has_stopped {
+                    self.monitor.set_reading(None);
                     return Ok(());
                 }
             }
@@ -138,6 +156,7 @@ impl SplitReader {
         if self.portion.first > 0 && self.next <= self.portion.first {
             self.omitted = Omitted::default();
         }
+        self.monitor.set_reading(None);
         self.monitor.advance_to(self.done_bytes);
         Ok(())
     }
@@ -158,6 +177,8 @@ impl SplitReader {
         let partition = partition_of(&range);
         let tally = input.tally.clone();
         let offsets_show_progress = format.is_sequential && input.is_seekable();
+        let expansion = input.expansion().filter(|_| format.is_sequential && !format.is_opaque);
+        monitor.set_reading(self.reading_of(&input, format));
         let Some(mut reader) = self.or_skipped(format.open(input).map(Some), file)? else { return Ok(()) };
         while self.next < limit {
             let raw = match reader.next_record() {
@@ -171,7 +192,11 @@ impl SplitReader {
                 self.has_stopped = true;
                 break;
             }
-            let position = if offsets_show_progress { raw.offset.saturating_sub(range.start) } else { u64::MAX };
+            let position = match &expansion {
+                _ if offsets_show_progress => raw.offset.saturating_sub(range.start),
+                Some(expansion) => (raw.offset as f64 * expansion.shrinkage()) as u64,
+                None => u64::MAX,
+            };
             monitor.advance_to(self.done_bytes + position.min(tally.stored_bytes.get()));
             self.next += 1;
             if self.next > first {
@@ -180,8 +205,31 @@ impl SplitReader {
                     self.omitted = Omitted::default();
                 }
                 monitor.reach(if self.may_hand_back { self.next } else { 0 });
-                map(Record { raw, file, partition: &partition, format: range.format })?;
+                let record = Record { raw, file, partition: &partition, format: range.format };
+                if let Err(error) = map(record) {
+                    // The map cannot be blamed for a record that it was given only a part of.
+                    return record
+                        .fault()
+                        .map_or(Err(error), |fault| self.or_skipped::<()>(Err(fault), file).map(drop));
+                }
             }
+        }
+        Ok(())
+    }
+
+    fn reading_of(&self, file: &InputFile, format: &Format) -> Option<Reading> {
+        (self.may_be_shared && format.is_sequential && !format.is_opaque).then(|| Reading {
+            portion: self.portion,
+            nanos_per_stored_byte: if file.range.location.as_s3().is_some() { S3_NANOS_PER_BYTE } else { 0 },
+            nanos_per_unpacked_byte: file.nanos_per_byte() + SCAN_NANOS_PER_BYTE,
+            expansion: file.expansion(),
+        })
+    }
+
+    fn check_guess(&self, tally: &Tally) -> Result<()> {
+        if tally.is_guess_wrong.take().map_or(Ok(false), |check| check())? {
+            self.monitor.judge(Verdict::WrongGuess);
+            return Err(Error::other("its split starts inside a quoted field, which a later attempt allows for"));
         }
         Ok(())
     }

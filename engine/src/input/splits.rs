@@ -30,6 +30,8 @@ pub(crate) struct Splitter<'a> {
     pub(crate) is_streaming: bool,
     /// If so, a file that can turn out to be damaged goes to one map, which can set all of it aside.
     pub(crate) sets_files_aside: bool,
+    /// Whether no map will be of release 1.
+    pub(crate) has_new_engine: bool,
 }
 
 impl Splitter<'_> {
@@ -81,13 +83,14 @@ impl Splitter<'_> {
 
     /// How long the pieces of each file may be.
     fn piece_sizes(&self, files: &[FileRange], size: u64) -> Result<Vec<u64>> {
-        let is_size_given = self.settings.has(&settings::MAPS) || self.settings.has(&settings::SPLIT_MAX);
+        let cuts_anew = self.has_new_engine && !self.sets_files_aside;
         let mut sizes = Vec::new();
         for file in files {
             let format = self.formats.of(file)?;
             sizes.push(match format.splitting {
+                _ if cuts_anew && format.is_newly_splittable(file) => size.max(smallest_piece(self.settings)),
                 _ if !format.is_splittable(file) || (self.sets_files_aside && format.shows_damage) => u64::MAX,
-                Splitting::Blocks if !is_size_given => size.max(DEFAULT_MIN_SPLIT_BYTES),
+                Splitting::Blocks => size.max(smallest_piece(self.settings)),
                 _ => size,
             });
         }
@@ -96,7 +99,8 @@ impl Splitter<'_> {
         for batch in cut.chunks(PARALLEL_REQUESTS) {
             let starts = batch.iter().map(|at| self.unpacker(range(&files[*at], 0, 1))).collect::<Result<Vec<_>>>()?;
             for (at, mut start) in batch.iter().zip(starts) {
-                if !start.is_plain().map_err(|error| name_file(error, files[*at].location.as_str()))? {
+                let mut can_be_cut = || Ok(start.is_plain()? || (cuts_anew && start.codec_with_blocks()?.is_some()));
+                if !can_be_cut().map_err(|error| name_file(error, files[*at].location.as_str()))? {
                     sizes[*at] = u64::MAX;
                 }
             }
@@ -141,6 +145,17 @@ impl Splitter<'_> {
         }
         if count > 0 { add(splits, range(file, start, file.size)) } else { Ok(()) }
     }
+}
+
+/// Of a file in which finding the first record takes some work.
+fn smallest_piece(settings: &Settings) -> u64 {
+    if settings.has(&settings::MAPS) || settings.has(&settings::SPLIT_MAX) { 1 } else { DEFAULT_MIN_SPLIT_BYTES }
+}
+
+/// Whether `file` may be cut where release 1 could not read it.
+pub(crate) fn is_newly_cut(file: &FileRange, formats: &Formats) -> Result<bool> {
+    let format = formats.of(file)?;
+    Ok(format.is_newly_splittable(file) && !fits(file.size, smallest_piece(&format.settings)))
 }
 
 /// As in Hadoop, the last piece of a file may be a tenth larger rather than leave a sliver.
@@ -220,6 +235,7 @@ mod tests {
             slots: 0,
             is_streaming: false,
             sets_files_aside: false,
+            has_new_engine: true,
         };
         splitter.cut(&files(sizes), splitter.split_bytes(sizes.iter().sum()))
     }

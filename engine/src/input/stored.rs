@@ -37,7 +37,12 @@ pub(super) struct Tally {
     pub(super) repeated_headers: Cell<u64>,
     /// Whether the latest row of CSV stops short, with no line end.
     pub(super) ends_mid_row: Cell<bool>,
+    /// Whether a reader may guess where its range's first record starts. If it does, it leaves the check.
+    pub(super) may_guess: Cell<bool>,
+    pub(super) is_guess_wrong: Cell<Option<Check>>,
 }
+
+type Check = Box<dyn FnOnce() -> crate::Result<bool>>;
 
 impl Origin {
     /// The bytes from the start of `range` to the end of its file. It starts to fetch them at once.

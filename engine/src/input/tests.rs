@@ -28,19 +28,20 @@ struct Sample {
     records: Vec<String>,
 }
 
-fn whole_file(name: &str, content: &[u8]) -> FileRange {
+pub(super) fn whole_file(name: &str, content: &[u8]) -> FileRange {
     let location = Location::on_s3("bucket").unwrap().join(name);
     FileRange::whole(FileStatus::new(location, content.len() as u64, String::new()))
 }
 
 /// Reads `content` in ranges of `size` bytes, if its format lets it be cut.
-fn read(name: &str, settings: &str, content: &[u8], size: usize) -> Result<Vec<String>> {
+pub(super) fn read(name: &str, settings: &str, content: &[u8], size: usize) -> Result<Vec<String>> {
     let mut pairs = settings.split(' ').filter_map(|pair| pair.split_once('='));
     let settings =
         pairs.try_fold(Settings::default(), |all, (name, value)| all.with(&format!("mayflow.{name}"), value))?;
     let whole = whole_file(name, content);
     let format = Formats::new(ReadAs::text(), &settings, &[])?.of(&whole)?.clone();
-    let size = if format.is_splittable(&whole) { size } else { content.len().max(1) };
+    let size =
+        if format.is_splittable(&whole) || format.is_newly_splittable(&whole) { size } else { content.len().max(1) };
     let origin = Origin::Memory(content.to_vec().into());
     let mut records = Vec::new();
     for start in (0..whole.size).step_by(size) {
@@ -50,7 +51,7 @@ fn read(name: &str, settings: &str, content: &[u8], size: usize) -> Result<Vec<S
             let mut reader = format.open(file)?;
             while let Some(raw) = reader.next_record()? {
                 let mut line = Vec::new();
-                Record { raw, file: name, partition: &[], format: 0 }.write_line(&mut line)?;
+                Record::bare(raw).write_line(&mut line)?;
                 records.push(String::from_utf8_lossy(line.trim_ascii_end()).into_owned());
             }
         }

@@ -2,7 +2,10 @@
 
 use std::cell::Cell;
 
-use mayflow_io::{fs::UploadOptions, store::Store};
+use mayflow_io::{
+    fs::{PART_BYTES, UploadOptions},
+    store::Store,
+};
 use mayflow_protocol::{
     AttemptId, Location, Result,
     spec::{check_file_name, with_tag},
@@ -29,6 +32,7 @@ pub(crate) struct StoredJob {
     pub(crate) shuffle_object: Location,
     /// Whether it is the only task of its phase.
     pub(crate) is_alone: bool,
+    pub(crate) part_bytes: u64,
     /// Whether its local output should stay out of the page cache.
     pub(crate) outgrows_cache: bool,
     /// How many files it has started.
@@ -65,6 +69,8 @@ impl StoredJob {
         let options = UploadOptions {
             writes_behind: self.is_alone,
             is_uncached: self.outgrows_cache,
+            // Many files in folders may be open at once, each with its parts in memory.
+            part_bytes: if name.contains('/') { PART_BYTES } else { self.part_bytes },
             ..UploadOptions::staged_at(staged)
         };
         let mut file = self.open(self.output.join(with_tag(name, self.tag.as_deref())), options)?;
@@ -74,7 +80,8 @@ impl StoredJob {
 
     fn create_object(&self) -> Result<Upload> {
         // Nobody reads it before the attempt has succeeded, so a local one need not be hidden.
-        let in_place = UploadOptions::staged_at(self.shuffle_object.clone());
+        let in_place =
+            UploadOptions { part_bytes: self.part_bytes, ..UploadOptions::staged_at(self.shuffle_object.clone()) };
         self.open(self.shuffle_object.clone(), in_place).map(Upload::stored)
     }
 

@@ -1,7 +1,7 @@
 //! A file that an attempt writes to storage.
 
 use mayflow_io::{
-    fs::{PART_BYTES, StagedUpload, UploadOptions},
+    fs::{StagedUpload, UploadOptions},
     store::Store,
 };
 use mayflow_protocol::{JobId, Location, Result, file::PendingUpload};
@@ -39,7 +39,7 @@ impl StoredFile {
 
     /// The size of the next part.
     pub(super) fn part_bytes(&self) -> usize {
-        self.upload.as_ref().map_or(PART_BYTES as usize, |upload| upload.part_bytes())
+        self.upload.as_ref().map_or(self.options.part_bytes as usize, |upload| upload.part_bytes())
     }
 
     /// Returns an empty buffer to fill next.

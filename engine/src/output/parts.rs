@@ -32,7 +32,7 @@ pub(crate) enum Naming {
 }
 
 impl Naming {
-    /// The name of an attempt's part. What a map handed back sorts after what it kept.
+    /// The name of an attempt's part. What a task handed back sorts after what it kept.
     pub(super) fn stem(self, context: &Context) -> String {
         let kind = context.attempt().task.kind.letter();
         let portion = context.launch.portion();
@@ -123,6 +123,11 @@ impl Parts {
             (Some(main), None) => main.write(key, value),
             _ => self.write_elsewhere(target, key, value),
         }
+    }
+
+    /// How many have been written.
+    pub(crate) fn records(&self) -> u64 {
+        self.records
     }
 
     fn write_elsewhere(&mut self, target: Option<&Target>, key: Option<&[u8]>, value: Option<&[u8]>) -> Result<()> {

@@ -11,7 +11,11 @@ use serde::{
 };
 
 use super::pickle::Pickle;
-use crate::{Result, input::not_utf8, types::json::quote_non_finite};
+use crate::{
+    Result,
+    input::not_utf8,
+    types::json::{has_escape, quote_non_finite},
+};
 
 /// Python refuses to read a longer integer.
 const MAX_DIGITS: usize = 4300;
@@ -157,10 +161,9 @@ fn write_number(token: &str, pickle: &mut Pickle) -> Result<()> {
 
 #[inline]
 fn unescape(string: &str) -> Result<Cow<'_, [u8]>> {
-    let inside = &string.as_bytes()[1..string.len() - 1];
-    // With no early exit, the loop becomes vector instructions.
-    if !inside.iter().fold(false, |found, byte| found | (*byte == b'\\')) {
-        return Ok(inside.into());
+    let inside = &string[1..string.len() - 1];
+    if !has_escape(inside) {
+        return Ok(inside.as_bytes().into());
     }
     // Asked for bytes, the library lets a lone surrogate through.
     Ok(serde_json::Deserializer::from_str(string).deserialize_bytes(Unescaped)?.into())

@@ -27,7 +27,7 @@ use crate::{
     code::Code,
     input::SplitReader,
     output::WriteAs,
-    shuffle::ReduceInput,
+    shuffle::Objects,
 };
 
 /// The job type of every such job. The `mayflow` binary has it.
@@ -84,7 +84,7 @@ impl Code for PythonStep {
         map::run(self, input, context)
     }
 
-    fn reduce(&mut self, input: ReduceInput, context: Context) -> Result<Products> {
-        reduce::run(self, input, context)
+    fn reduce(&mut self, shuffle: &Objects, context: Context) -> Result<Products> {
+        reduce::run(self, shuffle, context)
     }
 }

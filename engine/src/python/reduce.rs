@@ -13,10 +13,12 @@ use super::{
 };
 use crate::{
     attempt::{Context, Products},
-    shuffle::{Groups, ReduceInput, SortedRecords},
+    shuffle::{Groups, Objects, ReduceInput, SortedRecords},
 };
 
-pub(super) fn run(step: &PythonStep, mut input: ReduceInput, mut context: Context) -> Result<Products> {
+pub(super) fn run(step: &PythonStep, shuffle: &Objects, mut context: Context) -> Result<Products> {
+    let mut input =
+        ReduceInput::fetch(shuffle, Box::new(|last, next| Ok(group_of(last) != group_of(next))), &mut context)?;
     let mut outputs = Outputs { sink: Sink::of_output(step, &context), sent: VecDeque::new(), pace: Pace::new() };
     let mut channel = Channel::open(step, "reduce", &context, &mut outputs)?;
     let mut groups = 0;

@@ -59,7 +59,7 @@ impl<'a> RowWriter<'a> {
             (Form::Csv(row), None) => write_csv(row, pickle),
             (Form::Csv(row), Some(wanted)) => self.write_csv_columns(row, wanted, pickle),
             #[cfg(any(feature = "avro", feature = "parquet"))]
-            (Form::Row(row), _) => super::typed::write_row(row, wanted, pickle),
+            _ if let Some(row) = record.typed_row() => super::typed::write_row(row, wanted, pickle),
             (_, None) => write_json(record, pickle),
             (_, Some(wanted)) => write_json_columns(record, wanted, &self.names, pickle),
         }

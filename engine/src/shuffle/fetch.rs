@@ -6,6 +6,7 @@ use mayflow_protocol::{Result, counters::FRAMEWORK, shuffle::share, task::Stage}
 
 use super::{
     Groups, Object, Objects, SortedRecords,
+    bounds::{Bounds, KeyBoundary},
     index::ENTRY_BYTES,
     merge::{Merger, Passes},
     object::Opener,
@@ -24,6 +25,11 @@ pub(crate) struct ReduceInput {
     merger: Merger,
     monitor: Arc<Monitor>,
     total_bytes: u64,
+    bounds: Option<Bounds>,
+    /// How many records are of earlier portions.
+    passed: u64,
+    /// Whether the rest is of a later one.
+    has_stopped: bool,
 }
 
 /// An object, and where this reduce's segment is if an index has told.
@@ -31,14 +37,14 @@ type Source<'a> = (&'a Object, Option<Range<u64>>);
 
 impl ReduceInput {
     /// Does every merge pass but the last.
-    pub(crate) fn fetch(objects: &Objects, context: &mut Context) -> Result<Self> {
+    pub(crate) fn fetch(objects: &Objects, is_boundary: KeyBoundary, context: &mut Context) -> Result<Self> {
         context.monitor.enter(Stage::Shuffle);
         context.environment.arenas.release_one();
         let opener = Opener::new(objects, context);
         let reduce = context.partition();
         let mut passes = Passes::new(context);
         let mut shuffle_bytes = 0;
-        let merger = passes.merge(&sources(objects, &opener, reduce)?, &mut |group| {
+        let mut merger = passes.merge(&sources(objects, &opener, reduce)?, &mut |group| {
             let readers = open(group, &opener, reduce)?;
             shuffle_bytes += readers.iter().map(|reader| reader.unread).sum::<u64>();
             Ok(readers)
@@ -49,13 +55,21 @@ impl ReduceInput {
         let total_bytes = merger.unread();
         let monitor = context.monitor.clone();
         monitor.set_total(total_bytes);
+        let mut bounds = Bounds::new(is_boundary, context);
+        bounds.iter_mut().try_for_each(|bounds| bounds.pass_earlier_groups(&mut merger))?;
         monitor.enter(Stage::Reduce);
-        Ok(Self { merger, monitor, total_bytes })
+        Ok(Self { passed: merger.records, merger, monitor, total_bytes, bounds, has_stopped: false })
+    }
+
+    /// Whether another attempt has some of its partition.
+    pub(crate) fn is_partial(&self) -> bool {
+        self.passed > 0 || self.has_stopped
     }
 
     pub(crate) fn count(&self, groups: Groups, context: &mut Context) {
         context.count_standard(FRAMEWORK, "REDUCE_INPUT_GROUPS", groups.count);
-        context.count_standard(FRAMEWORK, "REDUCE_INPUT_RECORDS", self.merger.records);
+        context.count_standard(FRAMEWORK, "REDUCE_INPUT_RECORDS", self.merger.records - self.passed);
+        context.products.success.stopped_at = self.bounds.as_ref().and_then(|bounds| bounds.handed_back_at);
         context.products.success.hot_keys = groups.hot;
     }
 }
@@ -63,14 +77,18 @@ impl ReduceInput {
 impl SortedRecords for ReduceInput {
     #[inline]
     fn current(&self) -> Option<(&[u8], &[u8])> {
-        self.merger.current()
+        if self.has_stopped { None } else { self.merger.current() }
     }
 
     fn advance(&mut self) -> Result<()> {
         if self.merger.records.is_multiple_of(PROGRESS_RECORDS) {
             self.monitor.advance_to(self.total_bytes - self.merger.unread());
         }
-        self.merger.advance()
+        match &mut self.bounds {
+            None => self.merger.advance()?,
+            Some(bounds) => self.has_stopped = self.has_stopped || bounds.advance(&mut self.merger, &self.monitor)?,
+        }
+        Ok(())
     }
 }
 

@@ -1,5 +1,6 @@
 //! From a map's output to a reduce's input: sort, combine, spill, store, fetch and merge.
 
+mod bounds;
 mod collector;
 mod fetch;
 mod fold;
@@ -16,6 +17,7 @@ mod sort_buffer;
 mod sort_entry;
 mod spill;
 
+pub(crate) use bounds::KeyBoundary;
 pub(crate) use collector::{Collector, Combining};
 pub(crate) use fetch::ReduceInput;
 pub(crate) use fold::{FoldTable, HashFold};

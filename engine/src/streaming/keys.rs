@@ -7,7 +7,7 @@ use mayflow_protocol::{
 
 use super::key_spec::KeySpec;
 use crate::{
-    shuffle::{Partition, text_hash},
+    shuffle::{KeyBoundary, Partition, text_hash},
     types::java::stock_class,
 };
 
@@ -70,16 +70,20 @@ impl Keys {
         matches!(self, Self::Tagged) && encoded.first() != Some(&TEXT_TAG)
     }
 
+    /// A reducer may count on getting all the keys that have the same fields for the partitioner.
+    pub(super) fn boundary(self, settings: &Settings) -> Result<KeyBoundary> {
+        let specs = partition_fields(settings)?.unwrap_or_default();
+        let separator = settings.bytes(&settings::KEY_FIELD_SEPARATOR);
+        Ok(Box::new(move |last, next| {
+            let ((last_group, last), (next_group, next)) = (self.decode(last), self.decode(next));
+            let differs = |spec: &KeySpec| spec.select(last, &separator) != spec.select(next, &separator);
+            Ok(last_group != next_group && (specs.is_empty() || specs.iter().any(differs)))
+        }))
+    }
+
     /// Hadoop's choice of a reduce for each encoded key.
     pub(super) fn partition(self, settings: &Settings, reduces: u32) -> Result<Partition> {
-        let class = class(settings, &settings::PARTITIONER, &["KeyFieldBasedPartitioner", "HashPartitioner"])?;
-        let specs = match (class, settings.get(&settings::PARTITION_FIELDS)) {
-            (Some("KeyFieldBasedPartitioner"), Some(count)) => Some(vec![KeySpec::leading(count as usize)]),
-            (Some("KeyFieldBasedPartitioner"), None) => {
-                Some(KeySpec::parse_all(settings, &settings::PARTITIONER_OPTIONS)?)
-            }
-            _ => None,
-        };
+        let specs = partition_fields(settings)?;
         if reduces == 1 {
             return Ok(Box::new(|_| Ok(0)));
         }
@@ -99,6 +103,16 @@ impl Keys {
             Ok((hash & 0x7FFF_FFFF) % reduces)
         }))
     }
+}
+
+/// Those that choose a reduce, unless the whole key does.
+fn partition_fields(settings: &Settings) -> Result<Option<Vec<KeySpec>>> {
+    let class = class(settings, &settings::PARTITIONER, &["KeyFieldBasedPartitioner", "HashPartitioner"])?;
+    Ok(match (class, settings.get(&settings::PARTITION_FIELDS)) {
+        (Some("KeyFieldBasedPartitioner"), Some(count)) => Some(vec![KeySpec::leading(count as usize)]),
+        (Some("KeyFieldBasedPartitioner"), None) => Some(KeySpec::parse_all(settings, &settings::PARTITIONER_OPTIONS)?),
+        _ => None,
+    })
 }
 
 fn shift_in(hash: u32, factor: u32, term: u32) -> u32 {

@@ -26,7 +26,7 @@ use crate::{
     attempt::{Context, Products},
     code::Code,
     input::SplitReader,
-    shuffle::ReduceInput,
+    shuffle::Objects,
 };
 
 /// The job type of every Streaming job. Every program has it.
@@ -155,7 +155,7 @@ impl Code for Streaming {
         map::run(self, input, context)
     }
 
-    fn reduce(&mut self, input: ReduceInput, context: Context) -> Result<Products> {
-        reduce::run(self, input, context)
+    fn reduce(&mut self, shuffle: &Objects, context: Context) -> Result<Products> {
+        reduce::run(self, shuffle, context)
     }
 }

@@ -19,12 +19,13 @@ use super::{
 use crate::{
     attempt::{Context, Products, quote},
     output::{Naming, Parts, WriteAs},
-    shuffle::{Combine, Groups, ReduceInput, SortedRecords, budget},
+    shuffle::{Combine, Groups, Objects, ReduceInput, SortedRecords, budget},
 };
 
-pub(super) fn run(job: &Streaming, mut input: ReduceInput, mut context: Context) -> Result<Products> {
+pub(super) fn run(job: &Streaming, shuffle: &Objects, mut context: Context) -> Result<Products> {
     let reducer = Reducer::new(job, Shell::new(job, &context, None)?, &context)?;
     let mut parts = Parts::new(&context, WriteAs::text(), Naming::Streaming)?;
+    let mut input = ReduceInput::fetch(shuffle, reducer.keys.clone().boundary(&context.settings)?, &mut context)?;
     let mut write = |key: &[u8], value: &[u8]| Ok(parts.write_bytes(None, Some(key), Some(value))?);
     let groups = match job.reduce_processor()? {
         Processor::Identity => reducer.for_each(&mut input, write)?,

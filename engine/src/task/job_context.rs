@@ -22,7 +22,7 @@ use tempfile::TempDir;
 use super::{Registry, local_code::LocalCode, stored_attempt::Attempt};
 use crate::{
     arena::ArenaPool,
-    attempt::{Monitor, Secrets, catch_panic, record_panic_locations},
+    attempt::{Monitor, Secrets, Verdict, catch_panic, record_panic_locations},
     io::Io,
     subprocess::Server,
 };
@@ -103,8 +103,10 @@ impl JobContext {
                 success.counters.add(FRAMEWORK, "CPU_MILLISECONDS", cpu_ms() - started_ms + others_ms);
                 Outcome::Succeeded(Box::new(success))
             }
-            Err(error) => match monitor.lost_map.get() {
-                Some(map) => Outcome::FetchFailed(*map, error.to_string()),
+            Err(error) => match monitor.verdict.get() {
+                Some(Verdict::LostMap(map)) => Outcome::FetchFailed(*map, error.to_string()),
+                Some(Verdict::WrongGuess) => Outcome::Released("its split starts inside a quoted field".into()),
+                Some(Verdict::TooLong) => Outcome::OutOfTime { fresh: true, records: 0, is_shared: false },
                 None => Outcome::from_error(&error),
             },
         }

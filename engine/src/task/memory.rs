@@ -23,7 +23,7 @@ use crate::{
     attempt::{Context, Products, TaskEnvironment, catch_panic, record_panic_locations},
     input::{Origin, SplitReader},
     io::Written,
-    shuffle::{Object, Objects, ReduceInput},
+    shuffle::{Object, Objects},
 };
 
 /// Files by name.
@@ -71,9 +71,8 @@ pub fn run_in_memory(
         )));
     }
     for index in 0..job.reduces {
-        let mut context = job.context(TaskKind::Reduce, index);
-        let input = ReduceInput::fetch(&job.shuffle, &mut context)?;
-        job.gather(catch_panic(|| Ok(code()?.0.reduce(input, context)?))?);
+        let context = job.context(TaskKind::Reduce, index);
+        job.gather(catch_panic(|| Ok(code()?.0.reduce(&job.shuffle, context)?))?);
     }
     job.files.sort();
     Ok((job.files, job.counters))

@@ -16,7 +16,7 @@ use mayflow_protocol::{
 use super::{MakeCode, catalog::Catalog, sample::sample_cuts};
 use crate::{
     attempt::{Monitor, Secrets, TaskEnvironment},
-    input::{Finder, Formats, Origin, Splitter, plan_reduces},
+    input::{Finder, Formats, Origin, Splitter, is_newly_cut, plan_reduces},
     io::Io,
     sizes::READ_BYTES,
     streaming,
@@ -46,6 +46,7 @@ pub fn level_for(spec: &JobSpec, code: Option<MakeCode>, files: &[FileRange]) ->
         is_new |= spec.settings.bad_files_allowed(files.len() as u64) > 0;
         for file in files {
             is_new |= formats.is_new(file, code.0.is_streaming())?;
+            is_new |= !spec.has_new_engine() && is_newly_cut(file, &formats)?;
         }
     }
     Ok(if is_new { spec.needs.max(FeatureLevel::SECOND) } else { spec.needs })
@@ -110,6 +111,7 @@ impl Planner<'_> {
             slots: if reduces == 0 { 0 } else { self.slots },
             is_streaming: code.0.is_streaming(),
             sets_files_aside: bad_files_allowed > 0,
+            has_new_engine: spec.has_new_engine(),
         };
         let cache = spec.cache.as_deref().filter(|_| reduces > 0);
         let mut catalog = cache.map(|name| io.block_on(Catalog::load(self.store, name, spec, reduces))).transpose()?;

@@ -7,6 +7,7 @@ use mayflow_protocol::{
     Error, ErrorKind, Location, Result, TaskKind,
     counters::{Count, JOB},
     plan::{Cuts, Plan, Split},
+    settings::SHARE_MAPS,
     shuffle::{MapOutput, share},
     task::{Launch, Manifest, Stage, Success},
 };
@@ -24,7 +25,8 @@ use crate::{
     input::SplitReader,
     io::{Destination, Io, StoredJob, Written, page_cache},
     output::Quarantine,
-    shuffle::{Object, Objects, ReduceInput, write_index, write_merged},
+    shuffle::{Object, Objects, write_index, write_merged},
+    sizes::part_bytes,
 };
 
 pub(super) struct Attempt<'a> {
@@ -52,11 +54,7 @@ impl Attempt<'_> {
         match kind {
             TaskKind::Index => write_index(&objects, &mut context)?,
             TaskKind::Merge => write_merged(&objects, &mut context)?,
-            _ => {
-                let TaskCode(mut code) = code()?;
-                let input = ReduceInput::fetch(&objects, &mut context)?;
-                return self.conclude(code.reduce(input, context)?);
-            }
+            _ => return self.conclude(code()?.0.reduce(&objects, context)?),
         }
         self.conclude(context.finish()?)
     }
@@ -86,10 +84,16 @@ impl Attempt<'_> {
         let cuts = has_cuts.then(|| self.job.cuts.get(store.layout.cuts(*id, plan), |file| self.read(file)));
         let cuts = cuts.transpose()?.unwrap_or_default();
         let split = self.split(plan)?;
-        match spec.cache.as_deref().filter(|_| plan.reduces > 0 && self.replay.is_none()) {
-            Some(cache) => self.conclude(self.map_or_reuse(code, plan, cuts, &split, cache)?),
-            None => self.conclude(self.map_split(&mut code, plan, &split, self.context(plan, cuts, None)?)?),
+        if let Some(cache) = spec.cache.as_deref().filter(|_| plan.reduces > 0 && self.replay.is_none()) {
+            return self.conclude(self.map_or_reuse(code, plan, cuts, &split, cache)?);
         }
+        let environment = self.environment(plan, cuts, None)?;
+        // The pieces of a map-only job would be parts, and a command may take its first line for a header.
+        let is_harmless = plan.reduces > 0 && !code.0.is_streaming();
+        // Each piece would read a file through to look for damage.
+        let shares_maps = spec.settings.get(&SHARE_MAPS).unwrap_or(is_harmless) && environment.bad_files_allowed == 0;
+        let context = self.context_in(TaskEnvironment { shares_maps, ..environment });
+        self.conclude(self.map_split(&mut code, plan, &split, context)?)
     }
 
     fn map_split(&self, code: &mut TaskCode, plan: &Plan, split: &Split, context: Context) -> Result<Products> {
@@ -151,6 +155,9 @@ impl Attempt<'_> {
     fn split(&self, plan: &Plan) -> Result<Split> {
         let id = self.job.id;
         let index = self.launch.portion().split;
+        if let Some(split) = self.job.spec.splits.get(index as usize) {
+            return Ok(split.clone());
+        }
         let missing = || Error::corrupt(format!("{id} has no split {index}"));
         let (page, place) = plan.place_of(index).ok_or_else(missing)?;
         let splits = self.job.splits.get(self.job.store.layout.splits(id, plan, page), |file| self.read(file))?;
@@ -194,8 +201,17 @@ impl Attempt<'_> {
     }
 
     fn context(&self, plan: &Plan, cuts: Arc<Cuts>, shuffle_object: Option<Location>) -> Result<Context> {
+        self.environment(plan, cuts, shuffle_object).map(|environment| self.context_in(environment))
+    }
+
+    fn context_in(&self, environment: TaskEnvironment) -> Context {
+        Context::new(self.launch, self.job.spec.settings.clone(), self.monitor.clone(), environment)
+    }
+
+    fn environment(&self, plan: &Plan, cuts: Arc<Cuts>, shuffle_object: Option<Location>) -> Result<TaskEnvironment> {
         let JobContext { spec, store, scratch, arenas, .. } = self.job;
         let attempt = self.launch.attempt;
+        let writers = if attempt.task.kind == TaskKind::Map { plan.maps } else { plan.reduces };
         let stored = || StoredJob {
             io: self.io.clone(),
             store: store.clone(),
@@ -203,18 +219,20 @@ impl Attempt<'_> {
             output: spec.output.clone(),
             tag: spec.tag(),
             staging: spec.staging_folder(),
-            shuffle_object: shuffle_object.unwrap_or_else(|| store.layout.shuffle_object(attempt)),
+            shuffle_object: shuffle_object.unwrap_or_else(|| store.layout.shuffle_object(attempt, spec)),
             is_alone: attempt.task.kind == TaskKind::Reduce && plan.reduces == 1,
+            part_bytes: part_bytes(plan.bytes / u64::from(writers.max(1)), &spec.settings),
             outgrows_cache: page_cache::is_outgrown_by(plan),
             files: Cell::new(0),
         };
         let runs_code = matches!(attempt.task.kind, TaskKind::Map | TaskKind::Reduce);
-        let environment = TaskEnvironment {
+        Ok(TaskEnvironment {
             maps: plan.maps,
             reduces: plan.reduces,
             cuts,
             output: Some(spec.output.clone()),
             bad_files_allowed: spec.bad_files_allowed(plan.files),
+            shares_maps: false,
             scratch: scratch.clone(),
             side_files: if runs_code { self.side_files()? } else { None },
             secrets: if runs_code { self.secrets()? } else { Arc::default() },
@@ -224,8 +242,7 @@ impl Attempt<'_> {
                 Some(folder) => Destination::Folder(self.io.clone(), folder.clone()),
                 None => Destination::Job(Box::new(stored())),
             },
-        };
-        Ok(Context::new(self.launch, spec.settings.clone(), self.monitor.clone(), environment))
+        })
     }
 
     /// Stores the list of the attempt's files, for the JobTracker to commit.

@@ -108,6 +108,7 @@ macro_rules! string_forms {
         }
 
         impl AsKey<$field> for $form {
+            #[inline]
             fn append(&self, out: &mut Vec<u8>) {
                 append_escaped(self.as_ref(), out);
             }
@@ -118,8 +119,12 @@ macro_rules! string_forms {
 string_forms!(str, String: str, String);
 string_forms!([u8], Vec<u8>: [u8], Vec<u8>, str, String);
 
+#[inline]
 fn append_escaped(mut bytes: &[u8], out: &mut Vec<u8>) {
-    while let Some(zero) = memchr::memchr(0, bytes) {
+    // Fields are short, and the standard search costs less to start than `memchr`.
+    while bytes.contains(&0)
+        && let Some(zero) = memchr::memchr(0, bytes)
+    {
         out.extend_from_slice(&bytes[..=zero]);
         out.push(0xFF);
         bytes = &bytes[zero + 1..];

@@ -97,7 +97,7 @@ impl Bus {
 
     /// Sends a message, which may be lost.
     pub fn send(&self, message: &Message) {
-        match envelope::MESSAGE.encode(message) {
+        match message.encode() {
             Ok(payload) => self.transport.publish(self.subject(Topic::of(message)), payload),
             Err(error) => tracing::error!(%error, "dropped a message"),
         }

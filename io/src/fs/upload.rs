@@ -3,7 +3,7 @@
 use async_trait::async_trait;
 use mayflow_protocol::{Location, Result, file::PendingUpload};
 
-/// The size of an upload's first parts on S3.
+/// The usual size of an upload's parts on S3.
 pub const PART_BYTES: u64 = 8 << 20;
 
 /// How to write a file. Each file system heeds what applies to it.
@@ -13,6 +13,8 @@ pub struct UploadOptions {
     pub staged: Location,
     /// The file's size, if that is known. S3 then takes up to 5 TB, and else 500 GB.
     pub size: Option<u64>,
+    /// The size of its first parts on S3.
+    pub part_bytes: u64,
     /// Lets a spare core write each local part while the next is filled. With none to spare, that only costs time.
     pub writes_behind: bool,
     /// Keeps a local file out of the page cache.
@@ -22,7 +24,7 @@ pub struct UploadOptions {
 impl UploadOptions {
     /// The defaults.
     pub fn staged_at(staged: Location) -> Self {
-        Self { staged, size: None, writes_behind: false, is_uncached: false }
+        Self { staged, size: None, part_bytes: PART_BYTES, writes_behind: false, is_uncached: false }
     }
 }
 

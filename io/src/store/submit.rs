@@ -1,13 +1,13 @@
 //! Submission, which needs only the store: spec, splits, idempotency key, claim, and last the live marker.
 
-use futures::TryStreamExt;
+use futures::{TryStreamExt, future::ok};
 use mayflow_protocol::{
     Error, ErrorKind, JobId, Result,
     envelope::STORE,
     job_id,
     live::Ticket,
     number_of,
-    plan::{Plan, Planned},
+    plan::{Plan, Planned, Split},
     spec::JobSpec,
     usage::{RequestKind, Usage},
 };
@@ -18,24 +18,32 @@ use crate::{Meter, fs::if_found};
 /// Submits that race all want the next ID. Each loser then draws one from this many, and from more if it loses again.
 const ID_SPREADS: [u32; 8] = [1, 1 << 10, 1 << 12, 1 << 14, 1 << 16, 1 << 16, 1 << 16, 1 << 16];
 
+/// The most files whose splits are copied into the spec.
+const FILES_IN_SPEC: usize = 16;
+
 impl Store {
     /// Submits a job, or finds the one that was submitted with its idempotency key. Unless it is `planned`, a setup task plans it.
     pub async fn submit(&self, mut spec: JobSpec, planned: Option<&Planned>) -> Result<JobId> {
         spec.plan = planned.map(|planned| planned.plan(0));
+        let splits = planned.map(|planned| &planned.splits);
+        let is_small =
+            |splits: &&Vec<Split>| splits.iter().map(|split| split.len().max(1)).sum::<usize>() <= FILES_IN_SPEC;
+        spec.splits = splits.filter(is_small).cloned().unwrap_or_default();
         let job = self.allocate(&spec).await?;
-        if let Some((planned, plan)) = planned.zip(spec.plan.as_ref()) {
-            self.write_plan(job, plan, planned).await?;
+        let plan_is_stored = async {
+            let Some((planned, plan)) = planned.zip(spec.plan.as_ref()) else { return Ok(()) };
+            self.write_plan(job, plan, planned).await
+        };
+        let Some(key) = &spec.key else { return self.go_live(job, &spec, plan_is_stored).await };
+        // Whoever finds the key may finish the submission.
+        plan_is_stored.await?;
+        let file = self.layout.key(key);
+        if let Created::Theirs(theirs) = self.create(&file, STORE.encode(&job)?).await? {
+            let first: JobId = decode(STORE, &file, &theirs)?;
+            self.abandon(job, Some(&spec), &format!("{first} has the same idempotency key"), spec.submitted_ms).await?;
+            return self.resume(first, &spec).await;
         }
-        if let Some(key) = &spec.key {
-            let file = self.layout.key(key);
-            if let Created::Theirs(theirs) = self.create(&file, STORE.encode(&job)?).await? {
-                let first: JobId = decode(STORE, &file, &theirs)?;
-                self.abandon(job, Some(&spec), &format!("{first} has the same idempotency key"), spec.submitted_ms)
-                    .await?;
-                return self.resume(first, &spec).await;
-            }
-        }
-        self.go_live(job, &spec).await
+        self.go_live(job, &spec, ok(())).await
     }
 
     /// Stores the splits and the cuts of `plan`.
@@ -72,7 +80,7 @@ impl Store {
                 spec.output
             )));
         }
-        if self.is_submitted(job, &spec).await? { Ok(job) } else { self.go_live(job, &spec).await }
+        if self.is_submitted(job, &spec).await? { Ok(job) } else { self.go_live(job, &spec, ok(())).await }
     }
 
     /// The order matters: a job finishes before it loses its marker.
@@ -94,9 +102,11 @@ impl Store {
         Err(Error::new(ErrorKind::Unavailable, "too many jobs are being submitted at once. Try again"))
     }
 
-    async fn go_live(&self, job: JobId, spec: &JobSpec) -> Result<JobId> {
-        match self.claim(job, spec).await {
-            Ok(()) => {}
+    /// Claims the output while the `rest` of the job is being stored.
+    async fn go_live(&self, job: JobId, spec: &JobSpec, rest: impl Future<Output = Result<()>>) -> Result<JobId> {
+        let (claimed, stored) = tokio::join!(biased; self.claim(job, spec), rest);
+        match claimed {
+            Ok(()) => stored?,
             Err(refusal) if refusal.kind() == ErrorKind::AlreadyExists => {
                 // The output may be this very job's, if a retry with the same key got ahead.
                 let ahead = spec.key.is_some() && self.is_submitted(job, spec).await?;

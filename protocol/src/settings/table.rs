@@ -86,6 +86,10 @@ settings! {
         "The same, for reduces.";
     HAND_BACK: bool = "mayflow.map.handback", default "true",
         "Let a map that nears its function's time limit leave the rest of its split to another.";
+    SHARE_MAPS: Option<bool> = "mayflow.map.share",
+        "Let idle slots take over a slow map that may be handed back. By default they do unless the job is Streaming or has no reduces.";
+    REDUCE_HAND_BACK: Option<bool> = "mayflow.reduce.handback",
+        "Let a reduce that outlasts a whole function leave its later keys to another. By default it does unless its cleanup writes records.";
     INDEX_SEGMENTS: u64 = "mayflow.shuffle.index.segments", default "10000", only Number(0, u64::MAX),
         "Run index tasks when maps times reduces passes this.";
     MERGE_SEGMENTS: u64 = "mayflow.shuffle.merge.segments", default "100000", only Number(0, u64::MAX),

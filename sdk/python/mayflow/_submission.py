@@ -3,15 +3,17 @@
 import os
 import sys
 import tempfile
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ._errors import Error
-from ._plan import Listed, Node, Source, Stored
+from ._plan import Listed, Narrow, Node, Source, Stored
 from ._shipping import archives, modules, pickling, script
 from ._shipping.pickling import References
 from ._stages import Input, Stage, cut
+from ._task.operators import by_partition
 from ._task.program import Branch, Packing, Program
 from ._task.sinks import Sink
 
@@ -121,6 +123,11 @@ class _Submission:
         has_sources = any(isinstance(each.origin, Source) for each in stage.inputs)
         unwanted = FOR_SOURCES + (() if is_users else FOR_OUTPUT) + (() if has_sources else FOR_JOBS_WITH_SOURCES)
         settings = {"mapreduce.job.name": job_name, "mayflow.reduces.auto": "true"}
+        # Such a function may count on seeing all of a file, or all of a partition.
+        if _has_map_partitions(narrow for each in stage.inputs for narrow in each.narrows):
+            settings["mayflow.map.share"] = "false"
+        if _has_map_partitions(stage.after_shuffle):
+            settings["mayflow.reduce.handback"] = "false"
         settings |= {name: value for name, value in self._client._settings.items() if not name.startswith(unwanted)}
         settings |= (
             self._action.settings if is_users else {"mayflow.output.lazy": "true", "mayflow.local.fsync": "false"}
@@ -163,6 +170,10 @@ def check_readable(stored: Stored, client: "Client") -> None:
         raise Error(
             "a dataset that was persisted is kept by its client, which is not the current one. Compute it again"
         )
+
+
+def _has_map_partitions(narrows: Iterable[Narrow]) -> bool:
+    return any(narrow.operator.apply is by_partition for narrow in narrows)
 
 
 def _branch(each: Input) -> Branch:

@@ -229,8 +229,7 @@ impl Checker {
                     let attempt = ended.launch.attempt;
                     let outcome = ended.outcome;
                     job.mb_ms += ended.usage.mb_ms;
-                    let is_cut =
-                        attempt.task.kind == TaskKind::Map && matches!(outcome, Outcome::OutOfTime { fresh: true, .. });
+                    let is_cut = matches!(outcome, Outcome::OutOfTime { fresh: true, .. });
                     self.pieces.extend(is_cut.then_some(attempt.task));
                     require!(self, job.ended.insert(attempt), "{attempt} ended twice");
                     if matches!(outcome, Outcome::Succeeded { .. }) {

@@ -93,7 +93,7 @@ pub(super) fn adapt(spec: &mut JobSpec, files: &mut Files) {
     }
 }
 
-pub(super) async fn run(process: &Process, launch: Launch) -> Result<Outcome> {
+pub(super) async fn run(process: &Process, launch: Launch, may_cut_reduce: bool) -> Result<Outcome> {
     let world = &process.world;
     world.state().count("real attempts");
     if launch.attempt.task.kind.reads_shuffle() && world.strikes("shuffle objects lost", |faults| faults.shuffle_lost) {
@@ -102,7 +102,7 @@ pub(super) async fn run(process: &Process, launch: Launch) -> Result<Outcome> {
     let hand_back_ms = world.strikes("hand-backs", |faults| faults.hand_back).then_some(0);
     let copy = MemoryFs::holding(world.state().files.clone());
     let store = Store::new(Arc::new(copy.clone()), location("store"));
-    let order = Order { launch, elapsed_ms: 0, hand_back_ms };
+    let order = Order { launch, elapsed_ms: 0, hand_back_ms, may_cut_reduce };
     let mut outcome = std::thread::spawn(move || run_at_once(store, order)).join().unwrap()?;
     match &mut outcome {
         Outcome::Succeeded(success) => success.counters = without_times(&success.counters),

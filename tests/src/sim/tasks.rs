@@ -1,6 +1,8 @@
 //! The model of a task's work. Records are numbers, and a map sends each to a reduce at random, so
 //! output is exact only if every reduce read the same attempt of every map.
 
+use std::ops::Range;
+
 use async_trait::async_trait;
 use mayflow_io::{
     fs::{UploadOptions, if_found},
@@ -12,7 +14,7 @@ use mayflow_protocol::{
     plan::{Planned, Portion},
     shuffle::{MapOutput, ShuffleInputs, share},
     spec::{JobSpec, SUCCESS_FILE, with_tag},
-    task::{Launch, Outcome, Progress, Success},
+    task::{Launch, Outcome, Outlook, Progress, Success},
     time::{DAY_MS, day_stamp},
 };
 use mayflow_worker::{Attempt, TaskRunner};
@@ -67,8 +69,14 @@ impl SimRunner {
         let launch = attempt.launch;
         let task = attempt.launch.attempt.task;
         let spec = self.process.store().spec(task.job).await?;
-        let records = launch.portion().end.unwrap_or(RECORDS_PER_MAP.into());
-        attempt.report(Progress { fraction: 0.1, ticks: 1, records, ..Progress::default() });
+        let end = launch.portion().end.unwrap_or(RECORDS_PER_MAP.into());
+        let may_cut_reduce = attempt.order().may_cut_reduce;
+        let is_slow = task.kind == TaskKind::Map
+            && launch.portion.is_none()
+            && world.strikes("slow maps", |faults| faults.hand_back);
+        let outlook = is_slow.then_some(Outlook { end: 2 * end, map_ms: 100_000, read_ms: 100 });
+        let records = if is_slow || (task.kind == TaskKind::Reduce && !may_cut_reduce) { 0 } else { end };
+        attempt.report(Progress { fraction: 0.1, ticks: 1, records, outlook, ..Progress::default() });
         world
             .sleep(if world.strikes("stragglers", |faults| faults.task_straggles) { 3000..15_000 } else { 1..400 })
             .await;
@@ -77,12 +85,12 @@ impl SimRunner {
             return Ok(Outcome::Failed("planned failure".into()));
         }
         if spec.job_type == engine::JOB_TYPE {
-            return engine::run(&self.process, launch).await;
+            return engine::run(&self.process, launch, may_cut_reduce).await;
         }
         let success = match task.kind {
             TaskKind::Setup => Ok(self.set_up(launch.attempt, &spec).await?),
             TaskKind::Map => Ok(self.map(launch, &spec).await?),
-            _ => self.read_shuffle(launch, &spec).await?,
+            _ => self.read_shuffle(launch, &spec, may_cut_reduce).await?,
         };
         Ok(success.map_or_else(
             |lost| Outcome::FetchFailed(lost, "it is gone".into()),
@@ -114,7 +122,7 @@ impl SimRunner {
         let reduces = planned(spec).reduces;
         self.check_inputs(spec).await?;
         let Portion { split, first, end } = launch.portion();
-        let end = end.unwrap_or(RECORDS_PER_MAP.into());
+        let end = end.unwrap_or(u64::MAX).min(RECORDS_PER_MAP.into());
         let key = format!("{}-{reduces}-{split}-{first}-{end}", spec.name);
         let cache = spec.cache.as_deref().filter(|_| reduces > 0);
         if let Some(cache) = cache.filter(|_| launch.round == 0)
@@ -124,8 +132,7 @@ impl SimRunner {
             world.state().count("maps reused");
             return Ok(kept.success());
         }
-        let hands_back = first + 1 < end && world.strikes("hand-backs", |faults| faults.hand_back);
-        let mut success = Success { stopped_at: hands_back.then(|| world.draw(first + 1..end)), ..Success::default() };
+        let mut success = Success { stopped_at: self.hand_back(first..end), ..Success::default() };
         let records: Vec<_> =
             (first..success.stopped_at.unwrap_or(end)).map(|record| split * RECORDS_PER_MAP + record as u32).collect();
         success.counters.add("Sim", "MAPPED", records.len() as i64);
@@ -145,8 +152,15 @@ impl SimRunner {
         Ok(success)
     }
 
+    /// Where in `portion` the attempt stops, if it does.
+    fn hand_back(&self, portion: Range<u64>) -> Option<u64> {
+        let world = &self.process.world;
+        let places = portion.start + 1..portion.end;
+        (!places.is_empty() && world.strikes("hand-backs", |faults| faults.hand_back)).then(|| world.draw(places))
+    }
+
     /// An index holds a copy of what it covers, so that one which is stale shows in the output.
-    async fn read_shuffle(&self, launch: Launch, spec: &JobSpec) -> Result<Result<Success, Lost>> {
+    async fn read_shuffle(&self, launch: Launch, spec: &JobSpec, may_cut: bool) -> Result<Result<Success, Lost>> {
         let store = self.process.store();
         let id = launch.attempt;
         let task = launch.attempt.task;
@@ -173,12 +187,16 @@ impl SimRunner {
         }
         if task.kind != TaskKind::Reduce {
             self.process.world.state().count("index and merge attempts");
-            store.write(&store.layout.shuffle_object(id), &placed).await?;
+            store.write(&store.layout.shuffle_object(id, spec), &placed).await?;
             return Ok(Ok(Success { shuffle_bytes: 1, ..Success::default() }));
         }
-        let records: Vec<_> =
-            placed.into_iter().filter(|(reduce, _)| *reduce == task.index).map(|(_, record)| record).collect();
-        let mut success = Success::default();
+        let Portion { split, first, end } = launch.portion();
+        let stopped_at = if may_cut { self.hand_back(first..end.unwrap_or(RECORDS_PER_MAP.into())) } else { None };
+        let mut success = Success { stopped_at, ..Success::default() };
+        // A record's group is its place in its split.
+        let groups = first..success.stopped_at.or(end).unwrap_or(u64::MAX);
+        placed.retain(|(reduce, record)| *reduce == split && groups.contains(&(record % RECORDS_PER_MAP).into()));
+        let records: Vec<_> = placed.into_iter().map(|(_, record)| record).collect();
         success.counters.add("Sim", "REDUCED", records.len() as i64);
         self.upload(id, spec, &records, success).await.map(Ok)
     }

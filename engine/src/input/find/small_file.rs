@@ -28,7 +28,7 @@ pub(super) async fn read_records<T: Send + 'static>(
         while let Some(file) = files.next_file()? {
             let mut reader = format.open(file)?;
             while let Some(raw) = reader.next_record()? {
-                records.push(parse(Record { raw, file: "", partition: &[], format: 0 })?);
+                records.push(parse(Record::bare(raw))?);
             }
         }
         Ok(records)

@@ -22,6 +22,10 @@ pub struct Declaration {
     pub(super) takes_partition: bool,
     /// Whether it can tell that a file is damaged, as plain lines cannot.
     pub(super) shows_damage: bool,
+    /// Whether it can be cut even where its reader says no, by looking back for the start of a row.
+    pub(super) finds_rows: bool,
+    /// Whether each line is a record.
+    pub(super) reads_lines: bool,
     pub(super) content: Content,
     pub(super) make: fn(&Settings) -> Result<Rc<dyn InputFormat>>,
 }
@@ -50,6 +54,8 @@ impl Declaration {
             is_keyed: false,
             takes_partition: false,
             shows_damage: false,
+            finds_rows: false,
+            reads_lines: false,
             content: Content::Lines,
             make,
         }

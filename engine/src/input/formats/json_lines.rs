@@ -14,8 +14,12 @@ use crate::{
     input::{InputFile, InputFormat, RawRecord, RecordReader, format::Form, unpack::Content},
 };
 
-pub(super) const FORMAT: Declaration =
-    Declaration { gives_rows: true, content: Content::Text, ..Declaration::new("jsonl", |_| Ok(Rc::new(JsonLines))) };
+pub(super) const FORMAT: Declaration = Declaration {
+    gives_rows: true,
+    reads_lines: true,
+    content: Content::Text,
+    ..Declaration::new("jsonl", |_| Ok(Rc::new(JsonLines)))
+};
 
 struct JsonLines;
 

@@ -150,6 +150,11 @@ impl<R: Read> LineReader<R> {
         Ok(())
     }
 
+    /// Lets it read the next line, even if that is another range's.
+    pub(super) fn extend(&mut self) {
+        self.end = self.end.max(self.base + self.at as u64);
+    }
+
     /// The next line and its offset.
     #[inline]
     pub(super) fn next_line(&mut self) -> Result<Option<(u64, &[u8])>> {

@@ -9,7 +9,7 @@ mod json_lines;
 mod line_reader;
 mod marked;
 #[cfg(feature = "parquet")]
-mod parquet;
+pub(super) mod parquet;
 mod sequence_file;
 mod text;
 mod warc;
@@ -66,7 +66,10 @@ pub(super) struct Format {
     /// Whether a range is read from its start to its end.
     pub(super) is_sequential: bool,
     pub(super) shows_damage: bool,
-    is_opaque: bool,
+    /// Whether its records end where lines do, so that maps can share a file of bzip2.
+    pub(super) reads_lines: bool,
+    finds_rows: bool,
+    pub(super) is_opaque: bool,
     has_columns: bool,
     pub(super) splitting: Splitting,
 }
@@ -114,6 +117,10 @@ impl Format {
         Ok(Self {
             wrapping: Wrapping::new(content, &settings)?,
             shows_damage: declared.shows_damage || custom.is_some(),
+            reads_lines: declared.reads_lines
+                && custom.is_none()
+                && settings.bytes(&settings::RECORD_DELIMITER).is_empty(),
+            finds_rows: declared.finds_rows && custom.is_none(),
             reader: custom.map_or_else(|| (declared.make)(&settings), Ok)?,
             lines_per_map: (declared.splitting == Splitting::Lines).then(|| settings.get(&settings::LINES_PER_MAP)),
             is_keyed: declared.is_keyed,
@@ -130,6 +137,13 @@ impl Format {
         matches!(self.splitting, Splitting::Bytes | Splitting::Blocks)
             && !self.wrapping.is_known_whole(name)
             && self.reader.is_splittable(name)
+    }
+
+    /// Whether maps can share `file`, though those of release 1 cannot.
+    pub(super) fn is_newly_splittable(&self, file: &FileRange) -> bool {
+        let name = file.location.as_str();
+        let has_rows = self.finds_rows && !self.wrapping.is_known_whole(name);
+        !self.is_splittable(file) && (has_rows || (self.reads_lines && self.wrapping.names_blocks(name)))
     }
 
     /// Only if that is asked for, because scripts read the name of their one input file.

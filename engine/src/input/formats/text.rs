@@ -10,10 +10,12 @@ use crate::{
     input::{InputFile, InputFormat, RawRecord, RecordReader},
 };
 
-pub(super) const LINES: Declaration = Declaration::new("text", |settings| Ok(Rc::new(TextFormat::new(settings))));
+pub(super) const LINES: Declaration =
+    Declaration { reads_lines: true, ..Declaration::new("text", |settings| Ok(Rc::new(TextFormat::new(settings)))) };
 
 pub(super) const KEY_VALUE: Declaration = Declaration {
     is_keyed: true,
+    reads_lines: true,
     ..Declaration::new("keyvalue", |settings| {
         let separator = settings.get(&settings::KEY_VALUE_SEPARATOR).bytes().next().unwrap_or(b'\t');
         Ok(Rc::new(TextFormat { key_separator: Some(separator), ..TextFormat::new(settings) }))

@@ -13,6 +13,7 @@ use wrapping::Packing;
 pub(super) use wrapping::{Content, Wrapping};
 
 use super::{InputFile, Origin, file::Layer, formats::Format};
+use crate::codec::Codec;
 
 /// How many codecs one file may have, and how deep archives may lie in one another.
 const MAX_DEPTH: usize = 4;
@@ -101,10 +102,36 @@ impl Unpacker {
         Ok(wrapping.packing(self.current.name(), head, true)?.is_none() && wrapping.encoding(head)?.is_none())
     }
 
+    /// The stored file's codec, if each range can start at a block of it. Nothing may have been read yet.
+    pub(super) fn codec_with_blocks(&mut self) -> Result<Option<Codec>> {
+        let Some(start) = self.start.as_mut().or(self.stored.as_mut()).filter(|_| self.format.reads_lines) else {
+            return Ok(None);
+        };
+        Ok(match self.format.wrapping.packing(self.current.name(), start.peek()?, true)? {
+            Some(Packing::Codec(codec)) if codec.splits => Some(codec),
+            _ => None,
+        })
+    }
+
+    /// Whether the range is one of several, and the blocks of its file hold nothing but lines.
+    fn has_own_blocks(&mut self) -> Result<bool> {
+        let Some(codec) = self.codec_with_blocks()? else { return Ok(false) };
+        let Some(stored) = self.stored.as_ref().filter(|file| !file.range.is_whole()) else { return Ok(false) };
+        let mut start = stored.reopen_start();
+        start.add_layer(Layer::Codec(codec))?;
+        let wrapping = &self.format.wrapping;
+        let head = start.peek()?;
+        Ok(wrapping.packing(stem_of(self.current.name()), head, false)?.is_none() && wrapping.encoding(head)?.is_none())
+    }
+
     fn unpack_stored(&mut self) -> Result<Option<InputFile>> {
-        let is_plain = self.is_plain();
+        let looks = self.is_plain().and_then(|is_plain| Ok((is_plain, !is_plain && self.has_own_blocks()?)));
         let Some(mut file) = self.stored.take() else { return Ok(None) };
-        if is_plain? {
+        let (is_plain, has_own_blocks) = looks?;
+        if has_own_blocks {
+            file.add_layer(Layer::OwnBlocks)?;
+        }
+        if is_plain || has_own_blocks {
             return Ok(Some(file));
         }
         if file.range.start > 0 {
@@ -130,7 +157,7 @@ impl Unpacker {
             let archive: Box<dyn Archive> = match packing {
                 Packing::Codec(codec) => {
                     file.add_layer(Layer::Codec(codec))?;
-                    name = name.rsplit_once('.').map_or("", |(stem, _)| stem);
+                    name = stem_of(name);
                     continue;
                 }
                 Packing::Tar => Box::new(tar::Tar::new(file)),
@@ -186,6 +213,10 @@ impl Unpacker {
         }
         Ok(None)
     }
+}
+
+fn stem_of(name: &str) -> &str {
+    name.rsplit_once('.').map_or("", |(stem, _)| stem)
 }
 
 fn all_hidden(example: &str) -> Error {

@@ -31,6 +31,12 @@ pub(super) enum Packing {
     Tar,
 }
 
+impl Packing {
+    pub(super) fn has_blocks(self) -> bool {
+        matches!(self, Self::Codec(codec) if codec.splits)
+    }
+}
+
 /// How the packing of a stored file is known.
 #[derive(Clone, Copy)]
 enum Rule {
@@ -76,16 +82,27 @@ impl Wrapping {
         matches!(self.rule, Rule::ByContent) || matches!(self.content, Content::Lines | Content::Text)
     }
 
-    /// Whether the name of `file`, or a setting, already shows that maps cannot share it.
+    /// Whether the name of `file`, or a setting, already shows that it cannot be read from just any byte.
     pub(in crate::input) fn is_known_whole(&self, file: &str) -> bool {
-        let packing = match self.rule {
+        self.named_packing(file).is_some() || self.needs_decoding()
+    }
+
+    /// Whether they show a codec that can start at any of its blocks.
+    pub(in crate::input) fn names_blocks(&self, file: &str) -> bool {
+        self.named_packing(file).is_some_and(Packing::has_blocks) && !self.needs_decoding()
+    }
+
+    fn named_packing(&self, file: &str) -> Option<Packing> {
+        match self.rule {
             Rule::ByContent => by_name(file),
             Rule::ByName => by_written_extension(file),
             Rule::Raw => None,
             Rule::Given(packing) => Some(packing),
-        };
-        let is_packed = packing.is_some_and(|packing| !matches!(packing, Packing::Codec(codec) if codec.splits));
-        is_packed || (self.content == Content::Text && self.encoding.is_some())
+        }
+    }
+
+    fn needs_decoding(&self) -> bool {
+        self.content == Content::Text && self.encoding.is_some()
     }
 
     /// Whether the name of `file` shows a packing that release 1 cannot read.

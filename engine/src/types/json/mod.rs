@@ -1,6 +1,7 @@
 //! JSON as Python writes it, in which `NaN`, `Infinity` and `-Infinity` are numbers.
 
 pub(crate) mod scan;
+pub(crate) mod shortcut;
 mod write;
 
 use serde::Deserialize;
@@ -10,7 +11,18 @@ use crate::Result;
 
 const NON_FINITE: [&str; 3] = ["NaN", "Infinity", "-Infinity"];
 
+#[inline]
 pub(crate) fn parse<'a, T: Deserialize<'a>>(text: &'a str) -> Result<T> {
+    T::deserialize(shortcut::StructOf(shortcut::Text(text))).or_else(|_| parse_in_full(text))
+}
+
+/// Whether the inside of a string has a backslash. With no early exit, the loop becomes vector instructions.
+#[inline]
+pub(crate) fn has_escape(inside: &str) -> bool {
+    inside.bytes().fold(false, |found, byte| found | (byte == b'\\'))
+}
+
+fn parse_in_full<'a, T: Deserialize<'a>>(text: &'a str) -> Result<T> {
     serde_json::from_str(text).or_else(|error| {
         check_non_finite(text, error)?;
         // JSON5 has those words. What else it allows has just been ruled out.

@@ -255,7 +255,7 @@ impl FileSystem for S3 {
     async fn begin_upload(&self, file: &Location, options: UploadOptions) -> Result<Box<dyn StagedUpload>> {
         let id = self.call("write", file, async |bucket, key| bucket.create_multipart(&key).await).await?;
         let pending = PendingUpload { location: file.clone(), id, parts: Vec::new(), size: 0 };
-        Ok(Box::new(MultipartUpload::new(self.clone(), pending, options.size)))
+        Ok(Box::new(MultipartUpload::new(self.clone(), pending, &options)))
     }
 
     async fn complete(&self, upload: &PendingUpload) -> Result<()> {

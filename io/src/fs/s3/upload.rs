@@ -10,10 +10,12 @@ use tokio_util::task::AbortOnDropHandle;
 use super::S3;
 use crate::{
     Meter,
-    fs::{PART_BYTES, StagedUpload},
+    fs::{PART_BYTES, StagedUpload, UploadOptions},
 };
 
 const PARTS_IN_FLIGHT: usize = 3;
+/// Larger parts than usual have fewer beside them in memory.
+const LARGE_PARTS_IN_FLIGHT: usize = 2;
 /// S3's own limit.
 const MAX_PARTS: u64 = 10_000;
 /// Some stores want all parts of one size, so those of a file of unknown size grow only past this many (39 GiB).
@@ -27,12 +29,13 @@ pub(super) struct MultipartUpload {
     /// It has the IDs of the parts that have arrived.
     pending: PendingUpload,
     final_size: Option<u64>,
+    least_part_bytes: u64,
     in_flight: VecDeque<AbortOnDropHandle<Result<String>>>,
 }
 
 impl MultipartUpload {
-    pub(super) fn new(s3: S3, pending: PendingUpload, final_size: Option<u64>) -> Self {
-        Self { s3, pending, final_size, in_flight: VecDeque::new() }
+    pub(super) fn new(s3: S3, pending: PendingUpload, options: &UploadOptions) -> Self {
+        Self { s3, pending, final_size: options.size, least_part_bytes: options.part_bytes, in_flight: VecDeque::new() }
     }
 
     /// The number of the next part, from 0.
@@ -57,14 +60,15 @@ impl StagedUpload for MultipartUpload {
 
     fn part_bytes(&self) -> usize {
         if let Some(size) = self.final_size {
-            return PART_BYTES.max(size.div_ceil(MAX_PARTS)) as usize;
+            return self.least_part_bytes.max(size.div_ceil(MAX_PARTS)) as usize;
         }
         let doublings = self.next_part().saturating_sub(FIXED_SIZE_PARTS).div_ceil(PARTS_PER_DOUBLING);
-        (PART_BYTES as usize) << doublings.min(MOST_DOUBLINGS)
+        self.least_part_bytes.max(PART_BYTES << doublings.min(MOST_DOUBLINGS)) as usize
     }
 
     async fn append(&mut self, part: Vec<u8>) -> Result<Vec<u8>> {
-        if self.in_flight.len() == PARTS_IN_FLIGHT {
+        let most_in_flight = if self.least_part_bytes > PART_BYTES { LARGE_PARTS_IN_FLIGHT } else { PARTS_IN_FLIGHT };
+        if self.in_flight.len() == most_in_flight {
             self.await_oldest().await?;
         }
         let is_last = part.len() < self.part_bytes();

@@ -55,15 +55,22 @@ impl Layout {
         self.scratches().join(job)
     }
 
-    pub fn shuffle_object(&self, attempt: AttemptId) -> Location {
-        self.scratch(attempt.job()).join(format_args!("shuffle/{attempt}"))
+    /// S3 limits the rate of requests for each prefix, so these are spread over 256. Only the job's own tasks must
+    /// agree on where: the JobTracker deletes all of `scratch`.
+    pub fn shuffle_object(&self, attempt: AttemptId, spec: &JobSpec) -> Location {
+        let folder = self.scratch(attempt.job()).join("shuffle");
+        if self.root.as_s3().is_none() || !spec.has_new_engine() {
+            return folder.join(attempt);
+        }
+        // S3 splits ranges of keys, so the tasks that run together should be far apart.
+        folder.join(format_args!("{:02x}/{attempt}", (attempt.task.index as u8).reverse_bits()))
     }
 
     /// The object of `output`, which an attempt of `kind` wrote.
     pub fn map_output(&self, job: JobId, spec: &JobSpec, kind: TaskKind, output: &MapOutput) -> Location {
         match (&spec.cache, &output.cached) {
             (Some(cache), Some(name)) => self.cache(cache).join(name),
-            _ => self.shuffle_object(output.attempt(job, kind)),
+            _ => self.shuffle_object(output.attempt(job, kind), spec),
         }
     }
 
@@ -131,12 +138,13 @@ mod tests {
         let job = attempt.job();
         let plan = Planned::default().plan(3);
         let hash = hash_of(b"");
+        let spec = JobSpec::new("job", layout.root().join("out"));
         for (file, name) in [
             (layout.spec(job), format!("specs/202601021530/{job}.json")),
             (layout.plan(job), format!("jobs/{job}/plan.json")),
             (layout.splits(job, &plan, 2), format!("jobs/{job}/plans/3/splits-2.json")),
             (layout.cuts(job, &plan), format!("jobs/{job}/plans/3/cuts.json")),
-            (layout.shuffle_object(attempt), format!("scratch/{job}/shuffle/{attempt}")),
+            (layout.shuffle_object(attempt, &spec), format!("scratch/{job}/shuffle/{attempt}")),
             (layout.shuffle_inputs(job, TaskKind::Merge, 4), format!("scratch/{job}/merge-inputs-4.json")),
             (layout.manifest(attempt), format!("scratch/{job}/manifests/{attempt}.json")),
             (layout.upload_note(job, ""), format!("scratch/{job}/uploads/af1349b9f5f9a1a6a0404dea36dcc949.json")),

@@ -1,6 +1,6 @@
 //! Giving a job's tasks to free slots.
 
-use mayflow_protocol::{TaskId, TrackerId, log::Decision, settings, task::Launch};
+use mayflow_protocol::{TaskId, TaskKind, TrackerId, log::Decision, settings, task::Launch};
 
 use super::{Running, attempt::LiveAttempt};
 use crate::{Effect, needs::Needs, tasks::TaskInProgress, trackers::Trackers, turn::Turn};
@@ -45,8 +45,11 @@ impl Running {
         let free = || trackers.with_free_slot().filter(is_usable);
         free().next()?;
         let able = |task| {
-            let needs = self.job.ledger.task(task).needs;
-            free().filter(move |tracker| trackers.time_left_of(tracker) >= needs)
+            let TaskInProgress { needs, portion, .. } = self.job.ledger.task(task);
+            // A worker of release 1 would reduce the whole partition.
+            let is_new = kind == TaskKind::Reduce && portion.is_some();
+            let knows_how = move |tracker| !is_new || trackers.meets(tracker, Needs::SECOND_LEVEL);
+            free().filter(move |tracker| trackers.time_left_of(tracker) >= *needs && knows_how(tracker))
         };
         let first_try = self.pending(kind).iter().find_map(|(&task, &since_ms)| {
             let TaskInProgress { failed_on, throttles, .. } = self.job.ledger.task(task);

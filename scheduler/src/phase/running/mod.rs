@@ -5,6 +5,7 @@ mod attempt;
 mod invariants;
 mod outcomes;
 mod progress;
+mod sharing;
 mod timers;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -171,7 +172,7 @@ impl Running {
             return;
         }
         let outputs = self.job.ledger.outputs(TaskKind::Map);
-        let reduces = self.job.ledger.tasks_of(TaskKind::Reduce).len();
+        let reduces = self.job.ledger.plan.as_ref().map_or(0, |plan| plan.reduces);
         let bytes = outputs.iter().map(|output| output.bytes).sum();
         if let Some((kind, tasks)) = middle_phase(outputs.len() as u64, bytes, reduces, &self.job.spec.settings) {
             self.job.record(Event::PhaseAdded(kind, tasks));

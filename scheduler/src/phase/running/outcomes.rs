@@ -44,7 +44,7 @@ impl Running {
     ) {
         let attempt = launch.attempt;
         let task = launch.attempt.task;
-        let maps = self.job.ledger.tasks_of(TaskKind::Map).len();
+        let tasks = self.job.ledger.count(task.kind);
         self.attempts.remove(&attempt);
         turn.trackers.vacate(&tracker, attempt);
         self.job.record(Event::AttemptEnded(Box::new(Ended {
@@ -64,7 +64,7 @@ impl Running {
             Outcome::FetchFailed(writer, diagnostic) => self.on_fetch_failed(writer, diagnostic, turn),
             Outcome::Throttled(diagnostic) => self.on_throttled(task, &diagnostic, turn),
             Outcome::OutOfTime { .. } if launch.portion != self.job.ledger.task(task).portion => {
-                self.release_attempts_of(task, "its split was cut", turn)
+                self.release_attempts_of(task, "its task was cut", turn)
             }
             Outcome::OutOfTime { .. } | Outcome::Released(_) => {}
         }
@@ -72,8 +72,8 @@ impl Running {
             return self.requeue_all(turn.now_ms);
         }
         self.requeue(task, turn.now_ms);
-        for remainder in maps..self.job.ledger.tasks_of(TaskKind::Map).len() {
-            self.requeue(self.job.task(TaskKind::Map, remainder), turn.now_ms);
+        for remainder in tasks..self.job.ledger.count(task.kind) {
+            self.requeue(self.job.task(task.kind, remainder), turn.now_ms);
         }
     }
 

@@ -27,6 +27,7 @@ impl Running {
         }
         self.check_too_long(turn);
         self.stragglers.clear();
+        self.share_slow_map(turn);
         if let Some(kind) = self.open_kind(now_ms).filter(|kind| self.pending(*kind).is_empty()) {
             self.find_stragglers(kind, now_ms);
         }
@@ -38,7 +39,11 @@ impl Running {
             && turn.now_ms >= self.opens_ms + 2 * HEARTBEAT_INTERVAL_MS
             && !turn.trackers.has_container()
         {
-            let advice = if task.kind == TaskKind::Reduce { "use more reducers" } else { "use smaller splits" };
+            let advice = if task.kind == TaskKind::Reduce {
+                "use more reducers, see mayflow.reduce.handback"
+            } else {
+                "use smaller splits"
+            };
             let reason = format!(
                 "{task} cannot be cut, and does not finish within the worker function's time limit. \
                  Raise the function's timeout or memory, {advice}, or start a container worker, which has no limit"

@@ -149,7 +149,7 @@ impl RecordReader for Rows {
             (Datum::Map(fields), Schema::Record(_)) => {
                 self.row.fields = fields;
                 self.row.write_json(&mut self.json)?;
-                Form::Row(&self.row)
+                Form::Avro(&self.row)
             }
             (value, _) => {
                 serde_json::to_writer(&mut self.json, &value.into_json())?;

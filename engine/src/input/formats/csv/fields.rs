@@ -1,9 +1,11 @@
 //! Cutting lines into fields. The `csv` crate's parser cannot take a space before a quote, nor tell a stray one.
 
-use csv::ByteRecord;
-use memchr::{memchr, memchr_iter, memchr2};
+use memchr::{memchr, memchr2};
 
-use crate::input::formats::line_reader::Line;
+use crate::input::{
+    csv_fields::{CsvFields, Marks},
+    formats::line_reader::Line,
+};
 
 #[derive(Clone, Copy)]
 pub(super) struct Dialect {
@@ -21,6 +23,7 @@ pub(super) struct FieldReader {
     field: Vec<u8>,
     /// Whether text has followed a closing quote, which may mean that rows have run together.
     pub(super) has_stray_quote: bool,
+    pub(super) has_met_quote: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -40,19 +43,46 @@ enum Rest<'a> {
 
 impl FieldReader {
     pub(super) fn new(dialect: Dialect) -> Self {
-        Self { dialect, place: Place::BeforeField, field: Vec::new(), has_stray_quote: false }
+        Self { dialect, place: Place::BeforeField, field: Vec::new(), has_stray_quote: false, has_met_quote: false }
+    }
+
+    /// One whose next line goes on with a field.
+    pub(super) fn inside_row(dialect: Dialect) -> Self {
+        Self { place: dialect.quote.map_or(Place::Bare, Place::Quoted), ..Self::new(dialect) }
+    }
+
+    pub(super) fn is_inside_row(&self) -> bool {
+        self.place != Place::BeforeField
+    }
+
+    /// Only finds whether `line` ends a row.
+    pub(super) fn skim(&mut self, line: Line<'_>, unused: &mut CsvFields) -> bool {
+        if self.place != Place::Bare && !self.has_marks(line.text) {
+            return !self.is_inside_row();
+        }
+        let has_ended = self.feed(line, unused);
+        self.field.clear();
+        unused.clear();
+        has_ended
     }
 
     /// Adds the fields of `line` to `row`, and returns whether that ends the row.
-    pub(super) fn feed(&mut self, line: Line<'_>, row: &mut ByteRecord) -> bool {
-        if self.place == Place::BeforeField && self.is_plain(line.text) {
-            let mut start = 0;
-            for end in memchr_iter(self.dialect.separator, line.text).chain([line.text.len()]) {
-                row.push_field(&line.text[start..end]);
-                start = end + 1;
-            }
+    #[inline]
+    pub(super) fn feed(&mut self, line: Line<'_>, row: &mut CsvFields) -> bool {
+        let Dialect { separator, quote, escape, is_spaced } = self.dialect;
+        let marks = Marks { separator, quote: quote.unwrap_or(b'\r'), escape: escape.unwrap_or(b'\r') };
+        if self.place == Place::BeforeField
+            && !is_spaced
+            && let Some(has_quotes) = row.split(line.text, marks)
+        {
+            self.has_met_quote |= has_quotes;
             return true;
         }
+        self.feed_by_field(line, row)
+    }
+
+    fn feed_by_field(&mut self, line: Line<'_>, row: &mut CsvFields) -> bool {
+        self.has_met_quote = self.has_met_quote || self.dialect.quote.is_some_and(|quote| line.text.contains(&quote));
         let mut text = line.text;
         loop {
             let rest = match self.place {
@@ -71,9 +101,9 @@ impl FieldReader {
         }
     }
 
-    fn is_plain(&self, text: &[u8]) -> bool {
-        let Dialect { quote, escape, is_spaced, .. } = self.dialect;
-        !is_spaced && [quote, escape].into_iter().flatten().all(|special| memchr(special, text).is_none())
+    fn has_marks(&self, text: &[u8]) -> bool {
+        let Dialect { quote, escape, .. } = self.dialect;
+        [quote, escape].into_iter().flatten().any(|mark| memchr(mark, text).is_some())
     }
 
     fn skip_spaces<'a>(&self, text: &'a [u8]) -> &'a [u8] {
@@ -92,7 +122,7 @@ impl FieldReader {
     }
 
     /// Where there are quotes, only they are escaped in a bare field: Spark leaves other backslashes there as they are.
-    fn read_bare<'a>(&mut self, text: &'a [u8], has_line_end: bool, row: &mut ByteRecord) -> Rest<'a> {
+    fn read_bare<'a>(&mut self, text: &'a [u8], has_line_end: bool, row: &mut CsvFields) -> Rest<'a> {
         let Dialect { separator, quote, escape, .. } = self.dialect;
         let at = memchr2(separator, escape.unwrap_or(separator), text).unwrap_or(text.len());
         self.field.extend_from_slice(&text[..at]);
@@ -132,8 +162,8 @@ impl FieldReader {
         Rest::More(rest)
     }
 
-    fn end_field(&mut self, row: &mut ByteRecord) {
-        row.push_field(&self.field);
+    fn end_field(&mut self, row: &mut CsvFields) {
+        row.push(&self.field);
         self.field.clear();
         self.place = Place::BeforeField;
     }

@@ -1,6 +1,5 @@
 //! What the first lines of a file show: its separator, its header, and where its rows start.
 
-use csv::ByteRecord;
 use mayflow_protocol::{
     Error,
     settings::{CSV_SEPARATOR, CSV_SKIP_LINES},
@@ -11,7 +10,7 @@ use super::{
     fields::{Dialect, FieldReader},
     lines::Lines,
 };
-use crate::{Result, attempt::quote};
+use crate::{Result, attempt::quote, input::csv_fields::CsvFields};
 
 /// Those that a header can show.
 const SEPARATORS: [u8; 4] = [b',', b';', b'\t', b'|'];
@@ -32,7 +31,7 @@ pub(super) struct Layout {
 
 /// A row that has been looked at, and not yet read.
 pub(super) struct Preview {
-    pub(super) fields: ByteRecord,
+    pub(super) fields: CsvFields,
     pub(super) text: Vec<u8>,
     has_stray_quote: bool,
     /// How many lines lie between the reader and its end.
@@ -86,7 +85,7 @@ impl Layout {
 /// The first row that is not blank, after `skipped` lines.
 fn preview(lines: &mut Lines, mut skipped: usize, dialect: Dialect) -> Result<Option<Preview>> {
     let mut reader = FieldReader::new(dialect);
-    let mut fields = ByteRecord::new();
+    let mut fields = CsvFields::default();
     let mut text = Vec::new();
     while let Some(line) = lines.peek(skipped)? {
         skipped += 1;
@@ -103,7 +102,7 @@ fn preview(lines: &mut Lines, mut skipped: usize, dialect: Dialect) -> Result<Op
     Ok(None)
 }
 
-fn filled(row: &ByteRecord) -> usize {
+fn filled(row: &CsvFields) -> usize {
     row.iter().filter(|field| !field.trim_ascii().is_empty()).count()
 }
 
@@ -182,7 +181,7 @@ fn choose_separator(csv: &Csv, lines: &mut Lines) -> Result<u8> {
 /// Refuses a first row that has one name, above a row of several fields.
 fn check_not_title(header: &Preview, lines: &mut Lines, dialect: Dialect, is_separator_known: bool) -> Result<()> {
     // pandas leaves its index unnamed.
-    let is_index_and_column = header.fields.len() == 2 && header.fields[0].is_empty();
+    let is_index_and_column = header.fields.len() == 2 && header.fields.span(0).is_empty();
     if filled(&header.fields) > 1 || is_index_and_column {
         return Ok(());
     }
@@ -196,8 +195,11 @@ fn check_not_title(header: &Preview, lines: &mut Lines, dialect: Dialect, is_sep
         "Set {} to the number of lines above the header or, if it has one column, {} to ','",
         CSV_SKIP_LINES.name, CSV_SEPARATOR.name
     );
-    Err(Error::invalid(format!("its first row, {}, seems to be a title. {advice}", quote(header.fields.as_slice())))
-        .into())
+    Err(Error::invalid(format!(
+        "its first row, {}, seems to be a title. {advice}",
+        quote(&Vec::from_iter(header.fields.iter()).concat())
+    ))
+    .into())
 }
 
 /// Refuses a first row with gaps between its names, above a row of nothing but names. Merged cells are saved so.

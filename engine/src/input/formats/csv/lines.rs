@@ -51,6 +51,13 @@ impl Lines {
         Ok(Some(self.current.as_line()))
     }
 
+    /// Lets a row go on past the range's end.
+    pub(super) fn extend(&mut self) {
+        if self.ahead.is_empty() {
+            self.reader.extend();
+        }
+    }
+
     /// The line that follows `skipped` others. None at the end of the range, or if that is too far ahead.
     pub(super) fn peek(&mut self, skipped: usize) -> Result<Option<Line<'_>>> {
         while self.ahead.len() <= skipped.min(MAX_LINES_AHEAD) && self.bytes_ahead <= self.max_bytes() {

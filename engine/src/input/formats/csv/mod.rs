@@ -1,5 +1,6 @@
 //! CSV, as programs and spreadsheets save it.
 
+mod boundary;
 mod fields;
 mod layout;
 mod lines;
@@ -29,6 +30,7 @@ pub(super) const FORMAT: Declaration = Declaration {
     gives_rows: true,
     takes_partition: true,
     shows_damage: true,
+    finds_rows: true,
     content: Content::Text,
     ..Declaration::new("csv", |settings| Ok(Rc::new(Csv::new(settings)?)))
 };
@@ -102,6 +104,11 @@ impl InputFormat for Csv {
             }
             file = file.reopen(0..file.size());
         }
-        Ok(Box::new(Rows::new(*self, layout, Lines::new(file)?, partition, tally)?))
+        let later_range = (self.is_multiline && file.range.start > 0).then(|| file.reopen(file.range()));
+        let mut rows = Rows::new(*self, layout, Lines::new(file)?, partition, tally)?;
+        if let Some(range) = later_range {
+            rows.find_first_row(range)?;
+        }
+        Ok(Box::new(rows))
     }
 }

@@ -10,6 +10,7 @@ use mayflow_protocol::{
 
 use super::{
     Csv,
+    boundary::Boundary,
     fields::FieldReader,
     layout::{FIELDS_DIRECTIVE, Layout},
     lines::Lines,
@@ -18,7 +19,7 @@ use crate::{
     Result,
     attempt::quote,
     input::{
-        RawRecord, RecordReader,
+        InputFile, RawRecord, RecordReader,
         columns::{Header, Row},
         format::Form,
         formats::{line_reader::BYTE_ORDER_MARK, too_long},
@@ -33,6 +34,8 @@ pub(super) struct Rows {
     reader: FieldReader,
     partition: Partition,
     tally: Rc<Tally>,
+    /// If its start is a guess: how far its lines are known to have no quote.
+    unquoted_bytes: Option<Rc<Cell<u64>>>,
     /// The row at hand.
     offset: u64,
     text: Vec<u8>,
@@ -42,9 +45,42 @@ pub(super) struct Rows {
 impl Rows {
     pub(super) fn new(csv: Csv, layout: Layout, lines: Lines, partition: Partition, tally: Rc<Tally>) -> Result<Self> {
         let mut row = Row::default();
-        row.header = layout.header.as_ref().map(|names| Header::new(&names.fields, &partition)).transpose()?;
+        row.header = layout.header.as_ref().map(|names| Header::new(names.fields.iter(), &partition)).transpose()?;
         let reader = FieldReader::new(layout.dialect);
-        Ok(Self { csv, layout, lines, reader, partition, tally, offset: 0, text: Vec::new(), row })
+        Ok(Self {
+            csv,
+            layout,
+            lines,
+            reader,
+            partition,
+            tally,
+            unquoted_bytes: None,
+            offset: 0,
+            text: Vec::new(),
+            row,
+        })
+    }
+
+    /// Passes over the lines of a row that started before `range`. If that takes long to find out, it may guess.
+    pub(super) fn find_first_row(&mut self, range: InputFile) -> Result<()> {
+        let Layout { dialect, first_offset, .. } = self.layout;
+        let Some(offset) = self.lines.peek(0)?.map(|line| line.offset) else { return Ok(()) };
+        let boundary = Boundary { file: range, dialect, first_offset, offset };
+        let is_inside_row = match boundary.glance()? {
+            Some(known) => known,
+            None if self.tally.may_guess.get() => {
+                let unquoted_bytes = self.unquoted_bytes.insert(Rc::default()).clone();
+                self.tally.is_guess_wrong.set(Some(Box::new(move || boundary.is_inside_row(unquoted_bytes.get()))));
+                false
+            }
+            None => boundary.is_inside_row(0)?,
+        };
+        let mut reader = FieldReader::inside_row(dialect);
+        while is_inside_row
+            && let Some(line) = self.lines.next()?
+            && !reader.skim(line, &mut self.row.fields)
+        {}
+        Ok(())
     }
 
     /// Reads the next row, whatever it holds. Returns whether there is one.
@@ -59,7 +95,7 @@ impl Rows {
             if self.text.is_empty() && self.layout.has_directives && line.text.starts_with(b"#") {
                 if let Some(names) = line.text.strip_prefix(FIELDS_DIRECTIVE).filter(|_| self.csv.has_header) {
                     let names = names.split(|byte| b" \t,".contains(byte)).filter(|name| !name.is_empty());
-                    self.row.header = Some(Header::new(&names.collect(), &self.partition)?);
+                    self.row.header = Some(Header::new(names, &self.partition)?);
                 }
                 continue;
             }
@@ -67,7 +103,11 @@ impl Rows {
                 self.offset = line.offset;
             }
             self.text.extend_from_slice(line.text);
-            if self.reader.feed(line, &mut self.row.fields) {
+            let has_ended = self.reader.feed(line, &mut self.row.fields);
+            if let Some(bytes) = self.unquoted_bytes.as_ref().filter(|_| !self.reader.has_met_quote) {
+                bytes.update(|bytes| bytes + (line.text.len() + line.end.len()) as u64);
+            }
+            if has_ended {
                 self.tally.ends_mid_row.set(line.end.is_empty() && self.row.is_short());
                 self.row.has_stray_quote = std::mem::take(&mut self.reader.has_stray_quote);
                 return Ok(true);
@@ -80,6 +120,7 @@ impl Rows {
             if self.text.len() > max_bytes {
                 return Err(too_long("row with an open quote", self.offset, max_bytes).into());
             }
+            self.lines.extend();
         }
         if self.text.is_empty() {
             return Ok(false);
@@ -96,7 +137,8 @@ impl Rows {
     fn is_blank(&self) -> bool {
         let has_quote = || self.layout.dialect.quote.is_some_and(|quote| self.text.contains(&quote));
         // DOS ends a file with Ctrl-Z.
-        matches!(self.row.fields.as_slice().trim_ascii(), b"" | b"\x1A") && !has_quote()
+        let mut filled = self.row.fields.iter().flatten().filter(|byte| !byte.is_ascii_whitespace());
+        filled.next().is_none_or(|first| *first == 0x1A && filled.next().is_none()) && !has_quote()
     }
 
     /// Files that were joined end to end repeat it.

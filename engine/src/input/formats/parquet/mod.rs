@@ -1,33 +1,28 @@
 //! Parquet. A range owns the row groups that start in it, and only the columns that the job uses are fetched.
 
+mod cells;
 mod pages;
+mod parse;
+mod row;
 mod row_group;
 mod schema;
+mod texts;
 mod values;
 
 use std::{io::Read, rc::Rc};
 
-use arrow_array::ArrayRef;
 use bytes::Bytes;
 use mayflow_protocol::Error;
-use parquet::{
-    arrow::arrow_reader::ParquetRecordBatchReader,
-    file::metadata::{ColumnChunkMetaData, ParquetMetaData, ParquetMetaDataReader},
-};
-use schema::{Projection, Wanted};
+use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData, ParquetMetaDataReader};
+pub(crate) use row::Row;
+use row_group::{RowGroup, Source};
+use schema::Wanted;
 
 use super::{Declaration, NoRecords, Splitting};
 use crate::{
     Result,
     attempt::catch_panic,
-    input::{
-        InputFile, InputFormat, RawRecord, RecordReader,
-        added_columns::AddedColumns,
-        datum::{Datum, TypedRow},
-        file::damaged,
-        format::Form,
-        unpack::Content,
-    },
+    input::{InputFile, InputFormat, RawRecord, RecordReader, file::damaged, format::Form, unpack::Content},
 };
 
 const MAX_FOOTER_BYTES: u64 = 256 << 20;
@@ -53,8 +48,9 @@ impl InputFormat for Parquet {
         }
         let metadata = guarded(|| read_footer(&file))?;
         let projection = guarded(|| self.0.project(metadata.file_metadata().schema_descr(), &file.range))?;
-        let row = Row { projection, columns: Vec::new(), at: 0 };
-        Ok(Box::new(Rows { file, metadata, row, next_group: 0, group: None, next_row: 0, json: Vec::new() }))
+        let row = Row::new(projection);
+        let source = Rc::new(Source { file, metadata, projection: row.projection.clone() });
+        Ok(Box::new(Rows { source, row, next_group: 0, next_row: 0 }))
     }
 }
 
@@ -100,96 +96,40 @@ fn chunk_start(column: &ColumnChunkMetaData) -> u64 {
 }
 
 struct Rows {
-    file: InputFile,
-    metadata: ParquetMetaData,
+    source: Rc<Source>,
     row: Row,
     next_group: usize,
-    group: Option<Group>,
     /// The number in the file of the next row.
     next_row: u64,
-    json: Vec<u8>,
-}
-
-/// The row group at hand.
-struct Group {
-    batches: ParquetRecordBatchReader,
-    rows_left: u64,
-    /// How many of those are in the batch at hand.
-    batch_rows_left: usize,
-}
-
-/// The row at hand.
-#[derive(Debug)]
-struct Row {
-    projection: Projection,
-    /// Those of its batch.
-    columns: Vec<ArrayRef>,
-    at: usize,
-}
-
-impl TypedRow for Row {
-    fn width(&self) -> usize {
-        self.columns.len()
-    }
-
-    fn name(&self, place: usize) -> &str {
-        &self.projection.columns[place].0
-    }
-
-    fn value(&self, place: usize) -> Result<Datum<'_>> {
-        let (_, is_uuid) = self.projection.columns[place];
-        if is_uuid { values::uuid(&self.columns[place], self.at) } else { values::of(&self.columns[place], self.at) }
-    }
-
-    fn added(&self) -> &AddedColumns {
-        &self.projection.added
-    }
-}
-
-impl Group {
-    fn advance(&mut self, row: &mut Row) -> Result<()> {
-        row.at += 1;
-        while self.batch_rows_left == 0 {
-            let batch = self.batches.next().ok_or("a row group has fewer rows than it says")??;
-            self.batch_rows_left = batch.num_rows();
-            row.columns = batch.columns().to_vec();
-            row.at = 0;
-        }
-        self.batch_rows_left -= 1;
-        self.rows_left -= 1;
-        Ok(())
-    }
 }
 
 impl Rows {
-    fn advance(&mut self) -> Result<bool> {
-        loop {
-            if let Some(group) = self.group.as_mut().filter(|group| group.rows_left > 0) {
-                group.advance(&mut self.row)?;
-                self.json.clear();
-                self.row.write_json(&mut self.json)?;
-                self.next_row += 1;
-                return Ok(true);
-            }
-            self.group = None;
-            let Some(group) = self.metadata.row_groups().get(self.next_group) else { return Ok(false) };
+    /// Enters the range's next row group, if it has one.
+    fn next_group(&mut self) -> Result<bool> {
+        let Source { file, metadata, .. } = &*self.source;
+        while let Some(group) = metadata.row_groups().get(self.next_group) {
             self.next_group += 1;
             let rows = u64::try_from(group.num_rows())?;
             // One that claims to start past the end must still be read, and so refused, by some range.
-            let start = group.columns().iter().map(chunk_start).min().unwrap_or(0).min(self.file.size() - 1);
-            if self.file.range().contains(&start) && rows > 0 {
-                let batches = row_group::read(&self.file, &self.metadata, group, &self.row.projection)?;
-                self.group = Some(Group { batches, rows_left: rows, batch_rows_left: 0 });
-            } else {
-                self.next_row = self.next_row.saturating_add(rows);
+            let start = group.columns().iter().map(chunk_start).min().unwrap_or(0).min(file.size() - 1);
+            if file.range().contains(&start) && rows > 0 {
+                self.row.enter(RowGroup::new(self.source.clone(), self.next_group - 1)?)?;
+                return Ok(true);
             }
+            self.next_row = self.next_row.saturating_add(rows);
         }
+        Ok(false)
     }
 }
 
 impl RecordReader for Rows {
     fn next_record(&mut self) -> Result<Option<RawRecord<'_>>> {
-        let has_row = guarded(|| self.advance())?;
-        Ok(has_row.then(|| RawRecord::new(self.next_row - 1, &self.json).of_form(Form::Row(&self.row))))
+        while !self.row.advance()? {
+            if !guarded(|| self.next_group())? {
+                return Ok(None);
+            }
+        }
+        self.next_row += 1;
+        Ok(Some(RawRecord::new(self.next_row - 1, &[]).of_form(Form::Parquet(&self.row))))
     }
 }

@@ -1,7 +1,13 @@
-//! The used columns of one row group, in memory and still compressed.
+//! One row group, whose columns are each fetched and decoded when they are first asked for.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    cell::{Cell, RefCell},
+    collections::HashMap,
+    rc::Rc,
+    sync::Arc,
+};
 
+use arrow_array::ArrayRef;
 use parquet::{
     arrow::arrow_reader::{ParquetRecordBatchReader, RowGroups},
     basic::Compression,
@@ -24,57 +30,125 @@ use crate::{Result, input::InputFile};
 /// This many columns are fetched at once.
 const COLUMNS_AHEAD: usize = 8;
 const BATCH_BYTES: i64 = 8 << 20;
-const MAX_BATCH_ROWS: i64 = 1024;
+const MAX_BATCH_ROWS: i64 = 2048;
 
-/// The batches of `group`, which is one of the file's.
-pub(super) fn read(
-    file: &InputFile,
-    metadata: &ParquetMetaData,
-    group: &RowGroupMetaData,
-    projection: &Projection,
-) -> Result<ParquetRecordBatchReader> {
-    let chunks = fetch(file, group, &projection.leaves)?;
-    let sizes = projection.leaves.iter().map(|leaf| group.column(*leaf).uncompressed_size());
-    let row_bytes = sizes.fold(0, i64::saturating_add) / group.num_rows().max(1);
-    let batch_rows = (BATCH_BYTES / row_bytes.max(1)).clamp(1, MAX_BATCH_ROWS) as usize;
-    let group = RowGroup { metadata, group, chunks };
-    Ok(ParquetRecordBatchReader::try_new_with_row_groups(&projection.levels, &group, batch_rows, None)?)
+/// What the row groups of one file share.
+pub(super) struct Source {
+    pub(super) file: InputFile,
+    pub(super) metadata: ParquetMetaData,
+    pub(super) projection: Rc<Projection>,
 }
 
-fn fetch(file: &InputFile, group: &RowGroupMetaData, leaves: &[usize]) -> Result<HashMap<usize, Arc<Chunk>>> {
-    let mut chunks = HashMap::new();
-    let mut left = file.size();
-    for batch in leaves.chunks(COLUMNS_AHEAD) {
-        let mut opened = Vec::new();
-        for &leaf in batch {
-            let column = group.column(leaf);
-            if column.compression() == Compression::LZO {
-                return Err(unreadable("LZO").into());
-            }
-            let start = chunk_start(column);
-            let length = column.compressed_size().cast_unsigned();
-            left = left
-                .checked_sub(length)
-                .filter(|_| start <= file.size() - length)
-                .ok_or("a column lies outside the file")?;
-            let mut range = file.reopen(start..start + length);
-            range.prefetch();
-            opened.push((leaf, start, range));
-        }
-        for (leaf, start, range) in opened {
-            chunks.insert(leaf, Arc::new(Chunk { start, bytes: read_range(range)? }));
-        }
+pub(super) struct RowGroup {
+    source: Rc<Source>,
+    number: usize,
+    rows_left: usize,
+    batch_rows: usize,
+    /// How many batches have begun, and the size of the last.
+    batches: usize,
+    last_batch_rows: usize,
+    /// How many bytes of the file no column has claimed.
+    unclaimed: Cell<u64>,
+    /// For each of the projection's columns that has been fetched: its reader, and how many batches that has given.
+    readers: RefCell<Vec<Option<(ParquetRecordBatchReader, usize)>>>,
+}
+
+impl RowGroup {
+    pub(super) fn new(source: Rc<Source>, number: usize) -> Result<Self> {
+        let group = source.metadata.row_group(number);
+        let leaves = source.projection.columns.iter().flat_map(|column| &column.leaves);
+        let bytes = leaves.map(|leaf| group.column(*leaf).uncompressed_size()).fold(0, i64::saturating_add);
+        let row_bytes = bytes / group.num_rows().max(1);
+        Ok(Self {
+            number,
+            rows_left: group.num_rows().try_into()?,
+            batch_rows: (BATCH_BYTES / row_bytes.max(1)).clamp(1, MAX_BATCH_ROWS) as usize,
+            batches: 0,
+            last_batch_rows: 0,
+            unclaimed: Cell::new(source.file.size()),
+            readers: RefCell::new(source.projection.columns.iter().map(|_| None).collect()),
+            source,
+        })
     }
-    Ok(chunks)
+
+    /// Returns how many rows it has; none after the last.
+    pub(super) fn next_batch(&mut self) -> usize {
+        self.batches += 1;
+        self.last_batch_rows = self.batch_rows.min(self.rows_left);
+        self.rows_left -= self.last_batch_rows;
+        self.last_batch_rows
+    }
+
+    pub(super) fn fetched(&self) -> Vec<usize> {
+        self.readers
+            .borrow()
+            .iter()
+            .enumerate()
+            .filter_map(|(place, reader)| reader.as_ref().and(Some(place)))
+            .collect()
+    }
+
+    /// One column of the batch at hand.
+    pub(super) fn decode(&self, place: usize) -> Result<ArrayRef> {
+        self.fetch(vec![place])?;
+        let mut readers = self.readers.borrow_mut();
+        let (reader, given) = readers[place].as_mut().ok_or("a column was not fetched")?;
+        let skipped = self.batches - std::mem::replace(given, self.batches) - 1;
+        // A batch that is passed over may be the damaged one.
+        reader.by_ref().take(skipped).try_for_each(|batch| batch.map(drop))?;
+        let batch = reader.next().transpose()?.filter(|batch| batch.num_rows() >= self.last_batch_rows);
+        Ok(batch.ok_or("a row group has fewer rows than it says")?.column(0).clone())
+    }
+
+    /// Fetches those of these columns that it lacks.
+    pub(super) fn fetch(&self, mut places: Vec<usize>) -> Result<()> {
+        let Source { metadata, projection, .. } = &*self.source;
+        let mut readers = self.readers.borrow_mut();
+        places.retain(|place| readers[*place].is_none());
+        let leaves: Vec<_> = places.iter().flat_map(|place| projection.columns[*place].leaves.clone()).collect();
+        let chunks = Chunks { metadata, group: metadata.row_group(self.number), chunks: self.read_chunks(&leaves)? };
+        for place in places {
+            let levels = projection.levels(place, metadata.file_metadata().schema_descr())?;
+            let reader = ParquetRecordBatchReader::try_new_with_row_groups(levels, &chunks, self.batch_rows, None)?;
+            readers[place] = Some((reader, 0));
+        }
+        Ok(())
+    }
+
+    fn read_chunks(&self, leaves: &[usize]) -> Result<HashMap<usize, Arc<Chunk>>> {
+        let file = &self.source.file;
+        let mut chunks = HashMap::new();
+        for batch in leaves.chunks(COLUMNS_AHEAD) {
+            let mut opened = Vec::new();
+            for &leaf in batch {
+                let column = self.source.metadata.row_group(self.number).column(leaf);
+                if column.compression() == Compression::LZO {
+                    return Err(unreadable("LZO").into());
+                }
+                let start = chunk_start(column);
+                let length = column.compressed_size().cast_unsigned();
+                let unclaimed = self.unclaimed.get().checked_sub(length).filter(|_| start <= file.size() - length);
+                self.unclaimed.set(unclaimed.ok_or("a column lies outside the file")?);
+                let mut range = file.reopen(start..start + length);
+                range.prefetch();
+                opened.push((leaf, start, range));
+            }
+            for (leaf, start, range) in opened {
+                chunks.insert(leaf, Arc::new(Chunk { start, bytes: read_range(range)? }));
+            }
+        }
+        Ok(chunks)
+    }
 }
 
-struct RowGroup<'a> {
+/// Some columns of a row group, in memory and still compressed.
+struct Chunks<'a> {
     metadata: &'a ParquetMetaData,
     group: &'a RowGroupMetaData,
     chunks: HashMap<usize, Arc<Chunk>>,
 }
 
-impl RowGroups for RowGroup<'_> {
+impl RowGroups for Chunks<'_> {
     fn num_rows(&self) -> usize {
         self.group.num_rows() as usize
     }

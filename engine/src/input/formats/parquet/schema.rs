@@ -1,6 +1,6 @@
 //! Which columns of a file are read, and as what.
 
-use std::{fmt::Display, sync::Arc};
+use std::{cell::OnceCell, fmt::Display, sync::Arc};
 
 use arrow_schema::{DataType, FieldRef, Fields, TimeUnit};
 use mayflow_protocol::{
@@ -20,14 +20,32 @@ use crate::{Result, input::added_columns::AddedColumns};
 pub(super) struct Wanted(Vec<(String, bool)>);
 
 /// The columns of one file's rows.
-#[derive(Debug)]
 pub(super) struct Projection {
-    /// Those of its own: each name, and whether it is a UUID.
-    pub(super) columns: Vec<(String, bool)>,
-    /// Their leaves, by number.
-    pub(super) leaves: Vec<usize>,
-    pub(super) levels: FieldLevels,
+    /// Those of its own.
+    pub(super) columns: Vec<Column>,
     pub(super) added: AddedColumns,
+    hint: Option<Fields>,
+}
+
+pub(super) struct Column {
+    pub(super) name: String,
+    pub(super) is_uuid: bool,
+    /// By number.
+    pub(super) leaves: Vec<usize>,
+    levels: OnceCell<FieldLevels>,
+}
+
+impl Projection {
+    /// What the library needs to decode one column by itself.
+    pub(super) fn levels(&self, place: usize, schema: &SchemaDescriptor) -> Result<&FieldLevels> {
+        let column = &self.columns[place];
+        if let Some(levels) = column.levels.get() {
+            return Ok(levels);
+        }
+        let mask = ProjectionMask::leaves(schema, column.leaves.clone());
+        let levels = parquet_to_arrow_field_levels(schema, mask, self.hint.as_ref()).map_err(unreadable)?;
+        Ok(column.levels.get_or_init(|| levels))
+    }
 }
 
 impl Wanted {
@@ -52,16 +70,14 @@ impl Wanted {
         if leaves.iter().any(|leaf| schema.column(*leaf).converted_type() == ConvertedType::INTERVAL) {
             return Err(unreadable("intervals").into());
         }
-        let mut roots: Vec<_> = leaves.iter().map(|leaf| schema.get_column_root_idx(*leaf)).collect();
-        roots.dedup();
-        let column = |root: usize| {
-            let info = schema.root_schema().get_fields()[root].get_basic_info();
-            (info.name().to_owned(), info.logical_type_ref() == Some(&LogicalType::Uuid))
+        let column = |leaves: &[usize]| {
+            let info = schema.get_column_root(leaves[0]).get_basic_info();
+            let is_uuid = info.logical_type_ref() == Some(&LogicalType::Uuid);
+            Column { name: info.name().to_owned(), is_uuid, leaves: leaves.to_vec(), levels: OnceCell::new() }
         };
-        let mask = ProjectionMask::leaves(schema, leaves.clone());
-        let levels = parquet_to_arrow_field_levels(schema, mask, hint(schema)?.as_ref()).map_err(unreadable)?;
-        let added = AddedColumns::new(roots.len(), added)?;
-        Ok(Projection { columns: roots.into_iter().map(column).collect(), leaves, levels, added })
+        let have_one_root = |a: &usize, b: &usize| schema.get_column_root_idx(*a) == schema.get_column_root_idx(*b);
+        let columns: Vec<_> = leaves.chunk_by(have_one_root).map(column).collect();
+        Ok(Projection { added: AddedColumns::new(columns.len(), added)?, columns, hint: hint(schema)? })
     }
 
     fn check(&self, known: Vec<&str>) -> Result<()> {

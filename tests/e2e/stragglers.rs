@@ -1,0 +1,97 @@
+//! No one file, and no long task, holds up a job.
+
+use std::{sync::mpsc, time::Duration};
+
+use mayflow::{ClientOptions, Job, blocking::JobClient};
+use mayflow_tests::{cluster::Cluster, lambda::Lambda, probe::Probe, sandbox::Sandbox, text::assert_says};
+
+fn slow_lines(count: u32) -> Vec<String> {
+    (0..count).map(|number| format!("slow {number:04}")).collect()
+}
+
+#[test]
+fn one_csv_file_has_many_maps_and_a_wrong_guess_is_redone() {
+    let sandbox = Sandbox::default();
+    let rows = "1,plain\n".repeat(200_000);
+    sandbox.write("in.csv", format!("id,text\n{rows}2,\"\n{rows}\"\n{rows}"));
+    let status = sandbox.run("streaming -inputformat csv -input in.csv -output out -mapper 'cut -c 8' -reducer 'uniq -c' -D mapreduce.job.maps=8 --json").json();
+    assert_eq!(sandbox.text("out").split_whitespace().collect::<Vec<_>>(), ["400000", "1", "1", "2"]);
+    assert_eq!(status["maps"]["total"], 8);
+    assert_eq!(status["counters"]["Job Counters"]["NUM_KILLED_MAPS"], 3, "{status}");
+}
+
+#[test]
+fn one_bzip2_file_has_many_maps_on_a_cluster() {
+    let cluster = Cluster::default();
+    let _servers = cluster.serve(2);
+    let input = cluster.s3("in.bz2");
+    let output = cluster.s3("out");
+    cluster.shell(&format!("seq 100000 | tee plain | python3 -c 'import bz2, sys; sys.stdout.buffer.write(bz2.compress(sys.stdin.buffer.read(), 1))' >in.bz2 && $0 fs put in.bz2 {input}")).ok();
+    cluster
+        .run(&format!("streaming -input {input} -output {output} -mapper cat -reducer NONE -D mapreduce.job.maps=3"))
+        .ok();
+    assert!(cluster.parts(&output).values().filter(|part| !part.is_empty()).count() >= 3);
+    assert!(cluster.text(&output).replace('\t', "").into_bytes() == cluster.read("plain"));
+}
+
+#[test]
+fn idle_slots_share_a_slow_map_unless_that_would_change_the_parts() {
+    let sandbox = Sandbox::default();
+    let lines = slow_lines(200);
+    sandbox.write("plain", lines.join("\n"));
+    sandbox.shell("gzip plain").ok();
+    let client = JobClient::connect(ClientOptions::new().store(sandbox.path("store")).slots(16)).unwrap();
+    let jobs = [("shared", 1), ("whole", 0)].map(|(name, reducers)| {
+        let job = Job::new(Probe { map_gate: Some(sandbox.path("gate")), ..Probe::default() }).reducers(reducers);
+        (name, client.submit(job.input(sandbox.path("plain.gz")).output(sandbox.path(name))).unwrap())
+    });
+    let maps = jobs.map(|(name, job)| {
+        let status = job.wait().unwrap();
+        assert_eq!(status.counters.get("Probe", "LINES"), 200);
+        assert_eq!(sandbox.text(name), lines.join("\t1\n") + "\t1\n");
+        status.maps.total
+    });
+    assert!(maps[0] >= 8 && maps[1] == 1, "{maps:?}");
+}
+
+/// Runs one function, which is too short for the job's reduce. A container then does what is left.
+fn outlast_function(cluster: &Cluster, job: Job) -> mayflow::JobStatus {
+    let _leader = cluster.leader(&[]);
+    let job = cluster.submit(job);
+    let (sender, answers) = mpsc::channel();
+    let mut lambda = Lambda::start(cluster, 1000, move |answer| sender.send(answer.to_owned()).unwrap());
+    lambda.life = Duration::from_secs(60);
+    let _function = lambda.run(cluster, "worker", &[]);
+    let _container = {
+        cluster.await_attempt(&job, "r_000000_0");
+        cluster.worker(1, &[])
+    };
+    mayflow_tests::process::until("the reduce to stop", || cluster.started(&job).len() > 2);
+    cluster.open_gate();
+    assert_eq!(answers.recv_timeout(Duration::from_secs(120)).unwrap(), "response");
+    job.wait().unwrap()
+}
+
+fn slow_reduce(cluster: &Cluster) -> Probe {
+    Probe { map_gate: None, reduce_gate: Some(cluster.path("gate")), ..cluster.probe() }
+}
+
+#[test]
+fn a_reduce_hands_back_its_later_keys_before_its_function_ends() {
+    let cluster = Cluster::default();
+    let lines = slow_lines(2000);
+    let input = [lines.join("\n"), lines.join("\n")].join("\n");
+    let status = outlast_function(&cluster, cluster.job("out", slow_reduce(&cluster), &[input]).reducers(1));
+    assert_eq!(status.reduces.total, 2, "{status:?}");
+    assert_eq!(status.counters.get("Map-Reduce Framework", "REDUCE_INPUT_RECORDS"), 4000);
+    assert_eq!(cluster.text(&cluster.s3("out")), lines.join("\t2\n") + "\t2\n");
+}
+
+#[test]
+fn a_reduce_whose_cleanup_writes_is_not_cut() {
+    let cluster = Cluster::default();
+    let probe = Probe { writes_total: true, ..slow_reduce(&cluster) };
+    let status = outlast_function(&cluster, cluster.job("out", probe, &[slow_lines(2000).join("\n")]).reducers(1));
+    assert_eq!(status.reduces.total, 1, "{status:?}");
+    assert_says(&cluster.text(&cluster.s3("out")), &["total\t2000\n"]);
+}
