@@ -367,8 +367,8 @@ fn a_job_is_stopped_once_it_passes_its_budget() {
 }
 
 #[test]
-fn only_a_map_is_cut_when_it_outlives_a_function() {
-    for (kind, tasks) in [(TaskKind::Map, 8), (TaskKind::Reduce, 1)] {
+fn a_task_is_cut_when_it_outlives_a_function_unless_it_is_on_one_record_or_key() {
+    for (kind, records, tasks) in [(TaskKind::Map, 80, 8), (TaskKind::Reduce, 80, 8), (TaskKind::Reduce, 1, 1)] {
         let mut ledger = Ledger::new(&spec(1, 1));
         ledger.apply(&Event::AttemptEnded(Box::new(Ended {
             launch: Launch::new(TaskId { job: job(), kind, index: 0 }.attempt(0)),
@@ -377,7 +377,7 @@ fn only_a_map_is_cut_when_it_outlives_a_function() {
             duration_ms: 0,
             stages: Vec::new(),
             usage: Usage::default(),
-            outcome: Outcome::OutOfTime { fresh: true, records: 80, is_shared: false },
+            outcome: Outcome::OutOfTime { fresh: true, records, is_shared: false },
         })));
         assert_eq!(ledger.tasks_of(kind).len(), tasks);
     }

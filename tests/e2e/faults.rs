@@ -119,7 +119,7 @@ fn a_lost_or_damaged_shuffle_object_is_rebuilt_under_a_nondeterministic_mapper()
         let job = cluster.submit(cluster.job(damage, probe, &files).reducers(4));
         // The first reduce has finished with the old output by now.
         cluster.await_attempt(&job, "r_000001_0");
-        let object = cluster.s3(&format!("store/scratch/{}/shuffle/{}", job.id(), attempt_id(&job, "m_000000_0")));
+        let object = cluster.s3(&format!("store/scratch/{}/shuffle/00/{}", job.id(), attempt_id(&job, "m_000000_0")));
         let content = cluster.read(&object);
         match damage {
             "deleted" => drop(cluster.mayflow(&["fs", "rm", &object]).ok()),

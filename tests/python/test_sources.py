@@ -171,3 +171,9 @@ def test_batches_have_every_rows_columns():
 
     rows = mayflow.from_items([{"other": 0}, {"n": 1}, {"n": 2}], 1).map_batches(doubled, batch_size=2)
     assert rows.collect() == [{"n": None, "rows": 2}, {"n": 2, "rows": 2}, {"n": 4, "rows": 1}]
+
+
+def test_take_gives_no_row_from_inside_a_quoted_field():
+    write("in.csv", 'id,note\n1,"\n' + "fake,row\n" * 60_000 + '"\n2,b\n3,c\n')
+    with mayflow.Client(settings={"mapreduce.input.fileinputformat.split.maxsize": 200_000}):
+        assert mayflow.read_csv("in.csv").map(lambda row: row["id"]).take(3) == ["1", "2", "3"]

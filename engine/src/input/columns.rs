@@ -1,7 +1,7 @@
 //! Matching the columns of a file to the fields of a serde type.
 
 use std::{
-    cell::OnceCell,
+    cell::{Cell, OnceCell},
     collections::{HashMap, HashSet},
 };
 
@@ -128,10 +128,13 @@ impl<'a> Columns<'a> for Spelled<'a> {
     #[inline(always)]
     fn value<S: DeserializeSeed<'a>>(self, place: usize, seed: S) -> Result<S::Value, GaveUp> {
         let Spelling { names, added_values, .. } = self.spelling;
-        seed.deserialize(CsvValue(match (place + added_values.len()).checked_sub(names.len()) {
+        let text = match (place + added_values.len()).checked_sub(names.len()) {
             None => self.text.get(self.fields.span(place)).ok_or(GaveUp)?,
             Some(added) => &added_values[added],
-        }))
+        };
+        let has_given_up = Cell::new(false);
+        let value = seed.deserialize(CsvValue { text, has_given_up: &has_given_up });
+        if has_given_up.get() { Err(GaveUp) } else { value }
     }
 }
 

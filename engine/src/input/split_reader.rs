@@ -229,6 +229,8 @@ impl SplitReader {
     fn check_guess(&self, tally: &Tally) -> Result<()> {
         if tally.is_guess_wrong.take().map_or(Ok(false), |check| check())? {
             self.monitor.judge(Verdict::WrongGuess);
+            // Even code that can do without the rest of its input must not succeed.
+            self.monitor.kill();
             return Err(Error::other("its split starts inside a quoted field, which a later attempt allows for"));
         }
         Ok(())
