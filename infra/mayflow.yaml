@@ -23,6 +23,8 @@ Parameters:
   ReplaceableFolders: {Type: CommaDelimitedList, Default: "", Description: "Folders of outputs, as bucket/prefix, whose files jobs may replace"}
   TaskSecretArns: {Type: CommaDelimitedList, Default: "", Description: "Secrets that jobs may name, in Secrets Manager or SSM"}
   MaxWorkers: {Type: Number, Default: 100, MinValue: 1, Description: "The most workers to run at once, if the account's concurrency allows"}
+  Pools: {Type: String, Default: "", Description: "Weights and caps of pools, such as nightly=3,adhoc=1/20"}
+  Scheduler: {Type: String, Default: fair, AllowedValues: [fair, fifo], Description: How jobs of one priority share the workers}
   WorkerMemory: {Type: Number, Default: 1769, MinValue: 256, MaxValue: 10240, Description: "In MB. Each 1,769 is a core and a slot"}
   WorkerDisk: {Type: Number, Default: 4096, MinValue: 512, MaxValue: 10240, Description: "In MB, for programs, side files and spills"}
   Timeout: {Type: Number, Default: 900, MinValue: 15, MaxValue: 900, Description: "Each function's life, in seconds. Jobs may be longer"}
@@ -112,6 +114,8 @@ Resources:
           MAYFLOW_WORKER_MEMORY_MB: !Ref WorkerMemory
           MAYFLOW_WORKER_PYTHON: !Sub ${PythonVersion}/${Architecture}
           MAYFLOW_MAX_WORKERS: !Ref MaxWorkers
+          MAYFLOW_POOLS: !Ref Pools
+          MAYFLOW_SCHEDULER: !Ref Scheduler
 
   Worker:
     Type: AWS::Lambda::Function

@@ -15,6 +15,8 @@ locals {
       MAYFLOW_WORKER_MEMORY_MB = var.worker_memory
       MAYFLOW_WORKER_PYTHON    = "${var.python_version}/${var.architecture}"
       MAYFLOW_MAX_WORKERS      = var.max_workers
+      MAYFLOW_POOLS            = var.pools
+      MAYFLOW_SCHEDULER        = var.scheduler
     }
     worker = { MAYFLOW_TASK_ROLE = aws_iam_role.task.arn, AWS_LAMBDA_EXEC_WRAPPER = "/var/task/bootstrap" }
   }

@@ -73,6 +73,22 @@ variable "replaceable_folders" {
   default     = []
 }
 
+variable "pools" {
+  description = "Weights and caps of pools, such as nightly=3,adhoc=1/20"
+  type        = string
+  default     = ""
+}
+
+variable "scheduler" {
+  description = "How jobs of one priority share the workers"
+  type        = string
+  default     = "fair"
+  validation {
+    condition     = contains(["fair", "fifo"], var.scheduler)
+    error_message = "It must be fair or fifo."
+  }
+}
+
 variable "max_workers" {
   description = "The most workers to run at once, if the account's concurrency allows."
   type        = number

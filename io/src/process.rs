@@ -44,3 +44,10 @@ pub fn private_variables() -> impl Iterator<Item = OsString> {
 pub fn new_tracker_id() -> TrackerId {
     format!("tracker_{}_{:012x}", host_name(), fastrand::u64(..1 << 48)).into()
 }
+
+/// Who runs this process, as its variables say. A container may have none, and then the machine stands for its user.
+pub fn user_name() -> String {
+    let named =
+        ["USER", "LOGNAME"].into_iter().filter_map(|name| std::env::var(name).ok()).find(|user| !user.is_empty());
+    named.unwrap_or_else(host_name)
+}

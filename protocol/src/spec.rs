@@ -10,7 +10,7 @@ use crate::{
     is_default,
     plan::{Plan, Split},
     python::Python,
-    settings::{OUTPUT_MODE, Settings},
+    settings::{OUTPUT_MODE, POOL, Settings},
     trace::TraceParent,
 };
 
@@ -19,6 +19,9 @@ use crate::{
 pub struct JobSpec {
     /// The name that people see.
     pub name: String,
+    /// Who submitted it; nobody, in the specs of release 1.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub user: String,
     /// When the client began to submit it.
     pub submitted_ms: u64,
     /// Tells this submission's writes from those of an identical one.
@@ -72,6 +75,7 @@ impl JobSpec {
     pub fn new(job_type: &str, output: Location) -> Self {
         Self {
             name: job_type.to_owned(),
+            user: String::new(),
             submitted_ms: 0,
             write_id: 0,
             key: None,
@@ -94,6 +98,11 @@ impl JobSpec {
             needs: FeatureLevel::FIRST,
             python: None,
         }
+    }
+
+    /// The pool whose share of the slots it uses.
+    pub fn pool(&self) -> &str {
+        self.settings.get(&POOL).unwrap_or(&self.user)
     }
 
     /// Whether its output is only for later steps of its pipeline.

@@ -52,6 +52,9 @@ pub struct JobStatus {
     pub id: JobId,
     /// The job's name.
     pub name: String,
+    /// Who submitted it; empty if that was not recorded.
+    #[serde(default)]
+    pub user: String,
     /// Where it is in its life.
     pub state: JobState,
     /// Its priority now.

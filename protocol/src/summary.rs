@@ -17,6 +17,7 @@ pub fn submitted(id: JobId, spec: &JobSpec) -> JobStatus {
     let waiting = |total| task_counts(total, 0, 0, 0.0);
     JobStatus {
         name: spec.name.clone(),
+        user: spec.user.clone(),
         priority: spec.settings.get(&PRIORITY),
         output: spec.output.to_string(),
         maps: spec.plan.as_ref().map(|plan| waiting(plan.maps)).unwrap_or_default(),
@@ -34,6 +35,7 @@ pub fn without_spec(id: JobId) -> JobStatus {
     JobStatus {
         id,
         name: String::new(),
+        user: String::new(),
         state: JobState::Prep,
         priority: Priority::default(),
         output: String::new(),

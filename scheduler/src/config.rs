@@ -1,6 +1,8 @@
 //! How the scheduler behaves.
 
-use std::time::Duration;
+use std::{num::NonZeroU32, str::FromStr, time::Duration};
+
+use mayflow_protocol::Error;
 
 /// How the scheduler behaves.
 #[derive(Clone, Debug)]
@@ -13,6 +15,8 @@ pub struct Config {
     pub snapshot_interval: u64,
     /// How to start worker functions, if it does.
     pub autoscaling: Option<Autoscaling>,
+    /// How jobs share the slots.
+    pub sharing: Sharing,
     /// Whether to assert a job's invariants after each event. Debug builds and the simulator do.
     pub checks_invariants: bool,
 }
@@ -25,6 +29,7 @@ impl Config {
             tracker_expiry: Duration::from_secs(15),
             snapshot_interval: 2000,
             autoscaling: None,
+            sharing: Sharing { is_fair: true, pools: Vec::new() },
             checks_invariants: cfg!(debug_assertions),
         }
     }
@@ -37,4 +42,47 @@ pub struct Autoscaling {
     pub max_workers: u32,
     /// How many slots to expect of each, until one reports.
     pub slots_per_worker: u32,
+}
+
+/// How jobs of one priority share the slots.
+#[derive(Clone, Debug)]
+pub struct Sharing {
+    /// If not, the job that was submitted first gets all that it can use.
+    pub is_fair: bool,
+    /// Those that differ from the default.
+    pub pools: Vec<Pool>,
+}
+
+/// The share of the jobs that name one pool.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Pool {
+    /// What they call it.
+    pub name: String,
+    /// Busy pools have slots in proportion to this.
+    pub weight: NonZeroU32,
+    /// The most slots that it has, even while others are idle.
+    pub max_slots: Option<NonZeroU32>,
+}
+
+impl Default for Pool {
+    fn default() -> Self {
+        Self { name: String::new(), weight: NonZeroU32::MIN, max_slots: None }
+    }
+}
+
+impl FromStr for Pool {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let parse = || {
+            let (name, numbers) = text.trim().split_once('=').filter(|(name, _)| !name.is_empty())?;
+            let (weight, cap) = numbers.split_once('/').map_or((numbers, None), |(weight, cap)| (weight, Some(cap)));
+            Some(Self {
+                name: name.into(),
+                weight: weight.parse().ok()?,
+                max_slots: cap.map(str::parse).transpose().ok()?,
+            })
+        };
+        parse().ok_or_else(|| Error::invalid("write NAME=WEIGHT or NAME=WEIGHT/SLOTS, with whole numbers from 1"))
+    }
 }

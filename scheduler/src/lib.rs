@@ -16,6 +16,8 @@ mod needs;
 mod phase;
 mod reporter;
 mod scheduler;
+#[cfg(test)]
+mod sharing_tests;
 mod summary;
 mod tasks;
 #[cfg(test)]
@@ -23,7 +25,7 @@ mod tests;
 mod trackers;
 mod turn;
 
-pub use config::{Autoscaling, Config};
+pub use config::{Autoscaling, Config, Pool, Sharing};
 pub use interface::{Append, Closing, Commit, Earlier, Effect, Frozen, Input, Output, Replayed, TaskInput, Uploads};
 pub use journal::RECORD_WEIGHT;
 pub use ledger::{AttemptChange, Ledger};

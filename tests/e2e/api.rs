@@ -150,3 +150,23 @@ fn changes_need_the_token_and_no_other_site_gets_in() {
     }
     assert!(!with.log().contains(TOKEN));
 }
+
+#[test]
+fn a_named_token_reads_or_changes_and_its_jobs_bear_its_name() {
+    let mut sandbox = Sandbox::default();
+    sandbox.env.insert("MAYFLOW_API_TOKENS", format!("ada:change:{TOKEN}, board:read:looks"));
+    sandbox.write("in", "a");
+    let server = sandbox.start(&["ui", "--listen", "127.0.0.1:0"]);
+    let site = Site::of(&server);
+    let settings = json!({"mapreduce.job.user.name": "bob", "database": "postgres://app:p@ss/word@db/main"});
+    let job = json!({"job": "wordcount", "inputs": [sandbox.path("in")], "output": sandbox.path("out"), "settings": settings});
+    for (token, words) in [("looks", "may only read"), ("guess", "is wrong")] {
+        let answer = site.call("/api/v1/jobs", &["--oauth2-bearer", token, "--json", &job.to_string()]);
+        assert!(answer.status == 401 && answer.body.contains(words), "{}", answer.body);
+    }
+    let status = site.post("/api/v1/jobs", &job).json();
+    assert_eq!(status["user"], "ada");
+    let page = site.get(&format!("/jobs/{}", status["id"].as_str().unwrap()));
+    assert!(page.contains("<dd>ada</dd>") && page.contains("postgres://app:(hidden)@db/main"), "{page}");
+    assert_eq!(sandbox.shell("USER=cy $0 run wordcount --json in other").json()["user"], "cy");
+}

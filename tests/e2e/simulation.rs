@@ -63,6 +63,11 @@ fn scheduling_resumes_within_five_virtual_seconds_of_losing_the_leader() {
 }
 
 #[test]
+fn no_job_starves_behind_long_ones() {
+    (0..8).for_each(sim::check_that_no_job_starves);
+}
+
+#[test]
 fn real_processes_give_exact_output_through_chaos() {
     assert!(chaos::run(5, 1).len() >= 4);
 }

@@ -51,7 +51,8 @@ def write(name, content):
 
 
 def files_in(name):
-    return sorted(file.relative_to(name).as_posix() for file in Path(name).rglob("*") if file.is_file())
+    """Unlike `rglob`, a walk passes over a folder that is deleted meanwhile."""
+    return sorted(os.path.relpath(f"{folder}/{file}", name) for folder, _, files in os.walk(name) for file in files)
 
 
 def lines_of(output):

@@ -6,7 +6,8 @@ use mayflow::{ClientOptions, JobClient};
 use mayflow_command::stop_signal;
 use mayflow_coordinator::{Config, JobTracker};
 use mayflow_io::Clock;
-use mayflow_protocol::{Queue, Result};
+use mayflow_protocol::{Error, Queue, Result};
+use mayflow_scheduler::Sharing;
 use tokio_util::sync::CancellationToken;
 
 use super::{autoscaling::AutoscalingArgs, connect_bus, open_store, seconds_from};
@@ -32,6 +33,12 @@ pub(super) struct SchedulingArgs {
     /// How long a finished job's log, task logs and idempotency key are kept. Its summary stays
     #[arg(long, value_name = "TIME", env = "MAYFLOW_RETIRE_AFTER", default_value = "7days", value_parser = humantime::parse_duration)]
     retire_after: Duration,
+    /// A pool's weight and, after a slash, the most slots that it may have. Other pools weigh 1 and have no cap
+    #[arg(long = "pool", value_name = "NAME=WEIGHT[/SLOTS]", env = "MAYFLOW_POOLS", value_delimiter = ',')]
+    pools: Vec<String>,
+    /// How jobs of one priority share the slots: fairly, or first come, first served
+    #[arg(long, env = "MAYFLOW_SCHEDULER", default_value = "fair", value_parser = ["fair", "fifo"])]
+    scheduler: String,
     #[command(flatten)]
     pub(super) autoscaling: AutoscalingArgs,
 }
@@ -41,6 +48,11 @@ impl SchedulingArgs {
         let mut config = Config::new(Queue::Cluster);
         config.retire_after = self.retire_after;
         config.scheduler.tracker_expiry = self.tracker_expiry;
+        // A template sets the variable even when it has no pools.
+        let pools = self.pools.iter().filter(|text| !text.is_empty());
+        let pools =
+            pools.map(|text| text.parse().map_err(|error: Error| error.context(format_args!("the pool {text:?}"))));
+        config.scheduler.sharing = Sharing { is_fair: self.scheduler == "fair", pools: pools.collect::<Result<_>>()? };
         config.scheduler.autoscaling = self.autoscaling.bounds().await?;
         Ok(config)
     }

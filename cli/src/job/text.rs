@@ -40,6 +40,7 @@ pub(super) fn status(status: &JobStatus) -> String {
         ("Progress", progress_line(status)),
         ("Receipt", status.receipt.to_string()),
     ];
+    fields.extend((!status.user.is_empty()).then(|| ("User", status.user.clone())));
     fields.extend(status.pipeline.clone().map(|pipeline| ("Pipeline", pipeline)));
     for (label, tasks) in [("Maps", status.maps), ("Reduces", status.reduces)] {
         fields.push((label, format!("{} of {} done, {} running", tasks.done, tasks.total, tasks.running)));

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use axum::{
-    Json, Router,
+    Extension, Json, Router,
     extract::{Path, Query, State},
     http::{HeaderMap, StatusCode},
     routing::get,
@@ -13,6 +13,7 @@ use mayflow_io::store::LOG_STREAMS;
 use mayflow_protocol::{
     Error, TaskId,
     cluster::{ClusterStatus, TrackerStatus},
+    settings::USER,
     trace::TraceParent,
 };
 use serde::{Deserialize, Serialize};
@@ -28,6 +29,7 @@ use utoipa_axum::{router::OpenApiRouter, routes};
 use super::{
     Failure,
     source::{JobPage, JobQuery, Source, TaskPage, TaskQuery, page_size},
+    tokens::Caller,
 };
 use crate::{
     description::JobDescription,
@@ -154,6 +156,7 @@ async fn jobs(source: Shared, Query(query): Query<JobQuery>) -> Answer<JobPage> 
 #[utoipa::path(post, path = "/jobs", request_body = JobDescription, security(("token" = [])), responses((status = 201, description = "Submitted", body = JobStatus), Failure))]
 async fn submit(
     source: Shared,
+    Extension(caller): Extension<Caller>,
     headers: HeaderMap,
     Json(mut job): Json<JobDescription>,
 ) -> Result<(StatusCode, Json<JobStatus>), Failure> {
@@ -162,6 +165,7 @@ async fn submit(
     // W3C's rule is to ignore one that is malformed.
     let trace = header("traceparent").filter(|trace| trace.parse::<TraceParent>().is_ok());
     let job = trace.iter().fold(job.into_job(None)?, |job, trace| job.traceparent(trace));
+    let job = caller.name.iter().fold(job, |job, name| job.set(USER.name, name));
     // On a task of its own, so that a caller who hangs up does not leave the job half submitted.
     let submitted = tokio::spawn(async move { source.client.submit(job).await?.status().await }).await;
     Ok((StatusCode::CREATED, Json(submitted.map_err(|error| Error::other(error.to_string()))??)))

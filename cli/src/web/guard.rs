@@ -1,4 +1,4 @@
-//! Who may read and who may change. Submitting runs code, so every change needs the token.
+//! Who may read and who may change. Submitting runs code, so every change needs a token.
 
 use std::{
     net::{IpAddr, SocketAddr},
@@ -12,28 +12,27 @@ use axum::{
     response::Response,
 };
 use base64::{Engine, prelude::BASE64_STANDARD};
-use subtle::ConstantTimeEq;
 
-use super::Failure;
-
-const TOKEN_VARIABLE: &str = "MAYFLOW_API_TOKEN";
+use super::{
+    Failure,
+    tokens::{Caller, ONE_TOKEN, Tokens},
+};
 
 pub(super) struct Guard {
-    token: Option<String>,
+    tokens: Tokens,
     is_loopback: bool,
 }
 
 impl Guard {
-    pub(super) fn from_env(address: SocketAddr) -> Self {
-        let token =
-            std::env::var(TOKEN_VARIABLE).ok().map(|token| token.trim().to_owned()).filter(|token| !token.is_empty());
-        if token.is_none() && !address.ip().is_loopback() {
-            tracing::warn!("only /healthz and /readyz are served: off loopback, the rest needs {TOKEN_VARIABLE}");
+    pub(super) fn new(tokens: Tokens, address: SocketAddr) -> Self {
+        if tokens.is_empty() && !address.ip().is_loopback() {
+            tracing::warn!("only /healthz and /readyz are served: off loopback, the rest needs {ONE_TOKEN}");
         }
-        Self { token, is_loopback: address.ip().is_loopback() }
+        Self { tokens, is_loopback: address.ip().is_loopback() }
     }
 
-    fn check(&self, request: &Request) -> Result<(), Failure> {
+    /// Returns who is calling, if the request needs a token.
+    fn check(&self, request: &Request) -> Result<Option<Caller>, Failure> {
         let text = |name: &str| request.headers().get(name).map(|value| value.to_str().unwrap_or_default());
         let host = text("host").unwrap_or_default();
         let is_read = request.method().is_safe();
@@ -52,18 +51,18 @@ impl Guard {
             return Err(Failure::new(StatusCode::FORBIDDEN, "another web site may not call this server"));
         }
         if is_read && self.is_loopback {
-            return Ok(());
+            return Ok(None);
         }
-        match (&self.token, text("authorization").and_then(offered_token)) {
-            (Some(token), Some(offered)) if bool::from(token.as_bytes().ct_eq(&offered)) => Ok(()),
-            (Some(_), _) => Err(Failure::new(
-                StatusCode::UNAUTHORIZED,
-                "give the token: as `Authorization: Bearer TOKEN`, or as the password with any user",
-            )),
-            (None, _) => Err(Failure::new(
-                StatusCode::UNAUTHORIZED,
-                format!("this needs a token, and the server has none. Start it with {TOKEN_VARIABLE} set"),
-            )),
+        // Even for a token that may only read: only this status makes a browser ask for another.
+        let refusal = |message: &str| Err(Failure::new(StatusCode::UNAUTHORIZED, message));
+        match text("authorization").and_then(offered_token).map(|offered| self.tokens.holder(&offered)) {
+            _ if self.tokens.is_empty() => {
+                refusal(&format!("this needs a token, and the server has none. Start it with {ONE_TOKEN} set"))
+            }
+            Some(Some(caller)) if is_read || caller.may_change => Ok(Some(caller.clone())),
+            Some(Some(_)) => refusal("that token may only read. Give one that may make changes"),
+            Some(None) => refusal("that token is wrong. Give one that the server was started with"),
+            None => refusal("give the token: as `Authorization: Bearer TOKEN`, or as the password with any user"),
         }
     }
 }
@@ -87,8 +86,14 @@ fn offered_token(authorization: &str) -> Option<Vec<u8>> {
     }
 }
 
-pub(super) async fn admit(State(guard): State<Arc<Guard>>, request: Request, next: Next) -> Result<Response, Failure> {
-    guard.check(&request)?;
+pub(super) async fn admit(
+    State(guard): State<Arc<Guard>>,
+    mut request: Request,
+    next: Next,
+) -> Result<Response, Failure> {
+    if let Some(caller) = guard.check(&request)? {
+        request.extensions_mut().insert(caller);
+    }
     Ok(next.run(request).await)
 }
 
@@ -114,7 +119,7 @@ mod tests {
 
     fn status(token: Option<&str>, authorization: &str) -> Option<StatusCode> {
         let request = Request::get("/").header("host", "jobs.example:50030").header("authorization", authorization);
-        let guard = Guard { token: token.map(Into::into), is_loopback: false };
+        let guard = Guard { tokens: Tokens::parse(token.unwrap_or_default(), "").unwrap(), is_loopback: false };
         guard.check(&request.body(Default::default()).unwrap()).err().map(|failure| failure.status)
     }
 

@@ -5,6 +5,7 @@ mod failure;
 mod guard;
 mod pages;
 mod source;
+mod tokens;
 
 use std::{
     net::{Ipv4Addr, SocketAddr},
@@ -19,6 +20,7 @@ use mayflow_io::bus::Bus;
 use mayflow_protocol::{Error, Result};
 pub(crate) use pages::worker_routes;
 use source::Source;
+use tokens::Tokens;
 use tokio::net::TcpListener;
 
 use crate::telemetry::Telemetry;
@@ -30,7 +32,7 @@ const MAX_BODY_BYTES: usize = 1 << 20;
 
 #[derive(clap::Args)]
 pub(crate) struct ListenArgs {
-    /// Where to serve; port 0 takes any. Changes need the token in MAYFLOW_API_TOKEN, and off loopback so does reading
+    /// Where to serve; port 0 takes any. Changes need a token from MAYFLOW_API_TOKEN or MAYFLOW_API_TOKENS, and off loopback so does reading
     /// [default: 127.0.0.1:50030, or :50060 for a worker, or any port if that is taken]
     #[arg(long, value_name = "ADDRESS", env = "MAYFLOW_LISTEN")]
     listen: Option<SocketAddr>,
@@ -43,6 +45,7 @@ pub(crate) struct Server {
 
 impl ListenArgs {
     pub(crate) async fn bind(&self, default_port: u16) -> Result<Server> {
+        let tokens = Tokens::from_env()?;
         let addresses = self.listen.map_or_else(
             || [default_port, 0].map(|port| (Ipv4Addr::LOCALHOST, port).into()).to_vec(),
             |only| vec![only],
@@ -50,7 +53,7 @@ impl ListenArgs {
         let listener = TcpListener::bind(&addresses[..]).await.map_err(cannot_listen)?;
         let address = listener.local_addr().map_err(cannot_listen)?;
         tracing::info!("listening on http://{address}");
-        Ok(Server { listener, guard: Guard::from_env(address) })
+        Ok(Server { listener, guard: Guard::new(tokens, address) })
     }
 }
 

@@ -10,6 +10,7 @@ use mayflow_engine::{
 use mayflow_io::{
     Clock, Meter,
     fs::FileSystem,
+    process::user_name,
     store::{Store, check_spares_inputs},
     telemetry::{Span, current_span},
 };
@@ -57,6 +58,7 @@ impl Submission {
         }
         let mut spec = JobSpec {
             name: abridge(job.settings.get(&settings::JOB_NAME).unwrap_or(&job.job_type), MAX_NAME_BYTES),
+            user: abridge(&job.settings.get(&settings::USER).map_or_else(user_name, str::to_owned), MAX_NAME_BYTES),
             submitted_ms: Clock::system().now_ms(),
             write_id: fastrand::u64(..),
             key: job.key.as_deref().map(digest),

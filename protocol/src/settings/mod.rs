@@ -85,6 +85,8 @@ impl Settings {
         let free = [
             JOB_NAME.name,
             PRIORITY.name,
+            POOL.name,
+            USER.name,
             INCREMENTAL_DAYS.name,
             BUDGET.name,
             PRICE_GB_SECOND.name,

@@ -40,6 +40,10 @@ settings! {
         "The name in listings. By default, the job type's.";
     PRIORITY: Priority = "mapreduce.job.priority" or "mapred.job.priority", default "NORMAL",
         "`VERY_HIGH`, `HIGH`, `NORMAL`, `LOW` or `VERY_LOW`.";
+    POOL: Option<String> = "mapreduce.job.queuename" or "mapred.job.queue.name",
+        "The pool whose share of the slots the job uses. By default, one that is named after its submitter.";
+    USER: Option<String> = "mapreduce.job.user.name",
+        "Who submits the job. By default `$USER`. Through the API, a token's name overrides it.";
     REDUCES: Option<u64> = "mapreduce.job.reduces" or "mapred.reduce.tasks", only Number(0, MAX_REDUCES),
         "How many reduces; 0 makes the job map-only. By default 1, unless `mayflow.reduces.auto` is set.";
     AUTO_REDUCES: bool = "mayflow.reduces.auto", default "false",

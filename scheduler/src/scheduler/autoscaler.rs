@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use mayflow_protocol::message::InvokeToken;
 
 use super::Scheduler;
-use crate::{Autoscaling, Effect, needs::Needs};
+use crate::{Autoscaling, Effect, needs::Needs, phase::Running};
 
 /// Lambda allows ten seconds to start, and queues an invoke that it throttles.
 const REPORT_TIMEOUT_MS: u64 = 20_000;
@@ -101,9 +101,8 @@ impl Scheduler {
     /// How many waiting tasks no free slot can take. A task can use only a slot that meets its job's needs.
     fn unserved(&self) -> usize {
         let mut by_needs: BTreeMap<Needs<'_>, usize> = BTreeMap::new();
-        for job in self.jobs.values() {
-            let waiting = job.as_running().map_or(0, |running| running.waiting_for_functions(self.now_ms));
-            *by_needs.entry(Needs::of(&job.job().spec)).or_default() += waiting;
+        for (job, waiting) in self.within_caps(Running::waiting_for_functions) {
+            *by_needs.entry(Needs::of(&job.spec)).or_default() += waiting;
         }
         let unserved = |needs: &Needs<'_>| {
             let rivals = by_needs.iter().filter(|(others, _)| others.include(*needs));

@@ -4,6 +4,8 @@ mod autoscaler;
 mod heartbeat;
 mod holds;
 mod loading;
+mod shares;
+mod slots;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -17,6 +19,7 @@ use mayflow_protocol::{
     time::millis,
     usage::Usage,
 };
+use shares::Shares;
 
 use crate::{Config, Effect, Input, job::Rank, phase::JobInProgress, trackers::Trackers, turn::Turn};
 
@@ -39,6 +42,7 @@ pub struct Scheduler {
     autoscaler: Option<Autoscaler>,
     jobs: BTreeMap<JobId, JobInProgress>,
     order: BTreeSet<Rank>,
+    shares: Shares,
     in_transit: BTreeMap<JobId, Transit>,
     holds: BTreeMap<JobId, Hold>,
     listing: Listing,
@@ -60,6 +64,7 @@ impl Scheduler {
             autoscaler: config.autoscaling.map(|autoscaling| Autoscaler::new(epoch, autoscaling)),
             jobs: BTreeMap::new(),
             order: BTreeSet::new(),
+            shares: Shares::new(config.sharing.clone()),
             in_transit: BTreeMap::new(),
             holds: BTreeMap::new(),
             listing: Listing::new(),
@@ -133,12 +138,7 @@ impl Scheduler {
             version: VERSION.to_owned(),
             autoscales: self.autoscaler.is_some(),
             autoscaler_fault: self.autoscaler.as_ref().and_then(|autoscaler| autoscaler.fault.clone()),
-            backlog: self
-                .jobs
-                .values()
-                .filter_map(JobInProgress::as_running)
-                .map(|job| job.backlog(self.now_ms) as u64)
-                .sum(),
+            backlog: self.backlog() as u64,
             slots: trackers.iter().map(|tracker| u64::from(tracker.slots)).sum(),
             busy_slots: trackers.iter().map(|tracker| u64::from(tracker.busy_slots)).sum(),
             trackers,
@@ -176,26 +176,13 @@ impl Scheduler {
         self.autoscale();
     }
 
-    /// Gives out the free slots: by priority, then submit time.
-    fn assign_tasks(&mut self) {
-        let mut turn = Turn { now_ms: self.now_ms, trackers: &mut self.trackers, effects: &mut self.effects };
-        for (.., id) in &self.order {
-            if turn.trackers.with_free_slot().next().is_none() {
-                break;
-            }
-            if let Some(JobInProgress::Running(running)) = self.jobs.get_mut(id) {
-                running.assign_tasks(&mut turn);
-            }
-        }
-    }
-
     fn turn(&mut self) -> Turn<'_> {
         Turn { now_ms: self.now_ms, trackers: &mut self.trackers, effects: &mut self.effects }
     }
 
     /// Changes a job, if it is here, then lets it do whatever that has made possible.
     fn with_job(&mut self, id: JobId, change: impl FnOnce(&mut JobInProgress, &mut Turn<'_>)) {
-        let Some(mut job) = self.remove_job(id) else { return };
+        let Some(mut job) = self.take_job(id) else { return };
         let mut turn = self.turn();
         change(&mut job, &mut turn);
         let mut job = job.next_phase(&mut turn);
@@ -206,6 +193,7 @@ impl Scheduler {
         match closing {
             None => self.add_job(job),
             Some(closing) => {
+                self.shares.remove(id);
                 self.in_transit.insert(id, Transit::Closing);
                 self.trackers.kill_job(id);
                 self.effects.push(Effect::Close(Box::new(closing)));
@@ -214,11 +202,18 @@ impl Scheduler {
     }
 
     fn add_job(&mut self, job: JobInProgress) {
+        self.shares.set(job.job(), slots::demand(&job, self.now_ms));
         self.order.insert(job.job().rank());
         self.jobs.insert(job.job().id, job);
     }
 
     fn remove_job(&mut self, id: JobId) -> Option<JobInProgress> {
+        self.shares.remove(id);
+        self.take_job(id)
+    }
+
+    /// It keeps its share, since it is about to be put back.
+    fn take_job(&mut self, id: JobId) -> Option<JobInProgress> {
         let job = self.jobs.remove(&id)?;
         self.order.remove(&job.job().rank());
         Some(job)

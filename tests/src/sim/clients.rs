@@ -82,6 +82,7 @@ impl Simulation {
 
     pub(super) fn spec(&self, name: &str, output: &str, maps: u64) -> JobSpec {
         let mut spec = JobSpec::new(name, location(output));
+        spec.user = self.world.choose(&["ada", "bob"]).to_owned();
         spec.key = Some(output.replace('/', "-"));
         spec.parameters = serde_json::json!([maps, self.world.draw(0..4)]);
         spec.cache = (self.world.draw(0..3) == 0).then(|| "shared".to_owned());

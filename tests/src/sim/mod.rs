@@ -21,7 +21,7 @@ mod world;
 use std::{collections::BTreeMap, ops::Range, panic, sync::Arc};
 
 use mayflow_io::fs::FileSystem;
-pub use scenario::failover_ms;
+pub use scenario::{check_that_no_job_starves, failover_ms};
 
 /// How often each notable thing happened.
 pub type Tally = BTreeMap<&'static str, u64>;

@@ -10,7 +10,7 @@ use futures::{StreamExt, future::join_all, stream::FuturesUnordered};
 use mayflow_coordinator::{Functions, JobTracker};
 use mayflow_io::Clock;
 use mayflow_protocol::{FeatureLevel, Queue};
-use mayflow_scheduler::Autoscaling;
+use mayflow_scheduler::{Autoscaling, Sharing};
 use mayflow_worker::{Lifetime, TaskTracker};
 use tokio::{
     sync::mpsc,
@@ -116,6 +116,28 @@ pub fn failover_ms(seed: u64, freeze: bool) -> u64 {
     })
 }
 
+/// Submits short jobs behind two long ones, and requires that each ends while those still run.
+pub fn check_that_no_job_starves(seed: u64) {
+    super::on_virtual_time(async {
+        let simulation = Simulation::new(seed, false);
+        let world = &simulation.world;
+        let submit = async |name: &str, maps| simulation.submit(&simulation.spec("job", name, maps)).await.unwrap();
+        let story = async {
+            let long = [submit("long-1", 500).await, submit("long-2", 500).await];
+            for number in 0..3 {
+                world.sleep(0..2000).await;
+                let short = submit(&format!("short-{number}"), 2).await;
+                simulation.until(|state| state.history(short).is_some()).await;
+            }
+            let state = world.state();
+            let has_started = |job| state.checker.started.iter().filter(|attempt| attempt.job() == job).count() > 1;
+            assert!(long.iter().all(|job| has_started(*job) && state.history(*job).is_none()), "seed {seed}");
+        };
+        let shape = Shape { coordinators: 1, workers: world.draw(1..3), autoscales: false };
+        simulation.with_cluster(shape, timeout(CALM_LIMIT, story)).await.unwrap();
+    });
+}
+
 impl Simulation {
     fn new(seed: u64, trace: bool) -> Self {
         Self {
@@ -209,7 +231,9 @@ impl Simulation {
     fn job_tracker(&self, process: &Process, clock: Clock, level: FeatureLevel) -> JobTracker {
         let defaults = mayflow_coordinator::Config::new(Queue::Cluster);
         let functions = self.functions.borrow().clone();
+        let pools = vec![self.world.choose(&["ada=1", "ada=3", "ada=1/2"]).parse().unwrap()];
         let scheduler = mayflow_scheduler::Config {
+            sharing: Sharing { is_fair: true, pools },
             replica: *self.lives.borrow(),
             tracker_expiry: Duration::from_secs(5),
             snapshot_interval: self.world.draw(2..8),

@@ -1,9 +1,12 @@
 //! A job's page, and its two buttons.
 
+use std::{borrow::Cow, sync::LazyLock};
+
 use axum::{Form, extract::Path, response::Redirect};
 use maud::{Markup, html};
 use mayflow::{JobId, JobStatus, Priority};
 use mayflow_protocol::{abridge, settings::is_secret, spec::JobSpec};
+use regex::Regex;
 use serde_json::Value;
 
 use super::{
@@ -54,7 +57,7 @@ pub(super) async fn page(source: Shared, Path(id): Path<JobId>) -> Page {
             html! { td.muted { (group) } td.id { (name) } td.wide { (value) } }
         }), "No task has finished.")))
         (section("settings", "Settings", table(&["Name", "Value"], spec.iter().flat_map(settings).take(MAX_SETTINGS).map(|(name, value)| {
-            html! { td.id { (abridge(&name, MAX_VALUE_BYTES)) } td.wide.id { @if is_secret(&name, &value) { "(hidden)" } @else { (abridge(&value, MAX_VALUE_BYTES)) } } }
+            html! { td.id { (abridge(&name, MAX_VALUE_BYTES)) } td.wide.id { @if is_secret(&name, &value) { "(hidden)" } @else { (abridge(&without_passwords(&value), MAX_VALUE_BYTES)) } } }
         }), "Its spec has retired, or cannot be read.")))
     };
     Ok(layout(&status.name, !status.state.is_finished(), body))
@@ -70,6 +73,7 @@ fn summary(status: &JobStatus, report: &Report) -> Markup {
         ("Submitted", text(time(status.submitted_ms))),
         ("Priority", text(status.priority)),
     ]);
+    shown.extend((!status.user.is_empty()).then(|| ("User", text(&status.user))));
     html! {
         nav.muted aria-label="Breadcrumb" {
             a href="/" { "Cluster" } " / "
@@ -127,6 +131,12 @@ fn settings(spec: &JobSpec) -> Vec<(String, String)> {
     flatten("parameters", &spec.parameters, &mut all);
     all.extend(spec.settings.iter().map(|(name, value)| (name.to_owned(), value.to_owned())));
     all
+}
+
+/// Hides the password of each URL in `text`.
+fn without_passwords(text: &str) -> Cow<'_, str> {
+    static PASSWORD: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(r"(://[^\s/:]*:)\S*@").ok());
+    PASSWORD.as_ref().map_or("(hidden)".into(), |password| password.replace_all(text, "${1}(hidden)@"))
 }
 
 /// Each leaf gets its whole path as its name, so that a secret is known at any depth.

@@ -39,7 +39,7 @@ pub(super) async fn list(source: Shared, Path(id): Path<JobId>, Query(query): Qu
             @for choice in [None, Some("map"), Some("reduce")] {
                 a href=(link(choice, state, 0)) aria-current=[(choice == kind).then_some("true")] { (choice.unwrap_or("any kind")) }
             }
-            @for choice in [None, Some("pending"), Some("running"), Some("succeeded"), Some("failed")] {
+            @for choice in [None, Some("pending"), Some("running"), Some("succeeded"), Some("failed"), Some("killed")] {
                 a href=(link(kind, choice, 0)) aria-current=[(choice == state).then_some("true")] { (choice.unwrap_or("any state")) }
             }
         }
@@ -47,7 +47,7 @@ pub(super) async fn list(source: Shared, Path(id): Path<JobId>, Query(query): Qu
             (table(&["Task", "State", "Attempts", "Time", "Records read", "Worker"], page.tasks.iter().map(row), "None matches."))
             nav.filters aria-label="Pages" {
                 @if offset > 0 { a rel="prev" href=(link(kind, state, offset.saturating_sub(limit))) { "Previous" } }
-                span.muted { (page.tasks.len()) " of " (page.total) }
+                @if !page.tasks.is_empty() { span.muted { (offset + 1) " to " (offset + page.tasks.len()) " of " (page.total) } }
                 @if offset + limit < page.total { a rel="next" href=(link(kind, state, offset + limit)) { "Next" } }
             }
         }

@@ -15,18 +15,24 @@ const THROTTLES_BEFORE_MOVING: u32 = 3;
 const THROTTLES_BEFORE_PROBING: u32 = 10;
 /// The job then starts only one attempt in this time, until one gets through.
 const PROBE_INTERVAL_MS: u64 = 30_000;
+/// The longest that a slot is kept free for a job's next phase.
+const OPENING_MS: u64 = 500;
 
 impl Running {
-    /// Launches attempts until the job has no more to start, or no free slot suits them.
-    pub(crate) fn assign_tasks(&mut self, turn: &mut Turn<'_>) {
-        while let Some((task, tracker)) = self.next_assignment(turn.trackers, turn.now_ms) {
-            self.launch(task, tracker, turn);
-        }
+    /// Launches an attempt, if the job has one to start that a free slot suits.
+    pub(crate) fn assign_task(&mut self, turn: &mut Turn<'_>) -> bool {
+        let Some((task, tracker)) = self.next_assignment(turn.trackers, turn.now_ms) else { return false };
+        self.launch(task, tracker, turn);
+        true
     }
 
-    /// The slots that the job could use now, counting those that it has.
-    pub(crate) fn backlog(&self, now_ms: u64) -> usize {
-        self.waiting(now_ms) + self.attempts.len()
+    pub(crate) fn running(&self) -> usize {
+        self.attempts.len()
+    }
+
+    /// Whether a phase has just ended, and the next waits only for a write or two.
+    pub(crate) fn is_opening(&self, now_ms: u64) -> bool {
+        self.open_kind(now_ms).is_none() && now_ms.abs_diff(self.job.ledger.last_ended_ms) < OPENING_MS
     }
 
     /// How many attempts the job would start now on worker functions.
@@ -70,7 +76,7 @@ impl Running {
     }
 
     /// How many attempts the job would start now if there were slots.
-    fn waiting(&self, now_ms: u64) -> usize {
+    pub(crate) fn waiting(&self, now_ms: u64) -> usize {
         let Some(kind) = self.open_kind(now_ms) else { return 0 };
         let mut waiting = self.pending(kind).len() + self.stragglers.len();
         if self.is_probing() {
