@@ -94,3 +94,11 @@ def test_the_two_times_that_a_clock_shows_twice_are_one_key_as_in_python():
     first = datetime(2026, 11, 1, 1, 30, tzinfo=ZoneInfo("America/New_York"))
     second = first.replace(fold=1)
     assert first == second and encode(first) == encode(second)
+
+
+def test_a_key_may_be_of_the_scripts_own_class(client):
+    class Name(str):
+        pass
+
+    [(key, values)] = mayflow.from_items([(Name("a"), 1), (Name("a"), 2)], 1).group_by_key().collect()
+    assert (type(key), key, values) == (Name, "a", [1, 2])

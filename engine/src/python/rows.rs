@@ -13,6 +13,9 @@ use crate::{
     types::json::scan::{Fields, GaveUp},
 };
 
+/// Finding no more than these allocates nothing.
+const FEW_COLUMNS: usize = 8;
+
 /// What one input's records become.
 #[derive(Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -179,13 +182,15 @@ fn pick_with_care<'a>(record: Record<'a>, wanted: &[String], values: &mut [Optio
 
 /// A field that an object lacks is None.
 fn write_json_columns(record: Record<'_>, wanted: &[String], names: &[Memo], pickle: &mut Pickle) -> Result<()> {
-    let mut values = vec![None; wanted.len()];
-    let text = str::from_utf8(record.bytes()).map_err(|_| not_utf8())?;
-    pick(text, wanted, &mut values).or_else(|GaveUp| pick_with_care(record, wanted, &mut values))?;
+    let (mut few, mut many) = ([None; FEW_COLUMNS], Vec::new());
+    many.resize(if wanted.len() > FEW_COLUMNS { wanted.len() } else { 0 }, None);
+    let values = few.get_mut(..wanted.len()).unwrap_or(&mut many);
+    let text = simdutf8::basic::from_utf8(record.bytes()).map_err(|_| not_utf8())?;
+    pick(text, wanted, values).or_else(|GaveUp| pick_with_care(record, wanted, values))?;
     pickle.begin();
     for ((column, name), value) in wanted.iter().zip(names).zip(values) {
         pickle.recall(*name);
-        match value {
+        match *value {
             Some(value) => write_valid(value, pickle)?,
             None => pickle.text_or_none(record.partition(column).map(str::as_bytes)),
         }

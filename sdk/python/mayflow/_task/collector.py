@@ -2,14 +2,16 @@
 
 from collections.abc import Iterator
 from itertools import islice
+from operator import itemgetter
 from typing import Any
 
 from . import context, keys, values
 from .channel import Channel, strings
 
-# A key, what orders the records that have it, and what the reduce gets. That comes already pickled if the function
-# that made it could still change it.
+# A key, what orders the records that have it, and what the reduce gets. That is a tuple of the key and atoms, or else
+# it comes already pickled, since the function that made it could still change it.
 Record = tuple[Any, Any, tuple[object, ...] | bytes]
+key_of, order_of, payload_of = map(itemgetter, range(3))
 
 
 class Collector:
@@ -20,13 +22,12 @@ class Collector:
     def add_all(self, records: Iterator[Record], has_order: bool = False, is_descending: bool = False) -> None:
         size = 1
         while chunk := list(islice(records, size)):
-            groups, orders, payloads = zip(*chunk, strict=True)
             with context.between_records():
-                codes = keys.encode_all(groups)
+                codes = keys.encode_all(list(map(key_of, chunk)))
                 if is_descending:
                     codes = list(map(keys.invert, codes))
-                order_codes = keys.encode_all(orders) if has_order else []
-                lengths, pickles = strings(values.dumps_each(payloads))
+                order_codes = keys.encode_all(list(map(order_of, chunk))) if has_order else []
+                lengths, pickles = strings(values.dumps_each(list(map(payload_of, chunk))))
             self._channel.send(b"P", *strings(codes), *strings(order_codes), lengths, pickles)
             self.records += len(chunk)
             size = max(1, min(2 * size, values.MOST_ITEMS_IN_BLOCK, size * values.BLOCK_BYTES // len(pickles)))

@@ -63,7 +63,7 @@ class Fold(Shuffle):
     @staticmethod
     def _flush(totals: dict[Any, Any], out: Collector) -> None:
         with context.between_records():
-            out.add_all(zip(totals, repeat(None), totals.items()))
+            out.add_all((pair[0], None, pair if type(pair[1]) in ATOMS else dumps(pair)) for pair in totals.items())
         totals.clear()
 
     def reduce(self, feed: "ReduceFeed") -> Items:

@@ -4,7 +4,6 @@ import io
 import pickle
 import reprlib
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain
 from typing import Any
 
 import cloudpickle
@@ -63,20 +62,29 @@ def dumps(value: object) -> bytes:
     return pickled.getvalue()
 
 
-def dumps_each(values: Sequence[Any]) -> list[bytes]:
-    """A pickle of each tuple, which may lack the opcodes that start and stop one. Bytes are taken to be one already."""
-    if set(map(type, values)) == {tuple} and ATOMS.issuperset(map(type, chain.from_iterable(values))):
-        # Starting a pickle costs more than such a value does.
-        divided: list[object] = [DIVIDER] * (2 * len(values) + 1)
-        divided[1::2] = values
-        pickled = io.BytesIO()
-        pickler = pickle.Pickler(pickled, PROTOCOL)
-        pickler.fast = True
+def dumps_each(records: Sequence[Any]) -> list[bytes]:
+    """A pickle of each, which may lack the opcodes that start and stop one.
+
+    Each is a tuple of a key and atoms, or bytes, which are taken to be a pickle already.
+    """
+    if bytes not in map(type, records) and len(pieces := _dumps_together(records)) == len(records):
+        return pieces
+    return [record if type(record) is bytes else dumps(record) for record in records]
+
+
+def _dumps_together(records: Sequence[Any]) -> list[bytes]:
+    """Starting a pickle costs more than such a record does."""
+    divided: list[object] = [DIVIDER] * (2 * len(records) + 1)
+    divided[1::2] = records
+    pickled = io.BytesIO()
+    pickler = pickle.Pickler(pickled, PROTOCOL)
+    pickler.fast = True
+    try:
         pickler.dump(tuple(divided))
-        pieces = pickled.getvalue().split(PICKLED_DIVIDER)[1:-1]
-        if len(pieces) == len(values):
-            return pieces
-    return [value if type(value) is bytes else dumps(value) for value in values]
+    except (*REFUSALS, ValueError):
+        # A key may be of one of the script's own classes.
+        return []
+    return pickled.getvalue().split(PICKLED_DIVIDER)[1:-1]
 
 
 def blocks(items: Iterable[Any]) -> Iterator[tuple[int, bytes]]:
