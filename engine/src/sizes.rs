@@ -1,9 +1,7 @@
 //! The sizes that decide how many requests a job makes. A dry run foresees its requests from these.
 
 use mayflow_io::fs::PART_BYTES;
-use mayflow_protocol::settings::Settings;
-
-use crate::shuffle::budget;
+use mayflow_protocol::settings::{SORT_MB, Settings};
 
 /// The most that one request reads of an input or of a shuffle object.
 pub const READ_BYTES: u64 = 4 << 20;
@@ -12,6 +10,11 @@ pub const SMALL_OBJECT_BYTES: u64 = 64 << 10;
 
 /// A task that may write this much uploads it in large parts.
 const LARGE_TASK_BYTES: u64 = 32 << 20;
+
+/// A task's memory budget, in bytes.
+pub(crate) fn budget(settings: &Settings) -> u64 {
+    settings.get(&SORT_MB) << 20
+}
 
 /// The size of the parts that a task uploads, if its share of the job's input is `task_bytes`.
 ///

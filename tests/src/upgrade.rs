@@ -7,11 +7,12 @@ use mayflow::{Job, JobState, Program, Streaming, WaitingFor, blocking::RunningJo
 use crate::{
     cluster::Cluster,
     probe::Probe,
-    process::{Process, Said, Signal, eventually, until},
+    process::{Process, Said, Signal, built, eventually, until},
     text::{assert_says, counted, sorted_lines},
 };
 
 const MAPS: usize = 60;
+const BZIP2: &str = "import bz2, sys; sys.stdout.buffer.write(bz2.compress(sys.stdin.buffer.read(), 1))";
 const REQUESTER_PAYS: &str = "mayflow.s3.requester.pays";
 
 /// The programs of the earlier release, in one folder.
@@ -51,7 +52,11 @@ impl Old<'_> {
 
 /// `folder` has the earlier release's `mayflow` and `mayflow-lab`.
 pub fn run(folder: &Path) {
-    for check in [jobs_outlive_an_upgrade_and_a_rollback, a_new_kind_of_job_waits_for_new_processes] {
+    for check in [
+        jobs_outlive_an_upgrade_and_a_rollback,
+        only_a_new_program_has_bzip2_split,
+        a_new_kind_of_job_waits_for_new_processes,
+    ] {
         let cluster = Cluster::default();
         check(&cluster, &Old { folder: folder.to_owned(), cluster: &cluster });
     }
@@ -105,6 +110,19 @@ fn jobs_outlive_an_upgrade_and_a_rollback(cluster: &Cluster, old: &Old<'_>) {
     let copied = cluster.text(&cluster.s3("old-client"));
     assert_eq!(counted(copied.lines().map(|line| line.split('\t').next().unwrap())), expected);
     println!("Each job's output is exact, and no attempt failed");
+}
+
+fn only_a_new_program_has_bzip2_split(cluster: &Cluster, old: &Old<'_>) {
+    let _old_servers = (old.leader(), old.worker());
+    let input = cluster.s3("in.bz2");
+    let packing = format!("seq 90000 | python3 -c '{BZIP2}' >in.bz2 && $0 fs put in.bz2 {input}");
+    cluster.shell(&packing).ok();
+    for (name, program, maps) in [("old", old.program(), 1), ("new", Program::Path(built("mayflow-lab")), 3)] {
+        let job = Job::new(Probe::default()).program(program).set("mapreduce.job.maps", 3);
+        let status = cluster.submit(job.input(&input).output(cluster.s3(name))).wait().unwrap();
+        assert_eq!((status.maps.total, status.counters.get("Probe", "LINES")), (maps, 90_000));
+    }
+    println!("A file of bzip2 is split for a new program, and not for an old one");
 }
 
 fn maps_done(job: &RunningJob) -> u32 {

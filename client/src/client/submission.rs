@@ -5,7 +5,7 @@ use std::sync::Arc;
 use mayflow_engine::{
     attempt::Monitor,
     input, output,
-    task::{MakeCode, Planner, Purpose, cache_name, finder_for, level_for, packing_advice},
+    task::{MakeCode, Planner, Purpose, cache_name, finder_for, level_for, needs_own_plan, packing_advice},
 };
 use mayflow_io::{
     Clock, Meter,
@@ -22,7 +22,7 @@ use mayflow_protocol::{
 };
 
 use super::{Cluster, JobClient, JobPlan, payload::Payload};
-use crate::{Job, embedded::Embedded};
+use crate::{Job, Program, embedded::Embedded};
 
 const MAX_NAME_BYTES: usize = 256;
 const MAX_PARAMETER_BYTES: usize = 16 << 20;
@@ -141,7 +141,9 @@ impl Submission {
         let can_plan = |code: &MakeCode| {
             !waits && (spec.side_files.is_empty() || code(&spec.parameters).is_ok_and(|code| !code.needs_sample()))
         };
+        let has_other_program = matches!(job.program, Some(Program::Path(_) | Program::Published(_)));
         let planned = match (job.local_code().filter(can_plan), files?) {
+            (Some(code), files) if has_other_program && needs_own_plan(&spec, code, &files)? => None,
             (Some(code), files) => Some(plan(client, storage, code, spec.clone(), files, Purpose::Run).await?),
             (None, _) => None,
         };

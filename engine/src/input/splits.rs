@@ -152,10 +152,13 @@ fn smallest_piece(settings: &Settings) -> u64 {
     if settings.has(&settings::MAPS) || settings.has(&settings::SPLIT_MAX) { 1 } else { DEFAULT_MIN_SPLIT_BYTES }
 }
 
-/// Whether `file` may be cut where release 1 could not read it.
-pub(crate) fn is_newly_cut(file: &FileRange, formats: &Formats) -> Result<bool> {
-    let format = formats.of(file)?;
-    Ok(format.is_newly_splittable(file) && !fits(file.size, smallest_piece(&format.settings)))
+/// Whether any of `files` may be cut where release 1 could not read it.
+pub(crate) fn is_newly_cut(files: &[FileRange], formats: &Formats) -> bool {
+    files.iter().any(|file| {
+        let format = formats.of(file);
+        format
+            .is_ok_and(|format| format.is_newly_splittable(file) && !fits(file.size, smallest_piece(&format.settings)))
+    })
 }
 
 /// As in Hadoop, the last piece of a file may be a tenth larger rather than leave a sliver.

@@ -6,7 +6,7 @@ use mayflow_protocol::{Error, Result, counters::FRAMEWORK, settings, task::Stage
 
 use super::{
     Combine, Partition, SortedRecords, index,
-    merge::{self, Passes},
+    merge::Passes,
     segment::{SegmentWriter, Write},
     sort_buffer::SortBuffer,
     spill::SpillFile,
@@ -14,6 +14,7 @@ use super::{
 use crate::{
     arena::ArenaPool,
     attempt::{Context, Monitor, TaskEnvironment},
+    sizes,
 };
 
 /// More than a record's header and its sort entry take.
@@ -56,7 +57,7 @@ struct RunWriter {
 impl Collector {
     pub(crate) fn new(context: &Context, partition: Partition, combining: Combining) -> Result<Self> {
         let environment = context.environment.clone();
-        let budget = merge::budget(&context.settings) as usize;
+        let budget = sizes::budget(&context.settings) as usize;
         let fold_budget = if matches!(combining, Combining::AfterFold(_)) { budget / 2 } else { 0 };
         Ok(Self {
             monitor: context.monitor.clone(),

@@ -13,16 +13,14 @@ use super::{
     segment::{SegmentReader, SegmentWriter},
     spill::SpillFile,
 };
-use crate::attempt::{Context, Monitor};
+use crate::{
+    attempt::{Context, Monitor},
+    sizes::budget,
+};
 
 /// What an open segment needs at the least: its block, stored and raw, and its share of reading ahead.
 const BYTES_PER_SEGMENT: u64 = 384 << 10;
 const NARROWEST: u64 = 16;
-
-/// A task's memory budget, in bytes.
-pub(crate) fn budget(settings: &Settings) -> u64 {
-    settings.get(&settings::SORT_MB) << 20
-}
 
 /// The most segments to merge at once.
 fn width(settings: &Settings) -> usize {

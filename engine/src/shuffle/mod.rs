@@ -23,7 +23,6 @@ pub(crate) use fetch::ReduceInput;
 pub(crate) use fold::{FoldTable, HashFold};
 pub(crate) use groups::Groups;
 use mayflow_protocol::Result;
-pub(crate) use merge::budget;
 pub(crate) use middle::{write_index, write_merged};
 pub(crate) use object::{Object, Objects};
 pub(crate) use prefix::Ranges;

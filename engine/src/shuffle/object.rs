@@ -9,13 +9,12 @@ use mayflow_protocol::{AttemptId, Error, ErrorKind, Location, Result};
 
 use super::{
     index::{self, ENTRY_BYTES},
-    merge,
     segment::SegmentSource,
 };
 use crate::{
     attempt::{Context, Monitor},
     io::{Io, RangeReader, ReadAhead},
-    sizes::READ_BYTES,
+    sizes::{READ_BYTES, budget},
 };
 
 const CHUNK_BYTES: Range<u64> = 64 << 10..READ_BYTES;
@@ -75,7 +74,7 @@ impl<'a> Opener<'a> {
     pub(super) fn new(objects: &'a Objects, context: &'a Context) -> Self {
         let monitor = &context.monitor;
         let reduces = context.environment.reduces;
-        Self { io: objects.io.as_ref(), monitor, reduces, budget: merge::budget(&context.settings) }
+        Self { io: objects.io.as_ref(), monitor, reduces, budget: budget(&context.settings) }
     }
 
     /// Runs `open` on many items at once, and keeps their order.

@@ -19,7 +19,8 @@ use super::{
 use crate::{
     attempt::{Context, Products, quote},
     output::{Naming, Parts, WriteAs},
-    shuffle::{Combine, Groups, Objects, ReduceInput, SortedRecords, budget},
+    shuffle::{Combine, Groups, Objects, ReduceInput, SortedRecords},
+    sizes::budget,
 };
 
 pub(super) fn run(job: &Streaming, shuffle: &Objects, mut context: Context) -> Result<Products> {

@@ -46,10 +46,16 @@ pub fn level_for(spec: &JobSpec, code: Option<MakeCode>, files: &[FileRange]) ->
         is_new |= spec.settings.bad_files_allowed(files.len() as u64) > 0;
         for file in files {
             is_new |= formats.is_new(file, code.0.is_streaming())?;
-            is_new |= !spec.has_new_engine() && is_newly_cut(file, &formats)?;
         }
+        is_new |= !spec.has_new_engine() && is_newly_cut(files, &formats);
     }
     Ok(if is_new { spec.needs.max(FeatureLevel::SECOND) } else { spec.needs })
+}
+
+/// Whether this release's plan of `files` could be misread by a program of release 1, which must then plan for itself.
+pub fn needs_own_plan(spec: &JobSpec, code: MakeCode, files: &[FileRange]) -> Result<bool> {
+    let formats = code(&spec.parameters)?.formats(&spec.settings, &spec.formats)?;
+    Ok(spec.needs == FeatureLevel::FIRST && is_newly_cut(files, &formats))
 }
 
 /// What to tell the user of a Streaming job that starts its mapper for each of many small files.
