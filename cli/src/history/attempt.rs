@@ -64,7 +64,7 @@ impl Attempt {
     pub(super) fn ended(Ended { launch, tracker, time_ms, duration_ms, stages, outcome, .. }: Ended) -> Self {
         let mut attempt = Self::new(launch, tracker.to_string(), time_ms, duration_ms, outcome.diagnostic());
         attempt.stages = stages;
-        attempt.is_released = matches!(outcome, Outcome::Released(_));
+        attempt.is_released = matches!(outcome, Outcome::Released(_) | Outcome::OutOfTime { is_shared: true, .. });
         match outcome {
             Outcome::Succeeded(success) => {
                 let count =

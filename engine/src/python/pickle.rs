@@ -137,6 +137,7 @@ impl Pickle {
     }
 
     /// A class or a constant, given as the byte 0xFF, which no name has, and then its module and itself on a line each.
+    #[cfg(any(feature = "avro", feature = "parquet"))]
     pub(super) fn global(&mut self, path: &[u8]) {
         match self.memo.get(path) {
             Some(&(memo, _)) => self.recall(memo),
