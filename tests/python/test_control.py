@@ -87,7 +87,9 @@ def test_neither_an_exit_nor_a_failed_job_loses_another_job(ending, status):
 
 
 STUCK = """
-    import mayflow, os, pathlib, time
+    import mayflow, os, pathlib, signal, time
+    # A shell's background jobs, such as CI may be, start with Ctrl-C ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     note = pathlib.Path("note").resolve()
     kept = mayflow.from_items([1]).persist()
     kept.map(lambda _: note.write_text(str(os.getpid())) and time.sleep(600)).write_text("out")
