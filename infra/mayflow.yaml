@@ -22,6 +22,8 @@ Parameters:
   OutputBuckets: {Type: CommaDelimitedList, Default: "", Description: Buckets that jobs may read and write}
   ReplaceableFolders: {Type: CommaDelimitedList, Default: "", Description: "Folders of outputs, as bucket/prefix, whose files jobs may replace"}
   TaskSecretArns: {Type: CommaDelimitedList, Default: "", Description: "Secrets that jobs may name, in Secrets Manager or SSM"}
+  WebhookHosts: {Type: String, Default: "", Description: "The hosts that jobs' webhooks may name, such as hooks.example.com,ci.example.com:8443"}
+  WebhookSecretArn: {Type: String, Default: "", Description: "The key that signs those calls, in Secrets Manager or SSM"}
   MaxWorkers: {Type: Number, Default: 100, MinValue: 1, Description: "The most workers to run at once, if the account's concurrency allows"}
   Pools: {Type: String, Default: "", Description: "Weights and caps of pools, such as nightly=3,adhoc=1/20"}
   Scheduler: {Type: String, Default: fair, AllowedValues: [fair, fifo], Description: How jobs of one priority share the workers}
@@ -41,6 +43,7 @@ Conditions:
   HasOutputs: !Not [!Equals [!Join ["", !Ref OutputBuckets], ""]]
   HasReplaceable: !Not [!Equals [!Join ["", !Ref ReplaceableFolders], ""]]
   HasTaskSecrets: !Not [!Equals [!Join ["", !Ref TaskSecretArns], ""]]
+  HasWebhookSecret: !Not [!Equals [!Ref WebhookSecretArn, ""]]
   HasVpc: !Not [!Equals [!Join ["", !Ref SubnetIds], ""]]
 
 # The bucket and the functions refer to each other, so each is named by a rule and not by a reference.
@@ -116,6 +119,8 @@ Resources:
           MAYFLOW_MAX_WORKERS: !Ref MaxWorkers
           MAYFLOW_POOLS: !Ref Pools
           MAYFLOW_SCHEDULER: !Ref Scheduler
+          MAYFLOW_WEBHOOK_HOSTS: !Ref WebhookHosts
+          MAYFLOW_WEBHOOK_SECRET: !Ref WebhookSecretArn
 
   Worker:
     Type: AWS::Lambda::Function
@@ -253,6 +258,12 @@ Resources:
                 - Effect: Allow
                   Action: [secretsmanager:GetSecretValue, ssm:GetParameter]
                   Resource: !Ref NatsSecretArn
+                - !Ref AWS::NoValue
+              - !If
+                - HasWebhookSecret
+                - Effect: Allow
+                  Action: [secretsmanager:GetSecretValue, ssm:GetParameter]
+                  Resource: !Ref WebhookSecretArn
                 - !Ref AWS::NoValue
 
   WorkerRole:

@@ -2,8 +2,8 @@
 
 use std::{collections::BTreeMap, path::Path};
 
-use mayflow::{Job, Program, ProgramHash};
-use mayflow_protocol::{Error, Result};
+use mayflow::{Job, Program, ProgramHash, ReadAs};
+use mayflow_protocol::{Error, Result, settings::INPUT_FORMAT};
 use serde::Deserialize;
 use serde_json::Value;
 use utoipa::ToSchema;
@@ -40,7 +40,7 @@ pub(crate) struct JobDescription {
     archives: Vec<String>,
     /// Files, folders or globs.
     #[serde(default)]
-    inputs: Vec<String>,
+    inputs: Vec<InputDescription>,
     /// The folder for the parts. It must not exist, unless there is a `mode`.
     output: Option<String>,
     /// What to do if it does: `overwrite`, `replace-partitions` or `append`.
@@ -52,6 +52,27 @@ pub(crate) struct JobDescription {
     settings: BTreeMap<String, Value>,
     /// Makes the submit safe to repeat: the same key gives the same job.
     pub(crate) idempotency_key: Option<String>,
+    /// In place of that: a key that gives a new job if its last one failed, or its files are gone.
+    ensure: Option<String>,
+}
+
+/// A file, a folder or a glob.
+#[derive(Deserialize, ToSchema)]
+#[serde(
+    untagged,
+    deny_unknown_fields,
+    expecting = "an input is a path, or has `path`, `format` and perhaps `settings`"
+)]
+enum InputDescription {
+    /// In the job's format.
+    Path(String),
+    /// In a format of its own.
+    Formatted {
+        path: String,
+        format: String,
+        #[serde(default)]
+        settings: BTreeMap<String, Value>,
+    },
 }
 
 impl JobDescription {
@@ -79,27 +100,45 @@ impl JobDescription {
             }
         };
         job = self.parameters.iter().fold(job, |job, (name, value)| job.parameter(name, value));
-        job = places(&self.inputs)?.into_iter().fold(job, Job::input);
+        for input in &self.inputs {
+            job = match input {
+                InputDescription::Path(path) => job.input(place(path)?),
+                InputDescription::Formatted { path, format, settings } => {
+                    let format = ReadAs::text().set(INPUT_FORMAT.name, format);
+                    let format = flatten(settings)?.iter().fold(format, |format, (name, text)| format.set(name, text));
+                    job.input_as(place(path)?, format)
+                }
+            };
+        }
         job = places(self.output.as_slice())?.into_iter().fold(job, Job::output);
         job = places(&self.files)?.into_iter().fold(job, Job::file);
         job = places(&self.archives)?.into_iter().fold(job, Job::archive);
-        job = self.settings.iter().try_fold(job, |job, (name, value)| set(job, name, value))?;
+        job = flatten(&self.settings)?.iter().fold(job, |job, (name, text)| job.set(name, text));
         job = self.reducers.into_iter().fold(self.name.iter().fold(job, Job::name), Job::reducers);
         job = self.mode.as_deref().map(str::parse).transpose()?.into_iter().fold(job, Job::mode);
-        Ok(self.idempotency_key.into_iter().fold(job, Job::idempotency_key))
+        match (self.idempotency_key, self.ensure) {
+            (Some(_), Some(_)) => Err(Error::invalid("give an idempotency key or `ensure`, and not both")),
+            (Some(key), None) => Ok(job.idempotency_key(key)),
+            (None, key) => Ok(key.into_iter().fold(job, Job::ensure)),
+        }
     }
 }
 
-fn set(job: Job, name: &str, value: &Value) -> Result<Job> {
-    match value {
-        Value::String(text) => Ok(job.set(name, text)),
-        Value::Number(_) | Value::Bool(_) => Ok(job.set(name, value)),
-        // TOML reads a name with dots in it as nested tables.
-        Value::Object(inner) => {
-            inner.iter().try_fold(job, |job, (rest, value)| set(job, &format!("{name}.{rest}"), value))
-        }
-        Value::Null | Value::Array(_) => {
-            Err(Error::invalid(format!("the setting {name} must be text, a number or a flag")))
+/// Each setting's name and text.
+fn flatten<'a>(settings: impl IntoIterator<Item = (&'a String, &'a Value)>) -> Result<Vec<(String, String)>> {
+    let mut flat = Vec::new();
+    for (name, value) in settings {
+        match value {
+            Value::String(text) => flat.push((name.clone(), text.clone())),
+            Value::Number(_) | Value::Bool(_) => flat.push((name.clone(), value.to_string())),
+            // TOML reads a name with dots in it as nested tables.
+            Value::Object(inner) => {
+                flat.extend(flatten(inner)?.into_iter().map(|(rest, text)| (format!("{name}.{rest}"), text)))
+            }
+            Value::Null | Value::Array(_) => {
+                return Err(Error::invalid(format!("the setting {name} must be text, a number or a flag")));
+            }
         }
     }
+    Ok(flat)
 }

@@ -2,6 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
+use indicatif::HumanCount;
 use mayflow_command::{print, print_json};
 use mayflow_protocol::Result;
 
@@ -19,8 +20,21 @@ impl Format {
 }
 
 /// Such as `1 task` and `2 tasks`.
-pub(crate) fn count(number: u64, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+pub(crate) fn count(amount: u64, noun: &str) -> String {
+    format!("{} {noun}{}", number(amount), if amount == 1 { "" } else { "s" })
+}
+
+/// Such as `1,234,567`.
+pub(crate) fn number(amount: impl Into<i128>) -> String {
+    let amount = amount.into();
+    format!("{}{}", if amount < 0 { "-" } else { "" }, HumanCount(amount.unsigned_abs() as u64))
+}
+
+/// What a running attempt is doing. Only its input can be measured, and a command may be given all of that at once.
+pub(crate) fn activity(progress: f32, status: &str) -> String {
+    let share = if progress < 1.0 { format!("{}%", (progress * 100.0) as u32) } else { "all".to_owned() };
+    let given = format!("given {share} of its input");
+    if status.is_empty() { given } else { format!("{given}: {status}") }
 }
 
 pub(crate) fn time(time_ms: u64) -> String {

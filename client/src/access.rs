@@ -2,12 +2,15 @@
 
 use futures::future::BoxFuture;
 use mayflow_io::{Meter, bus::Bus, store::Store};
-use mayflow_protocol::{JobId, Location, Result, python::Python, status::JobStatus};
+use mayflow_protocol::{Location, Result, python::Python, status::JobStatus};
 
-pub use crate::client::chain::ChainStep;
+pub use crate::client::{
+    chain::{Chain, ChainStep},
+    pipeline::StepPlan,
+};
 use crate::{
-    ClientOptions, Job, JobClient, Registry, RunningJob, RunningPipeline,
-    client::{chain, payload},
+    ClientOptions, Job, JobClient, Pipeline, Registry, RunningJob, RunningPipeline,
+    client::{chain, payload, pipeline},
 };
 
 /// A client's store.
@@ -36,13 +39,14 @@ pub fn for_python(job: Job, python: Python, side_inputs: Vec<(String, Location)>
     Job { python: Some(python), side_inputs, ..job }
 }
 
-/// Submits a chain's jobs, and returns their IDs.
-pub fn submit_chain<'a>(
-    client: &'a JobClient,
-    name: &'a str,
-    steps: Vec<ChainStep>,
-) -> BoxFuture<'a, Result<Vec<JobId>>> {
+/// Submits a chain's jobs.
+pub fn submit_chain<'a>(client: &'a JobClient, name: &'a str, steps: Vec<ChainStep>) -> BoxFuture<'a, Result<Chain>> {
     Box::pin(chain::submit(client, name, steps))
+}
+
+/// A dry run of a pipeline.
+pub fn plan_pipeline(client: &JobClient, pipeline: Pipeline) -> BoxFuture<'_, Result<Vec<StepPlan>>> {
+    Box::pin(pipeline::show(client, pipeline))
 }
 
 /// Stores an input that the client has made, for as long as today's programs stay.

@@ -54,6 +54,8 @@ pub struct Job {
     pub(crate) output: Option<Location>,
     pub(crate) settings: Settings,
     pub(crate) key: Option<String>,
+    /// Whether the key gives a new job if its last is lost.
+    pub(crate) ensures: bool,
     /// The first mistake.
     pub(crate) fault: Option<Error>,
 }
@@ -112,6 +114,7 @@ impl Job {
             output: None,
             settings: Settings::default(),
             key: None,
+            ensures: false,
             fault: None,
         }
     }
@@ -228,7 +231,14 @@ impl Job {
     /// Makes submitting safe to repeat: until the job retires, every submit with this key gives the same job.
     pub fn idempotency_key(mut self, key: impl Into<String>) -> Self {
         self.key = Some(key.into());
+        self.ensures = false;
         self
+    }
+
+    /// Makes sure that the job with this key has run. A submit gives the key's last job if that is unfinished, or has
+    /// succeeded and its files are still there. Otherwise it runs the job again. Submits that race get one job.
+    pub fn ensure(self, key: impl Into<String>) -> Self {
+        Self { key: Some(key.into()), ensures: true, ..self }
     }
 
     /// Puts the job's trace under this W3C `traceparent`. By default it is under the caller's active OpenTelemetry span.

@@ -11,6 +11,7 @@ use crate::Job;
 pub struct Pipeline {
     pub(crate) name: String,
     pub(crate) steps: Vec<PlannedStep>,
+    pub(crate) webhook: Option<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -23,7 +24,13 @@ pub(crate) struct PlannedStep {
 impl Pipeline {
     /// A pipeline with no steps. Its name and its outputs are its identity.
     pub fn new(name: impl Into<String>) -> Self {
-        Self { name: name.into(), steps: Vec::new() }
+        Self { name: name.into(), steps: Vec::new(), webhook: None }
+    }
+
+    /// Sets a URL that the JobTracker calls once every step has ended. A submit that keeps every step causes no call.
+    pub fn webhook(mut self, url: impl Into<String>) -> Self {
+        self.webhook = Some(url.into());
+        self
     }
 
     /// Adds a step that can start at once.

@@ -69,6 +69,9 @@ pub struct JobArgs {
     /// Makes the command safe to repeat: the same key gives the same job
     #[arg(long, value_name = "KEY")]
     idempotency_key: Option<String>,
+    /// Makes sure that the job with this key has run: follows it if it runs, and runs it again if it failed or its files are gone
+    #[arg(long, value_name = "KEY", conflicts_with = "idempotency_key")]
+    ensure: Option<String>,
     /// Print the plan and the requests to expect, and run nothing
     #[arg(long)]
     pub(crate) dry_run: bool,
@@ -98,8 +101,9 @@ impl JobArgs {
             .into_iter()
             .fold(job, |job, (name, value)| job.set(&name, value));
         job = self.archives.iter().fold(self.files.iter().fold(job, Job::file), Job::archive);
-        job =
-            self.idempotency_key.iter().fold(self.reducers.into_iter().fold(job, Job::reducers), Job::idempotency_key);
+        job = self.reducers.into_iter().fold(job, Job::reducers);
+        job = self.idempotency_key.iter().fold(job, Job::idempotency_key);
+        job = self.ensure.iter().fold(job, Job::ensure);
         job = self.mode.into_iter().fold(job, Job::mode);
         Ok(under_callers_trace(job))
     }

@@ -2,12 +2,13 @@
 
 use std::process::ExitCode;
 
-use mayflow_client::{Job, JobClient, Pipeline, RunningJob, RunningPipeline};
+use mayflow_client::{Job, JobClient, Pipeline, RunningJob, RunningPipeline, access::plan_pipeline};
 use mayflow_io::process::runtime;
 use mayflow_protocol::Result;
 
 use crate::{
-    ClusterArgs, JobArgs, LaunchArgs, RunArgs, detach, follow, follow_pipeline, print, print_json, report::plan_lines,
+    ClusterArgs, JobArgs, LaunchArgs, RunArgs, detach, follow, follow_pipeline, print, print_json,
+    report::{plan_lines, step_lines},
     say, stop_signal,
 };
 
@@ -37,6 +38,12 @@ pub async fn run_job(job: Job, args: &JobArgs, cluster: &ClusterArgs) -> Result<
 pub async fn run_pipeline(pipeline: Pipeline, args: &LaunchArgs, cluster: &ClusterArgs) -> Result<ExitCode> {
     let client = connect(args, cluster).await?;
     launch(&client, args, async { client.submit_pipeline(pipeline).await.map(Running::Pipeline) }).await
+}
+
+/// Prints what running a pipeline would do.
+pub async fn show_pipeline(pipeline: Pipeline, args: &LaunchArgs, cluster: &ClusterArgs) -> Result<()> {
+    let steps = plan_pipeline(&connect(args, cluster).await?, pipeline).await?;
+    steps.iter().map(step_lines).try_for_each(print)
 }
 
 async fn connect(args: &LaunchArgs, cluster: &ClusterArgs) -> Result<JobClient> {

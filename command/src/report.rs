@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, process::ExitCode, time::Duration};
 use indicatif::{HumanBytes, ProgressBar, ProgressFinish, ProgressStyle};
 use mayflow_client::{
     JobPlan, RunningJob, RunningPipeline,
-    access::{is_kept, watch},
+    access::{StepPlan, is_kept, watch},
 };
 use mayflow_protocol::{
     Error, ErrorKind, Result,
@@ -44,7 +44,10 @@ pub async fn follow_pipeline(pipeline: &RunningPipeline) -> Result<ExitCode> {
             ""
         };
         say(format_args!("Step {name}: {}{kept}", job.id()));
-        say(closing_lines(&show_progress(&job).await?));
+        match show_progress(&job).await? {
+            status if summary::is_skipped(&status) => say("Skipped, as a step before it did not succeed"),
+            status => say(closing_lines(&status)),
+        }
     }
     let advise = |error: Error| match error.kind() {
         ErrorKind::JobFailed | ErrorKind::JobKilled => {
@@ -110,8 +113,22 @@ fn closing_lines(status: &JobStatus) -> String {
         lines +=
             &format!("Damaged files: {} set aside, and listed in {output}/{BAD_RECORDS_FOLDER}\n", count(BAD_FILES));
     }
+    if let Some(note) = &status.diagnostic {
+        lines += &format!("Warning: {note}\n");
+    }
     let seconds = status.updated_ms.saturating_sub(status.submitted_ms) as f64 / 1000.0;
     format!("{lines}Receipt: {receipt}\nJob {id} succeeded in {seconds:.1} s. Output: {output}")
+}
+
+pub(crate) fn step_lines(step: &StepPlan) -> String {
+    let StepPlan { name, kept, files, plan, output } = step;
+    let what = match (kept, plan) {
+        (Some(job), _) => return format!("Step {name}: keeps {job}"),
+        (None, Some(plan)) => plan_lines(plan),
+        (None, None) => format!("Files:     {files} of its own. It is planned when it starts"),
+    };
+    let output = output.as_ref().map_or_else(|| "intermediate".to_owned(), ToString::to_string);
+    format!("Step {name}: would run\n  {}\n  Output:    {output}", what.replace('\n', "\n  "))
 }
 
 pub(crate) fn plan_lines(plan: &JobPlan) -> String {

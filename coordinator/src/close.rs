@@ -1,8 +1,8 @@
-//! Ending a job whose fate is settled: tidy the output, then summary, claim, live marker and scratch data.
+//! Ending a job whose fate is settled: tidy the output, then summary, claim, webhooks, live marker and scratch data.
 
 use mayflow_io::{Meter, fs::locate, telemetry::Span};
 use mayflow_protocol::{
-    Error, ErrorKind, JobId, Result,
+    Error, ErrorKind, JobId, Queue, Result,
     live::Request,
     message::Message,
     spec::JobSpec,
@@ -43,7 +43,7 @@ impl JobTracker {
         let span =
             Span::start(spec.trace, "job", spec.submitted_ms).with("mayflow.job", job).with("mayflow.name", &spec.name);
         span.with("mayflow.state", status.state).end(self.clock.now_ms(), status.diagnostic.as_deref());
-        self.finish(status).await
+        self.finish(status, Some(&spec)).await
     }
 
     /// Ends a job without its log: as failed if `cause` is damage, and else as killed, which a user has asked for.
@@ -74,7 +74,7 @@ impl JobTracker {
                 unless_refused(retry::while_unavailable(|| store.release_any_claim(job)).await)?;
             }
         }
-        self.finish(status).await
+        self.finish(status, spec.as_ref()).await
     }
 
     /// Undoes what a commit did, and puts in `status` what could not be undone.
@@ -97,28 +97,33 @@ impl JobTracker {
         Ok(())
     }
 
-    async fn finish(&self, mut status: JobStatus) -> Result<()> {
+    async fn finish(&self, mut status: JobStatus, spec: Option<&JobSpec>) -> Result<()> {
+        let webhooks = spec.into_iter().flat_map(JobSpec::webhooks);
+        for refusal in webhooks.filter_map(|url| self.config.webhooks.admit(url).err()) {
+            add_line(&mut status, &refusal.to_string());
+        }
         status.updated_ms = self.clock.now_ms();
         retry::while_unavailable(|| self.store.finish(&status)).await?;
         tracing::info!(job = %status.id, state = %status.state, "finished");
         self.bus.send(&Message::Finished(status.id));
-        self.forget(status.id, Some(&status)).await
+        self.forget(status.id, Some(&status), spec).await
     }
 
     /// Does what a JobTracker that died after finishing `job` may have left undone.
     pub(crate) async fn forget_finished(&self, job: JobId) -> Result<()> {
+        let spec = retry::while_unavailable(|| self.store.readable_spec(job)).await?;
         match retry::while_unavailable(|| self.store.history(job)).await {
-            Ok(status) => self.forget(job, status.as_ref()).await,
+            Ok(status) => self.forget(job, status.as_ref(), spec.as_ref()).await,
             Err(error) if error.kind() == ErrorKind::Unavailable => Err(error),
             Err(error) => {
                 tracing::warn!(%job, "forgetting a job whose summary cannot be read: {error}");
-                self.forget(job, None).await
+                self.forget(job, None, None).await
             }
         }
     }
 
     /// Removes a finished job from the queue, and deletes the data that only it or its pipeline needed.
-    async fn forget(&self, job: JobId, status: Option<&JobStatus>) -> Result<()> {
+    async fn forget(&self, job: JobId, status: Option<&JobStatus>, spec: Option<&JobSpec>) -> Result<()> {
         if let Some(pipeline) = status.and_then(|status| status.pipeline.as_ref()) {
             unless_refused(retry::while_unavailable(|| self.store.clean_pipeline(pipeline)).await)?;
         }
@@ -126,6 +131,12 @@ impl JobTracker {
         if let Some(output) = status.and_then(|status| locate(&status.output).ok()) {
             // A claim that stays is harmless: rivals pass over that of a finished job.
             unless_refused(retry::while_unavailable(|| self.store.release_claim(job, &output)).await)?;
+        }
+        if self.config.queue != Queue::Cluster && status.is_none_or(|status| status.state != JobState::Killed) {
+            unless_refused(self.store.fs.delete_folder(&self.store.layout.finished_maps_of(job)).await)?;
+        }
+        if let Some((spec, status)) = spec.zip(status) {
+            self.notify(spec, status).await?;
         }
         retry::while_unavailable(|| self.store.remove_live(job, self.config.queue)).await?;
         if !status.is_some_and(summary::keeps_scratch)

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use mayflow_io::webhook::Webhooks;
 use mayflow_protocol::{FeatureLevel, Queue};
 
 /// How a JobTracker behaves.
@@ -19,6 +20,8 @@ pub struct Config {
     pub host: String,
     /// It leaves the jobs that need more than this.
     pub level: FeatureLevel,
+    /// Whom it may tell that a job has ended.
+    pub webhooks: Webhooks,
 }
 
 impl Config {
@@ -31,6 +34,7 @@ impl Config {
             sweep_interval: Duration::from_secs(600),
             host: mayflow_io::process::host_name(),
             level: FeatureLevel::CURRENT,
+            webhooks: Webhooks::default(),
         }
     }
 }

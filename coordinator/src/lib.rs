@@ -12,6 +12,7 @@ mod election;
 mod expire;
 mod function;
 mod job_log;
+mod notify;
 mod retire;
 mod retry;
 mod tidy;

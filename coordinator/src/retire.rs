@@ -29,6 +29,7 @@ impl JobTracker {
         log_failure("scratch data", self.sweep_scratch().await);
         log_failure("old jobs", self.retire_jobs().await);
         log_failure("cached programs", self.expire_programs().await);
+        log_failure("the maps of killed jobs", self.expire_finished_maps().await);
         log_failure("kept map outputs", self.expire_caches().await);
     }
 
@@ -104,7 +105,7 @@ impl JobTracker {
             None => store.release_any_claim(job).await?,
         }
         if let Some(key) = key {
-            store.fs.delete(&key).await?;
+            store.fs.delete_files(&store.layout.keys(), vec![key]).await?;
         }
         if !cutoff.is_id_spent {
             // The log stays as long as the spec: it is what stops a JobTracker that has not heard of the job's end.

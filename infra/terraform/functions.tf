@@ -17,6 +17,8 @@ locals {
       MAYFLOW_MAX_WORKERS      = var.max_workers
       MAYFLOW_POOLS            = var.pools
       MAYFLOW_SCHEDULER        = var.scheduler
+      MAYFLOW_WEBHOOK_HOSTS    = join(",", var.webhook_hosts)
+      MAYFLOW_WEBHOOK_SECRET   = var.webhook_secret_arn
     }
     worker = { MAYFLOW_TASK_ROLE = aws_iam_role.task.arn, AWS_LAMBDA_EXEC_WRAPPER = "/var/task/bootstrap" }
   }

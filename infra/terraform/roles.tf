@@ -22,7 +22,7 @@ locals {
       [["lambda:GetAccountSettings"], ["*"]],
       [["lambda:InvokeFunction"], formatlist("${local.lambdas}:${var.name}-%s", keys(local.functions))],
       [["logs:CreateLogStream", "logs:PutLogEvents"], ["${aws_cloudwatch_log_group.this["jobtracker"].arn}:*"]],
-      [["secretsmanager:GetSecretValue", "ssm:GetParameter"], compact([var.nats_secret_arn])],
+      [["secretsmanager:GetSecretValue", "ssm:GetParameter"], compact([var.nats_secret_arn, var.webhook_secret_arn])],
     ]
     worker = [
       [["s3:ListBucket"], [local.own]],

@@ -34,6 +34,18 @@ variable "task_secret_arns" {
   default     = []
 }
 
+variable "webhook_hosts" {
+  description = "The hosts that jobs' webhooks may name, each as HOST or HOST:PORT."
+  type        = list(string)
+  default     = []
+}
+
+variable "webhook_secret_arn" {
+  description = "The key that signs those calls, in Secrets Manager or SSM."
+  type        = string
+  default     = ""
+}
+
 variable "worker_image" {
   description = "An image to run as the worker instead, as infra/push-image prints it."
   type        = string

@@ -12,6 +12,7 @@ pub mod process_tree;
 pub mod pythons;
 pub mod store;
 pub mod telemetry;
+pub mod webhook;
 
 pub use clock::Clock;
 pub use meter::Meter;

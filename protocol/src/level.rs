@@ -35,7 +35,7 @@ impl FeatureLevel {
 }
 
 /// The settings that release 1 would ignore, and so give another result.
-const SECOND_SETTINGS: [&Definition; 9] = [
+const SECOND_SETTINGS: [&Definition; 10] = [
     settings::BAD_FILES_MAX.definition(),
     settings::INPUT_CODEC.definition(),
     settings::PARTITION_FILTER.definition(),
@@ -45,6 +45,7 @@ const SECOND_SETTINGS: [&Definition; 9] = [
     settings::CSV_ESCAPE.definition(),
     settings::CSV_KEEP_ALL.definition(),
     settings::SECRETS.definition(),
+    settings::WEBHOOK.definition(),
 ];
 
 fn has_new_type(columns: &str) -> bool {

@@ -10,7 +10,7 @@ use crate::{
     is_default,
     plan::{Plan, Split},
     python::Python,
-    settings::{OUTPUT_MODE, POOL, Settings},
+    settings::{OUTPUT_MODE, POOL, Settings, WEBHOOK},
     trace::TraceParent,
 };
 
@@ -105,6 +105,17 @@ impl JobSpec {
         self.settings.get(&POOL).unwrap_or(&self.user)
     }
 
+    /// The URLs to call when it ends, and when its pipeline does.
+    pub fn webhooks(&self) -> impl Iterator<Item = &str> {
+        self.settings.get(&WEBHOOK).into_iter().chain(self.pipeline_end().map(|(_, end)| end.webhook.as_str()))
+    }
+
+    /// Its pipeline's ID and webhook, if this step holds that.
+    pub fn pipeline_end(&self) -> Option<(&str, &PipelineEnd)> {
+        let step = self.step.as_ref()?;
+        Some((&step.pipeline, step.end.as_ref()?))
+    }
+
     /// Whether its output is only for later steps of its pipeline.
     pub fn is_intermediate(&self) -> bool {
         self.step.as_ref().is_some_and(|step| step.intermediate)
@@ -194,6 +205,20 @@ pub struct PipelineStep {
     pub after: Vec<JobId>,
     /// Whether its output is only for later steps, and is deleted afterwards.
     pub intermediate: bool,
+    /// Whom to tell when the pipeline ends. Only the step that was submitted last has it, as only that knows every job.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub end: Option<PipelineEnd>,
+}
+
+/// What it takes to call a pipeline's webhook.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PipelineEnd {
+    /// The URL.
+    pub webhook: String,
+    /// The pipeline's name.
+    pub name: String,
+    /// Each step's name and job. The step that holds this has no ID yet.
+    pub steps: Vec<(String, Option<JobId>)>,
 }
 
 /// Where a job's code is.

@@ -9,8 +9,10 @@ use crate::{
     spec::JobSpec,
     status::{AttemptFailure, JobState, JobStatus, RunningAttempt, TaskCounts},
     task::Progress,
-    time::start_of_minute,
+    time::{DAY_MS, start_of_minute},
 };
+
+const SKIPPED: &str = "it reads the output of ";
 
 /// That of a job which nothing has touched.
 pub fn submitted(id: JobId, spec: &JobSpec) -> JobStatus {
@@ -75,6 +77,22 @@ pub fn waiting_line(status: &JobStatus) -> Option<String> {
     Some(status.diagnostic.as_ref().map_or_else(|| waiting_for.to_string(), |cause| format!("waiting: {cause}")))
 }
 
+/// The diagnostic of a step that cannot start, because `earlier` ended in `state`.
+pub fn skipped(earlier: JobId, state: JobState) -> String {
+    format!("{SKIPPED}{earlier}, which ended as {state}")
+}
+
+/// Whether it is a step that never ran, for want of an earlier one. Old clients know no state for that but `FAILED`.
+pub fn is_skipped(status: &JobStatus) -> bool {
+    let says_so = |text: &String| text.starts_with(SKIPPED) && text.contains("which ended as");
+    status.state == JobState::Failed && status.diagnostic.as_ref().is_some_and(says_so)
+}
+
+/// Its state, or `SKIPPED`.
+pub fn state_name(status: &JobStatus) -> String {
+    if is_skipped(status) { "SKIPPED".to_owned() } else { status.state.to_string() }
+}
+
 /// `partial` is the work of the running attempts, in tasks.
 pub fn task_counts(total: u32, done: u32, running: u32, partial: f32) -> TaskCounts {
     let progress = if total == 0 { 1.0 } else { ((done as f32 + partial) / total as f32).min(1.0) };
@@ -99,6 +117,7 @@ pub fn into_result(status: JobStatus) -> Result<JobStatus> {
         JobState::Succeeded => return Ok(status),
         JobState::Killed => (ErrorKind::JobKilled, "was killed"),
         JobState::Unknown => (ErrorKind::Corrupt, "has ended, but how is not known"),
+        _ if is_skipped(&status) => (ErrorKind::JobFailed, "was skipped"),
         _ => (ErrorKind::JobFailed, "failed"),
     };
     Err(Error::new(kind, format!("{} {fate}: {}", status.id, status.diagnostic.unwrap_or_default())))
@@ -107,4 +126,9 @@ pub fn into_result(status: JobStatus) -> Result<JobStatus> {
 /// Whether the job's shuffle data stays until it retires, so that a reduce can be replayed.
 pub fn keeps_scratch(status: &JobStatus) -> bool {
     status.state == JobState::Failed && status.reduces.total > 0 && status.maps.done == status.maps.total
+}
+
+/// Whether the finished maps of an embedded job that ended so may serve another.
+pub fn can_be_resumed(status: &JobStatus, now_ms: u64) -> bool {
+    status.state == JobState::Killed && now_ms < status.updated_ms + DAY_MS
 }

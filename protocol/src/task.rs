@@ -158,7 +158,7 @@ pub struct Success {
     /// What a setup task planned.
     #[serde(skip_serializing_if = "is_default")]
     pub plan: Option<Plan>,
-    /// A reduce's keys with the most values, and how many.
+    /// The keys with the most values, and how many. A map names only those that have most of a partition.
     #[serde(skip_serializing_if = "is_default")]
     pub hot_keys: Vec<(String, u64)>,
 }

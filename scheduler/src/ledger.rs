@@ -39,7 +39,8 @@ pub struct Ledger {
     /// How many shuffle objects have been lost.
     pub(crate) round: u32,
     pub(crate) decision: Option<Decision>,
-    pub(crate) plan: Option<Plan>,
+    /// Its tasks, once they are planned.
+    pub plan: Option<Plan>,
     /// In the order of the kinds. A kind that the job does not need has no tasks.
     phases: [Tasks; TaskKind::ALL.len()],
     /// Group, name and total over the winners. Each winner keeps only values, in this order.

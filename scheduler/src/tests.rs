@@ -414,8 +414,12 @@ fn a_python_job_goes_only_to_a_worker_that_has_its_python() {
 #[test]
 fn a_step_that_waits_for_a_held_job_leaves_the_scheduler_idle() {
     let earlier = job_id(0, 0);
-    let step =
-        mayflow_protocol::spec::PipelineStep { pipeline: "both".into(), after: vec![earlier], intermediate: false };
+    let step = mayflow_protocol::spec::PipelineStep {
+        pipeline: "both".into(),
+        after: vec![earlier],
+        intermediate: false,
+        end: None,
+    };
     let mut script = Script::with_spec(JobSpec { step: Some(step), ..spec(1, 0) }, None);
     script.feed(Input::Scanned { listing: Listing::new(), started_ms: 0 });
     assert!(!script.scheduler.is_idle_since(0));

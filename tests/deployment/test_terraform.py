@@ -55,6 +55,7 @@ class TerraformRoles(unittest.TestCase):
                 "replaceable_folders": ["out-1/tables", "out-2"],
                 "nats_secret_arn": secret,
                 "task_secret_arns": [f"{secret}-1", f"{secret}-2"],
+                "webhook_secret_arn": f"{secret}-3",
                 "subnet_ids": ["subnet-1"],
             }
         )
@@ -64,6 +65,7 @@ class TerraformRoles(unittest.TestCase):
             "ReplaceableFolders": "out-1/tables,out-2",
             "NatsSecretArn": secret,
             "TaskSecretArns": f"{secret}-1,{secret}-2",
+            "WebhookSecretArn": f"{secret}-3",
             "SubnetIds": "subnet-1",
         }
         self.compare(Stack(NAME, parameters))

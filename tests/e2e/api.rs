@@ -5,7 +5,7 @@ use std::{cell::RefCell, collections::BTreeSet};
 use mayflow_tests::{
     cluster::Cluster,
     http::{Answer, Site, TOKEN},
-    process::until,
+    process::{Said, built, until},
     sandbox::Sandbox,
 };
 use serde_json::{Value, json};
@@ -169,4 +169,27 @@ fn a_named_token_reads_or_changes_and_its_jobs_bear_its_name() {
     let page = site.get(&format!("/jobs/{}", status["id"].as_str().unwrap()));
     assert!(page.contains("<dd>ada</dd>") && page.contains("postgres://app:(hidden)@db/main"), "{page}");
     assert_eq!(sandbox.shell("USER=cy $0 run wordcount --json in other").json()["user"], "cy");
+}
+
+#[test]
+fn off_loopback_even_reading_needs_a_token() {
+    let mut sandbox = Sandbox::default();
+    sandbox.env.insert("MAYFLOW_API_TOKENS", format!("ada:change:{TOKEN},board:read:looks"));
+    let script = r#"
+        "$0" ui --listen 0.0.0.0:8001 &
+        MAYFLOW_API_TOKENS= "$0" ui --listen 0.0.0.0:8002 &
+        call() { curl -s --noproxy '*' --retry 60 --retry-delay 1 --retry-connrefused -o /dev/null -w '%{http_code} ' "$@"; }
+        for path in healthz readyz '' metrics api/v1/jobs; do call "127.0.0.1:8001/$path"; done
+        for token in guess looks "$1"; do
+            call --oauth2-bearer "$token" -H 'Host: jobs.example' 127.0.0.1:8001/api/v1/jobs
+            call -u ":$token" -d '' 127.0.0.1:8001/jobs/job_202601010000_0001/kill
+        done
+        call 127.0.0.1:8002/healthz
+        call --oauth2-bearer "$1" 127.0.0.1:8002/
+    "#;
+    // The namespaces have no network but their own, and the servers end with the script.
+    let mut bwrap =
+        sandbox.command("bwrap", &["--dev-bind", "/", "/", "--unshare-net", "--unshare-pid", "--die-with-parent"]);
+    let said = Said::by(bwrap.args(["bash", "-c", script]).arg(built("mayflow")).arg(TOKEN)).ok();
+    assert_eq!(said.stdout, "200 200 401 401 401 401 401 200 401 200 404 200 401 ");
 }

@@ -1,5 +1,6 @@
 //! Tests against real servers and real processes. Run them with `tests/run`.
 
+mod advice;
 mod api;
 mod bad_input;
 mod buckets;
@@ -10,6 +11,8 @@ mod cost;
 mod diagnosis;
 mod docs;
 mod embedded;
+mod ensure;
+mod environment;
 mod examples;
 mod failover;
 mod faults;
@@ -29,6 +32,7 @@ mod processes;
 mod quarantine;
 mod real_files;
 mod replay;
+mod resume;
 mod sdk;
 mod shuffle_model;
 mod simulation;
@@ -38,3 +42,4 @@ mod streaming;
 mod tables;
 mod telemetry;
 mod typed_rows;
+mod webhooks;

@@ -6,6 +6,7 @@ use mayflow_tests::{
     http::Site,
     process::{built, until},
     sandbox::Sandbox,
+    text::assert_says,
 };
 
 #[test]
@@ -28,6 +29,8 @@ fn the_jobtracker_drives_a_pipeline_and_a_resubmit_resumes_it() {
     let steps = || cluster.run(&format!("pipeline status {id} --json")).json()["steps"].take();
     let failed = steps();
     assert_eq!(failed[2]["status"]["counters"]["Job Counters"]["TOTAL_LAUNCHED_MAPS"], 0);
+    assert_eq!([&failed[1]["state"], &failed[2]["state"]], ["FAILED", "SKIPPED"]);
+    assert_says(&cluster.run("job list").ok().stdout, &["SKIPPED"]);
     assert!(!cluster.list(&cluster.s3("store/intermediate")).is_empty() && cluster.list(&cluster.s3("out")).is_empty());
 
     cluster.write("jobs/top.sh", "sort -k2,2nr | head -n 2");
@@ -139,4 +142,59 @@ fn a_step_may_read_one_that_wrote_no_file_and_name_a_job_with_no_fields() {
         Pipeline::new("empty").step("nothing", nothing.input(cluster.s3("in"))).step_after("count", ["nothing"], count);
     let statuses = cluster.client.submit_pipeline(pipeline).unwrap().wait().unwrap();
     assert_eq!((statuses[1].maps.total, cluster.text(&cluster.s3("out")).as_str()), (0, ""));
+}
+
+#[test]
+fn a_step_that_is_added_keeps_the_finished_ones() {
+    let sandbox = Sandbox::default();
+    sandbox.write("in", "word\n");
+    let mut steps =
+        vec!["{name='count', job='wordcount', inputs=['in']}", "{name='a', job='sort', after=['count'], output='a'}"];
+    let run = |steps: &[&str]| {
+        sandbox.write("p.toml", format!("step = [{}]", steps.join(",")));
+        let said = sandbox.run("pipeline run p.toml").ok().stderr;
+        let kept = said.lines().filter(|line| line.contains("kept from an earlier run"));
+        kept.map(|line| line.split([' ', ':']).nth(1).unwrap()).collect::<Vec<_>>().join(" ")
+    };
+    assert_eq!(run(&steps), "");
+    steps.push("{name='b', job='sort', after=['a'], output='b'}");
+    assert_eq!(run(&steps), "count a");
+    // The intermediate output has been deleted, so that one step runs again.
+    steps.insert(1, "{name='c', job='sort', after=['count'], output='c'}");
+    assert_eq!(run(&steps), "a b");
+    assert_eq!(["a", "b", "c"].map(|output| sandbox.text(output)), ["word\t1\n"; 3]);
+}
+
+#[test]
+fn a_file_has_parameters_and_formats_and_a_dry_run_writes_nothing() {
+    let sandbox = Sandbox::default();
+    sandbox.write("a b/rows.csv", "name;n\nada;1\n");
+    sandbox.write("a b/lines", "plain\n");
+    let file = r#"
+        parameters = { day = "", unit = "kg" }
+        [[step]]
+        name = "read"
+        inputs = ["{{day}}/lines", { path = "{{day}}/rows.csv", format = "csv", settings.mayflow.csv.separator = ";" }]
+        mapper = "sh -c 'cat; echo $UNIT'"
+        env.UNIT = "{{unit}}"
+        [[step]]
+        name = "write"
+        after = ["read"]
+        job = "sort"
+        output = "out/{{ day }}"
+    "#;
+    sandbox.write("p.toml", file);
+    sandbox.run("pipeline run p.toml").fails_with(&["--param day="]);
+    sandbox.run("pipeline run p.toml --param dya=1").fails_with(&["no parameter \"dya\""]);
+    sandbox.run("pipeline run p.toml --param day=none --dry-run").fails_with(&["step \"read\"", "none/lines"]);
+    let run = "pipeline run p.toml --param 'day=a b' --param 'unit=$(id)'";
+    let plan = sandbox.run(&format!("{run} --dry-run")).ok().stdout;
+    assert_says(&plan, &["Step read: would run", "Files:     2", "Step write: would run", "out/a b"]);
+    assert_eq!([sandbox.list("store"), sandbox.list("out")].concat(), [""; 0]);
+
+    sandbox.run(run).ok();
+    assert_eq!(sandbox.text("out/a b"), "$(id)\t\n$(id)\t\nplain\t\n{\"name\":\"ada\",\"n\":\"1\"}\t\n");
+    assert_eq!(sandbox.run(&format!("{run} --dry-run")).ok().stdout.matches("keeps job_").count(), 2);
+    sandbox.write("p.toml", file.replace("$UNIT", "{{unit}}"));
+    sandbox.run(run).fails_with(&["a command cannot hold a parameter", "env.UNIT"]);
 }

@@ -36,6 +36,9 @@ enum Lab {
         trackers: u32,
         #[arg(long, default_value_t = 1_000_000)]
         tasks: u32,
+        /// How many jobs, each in a pool of its own, share those tasks
+        #[arg(long, default_value_t = 1)]
+        jobs: u32,
     },
     /// Upgrades a cluster in the middle of jobs, from the release whose programs are in FOLDER. tests/upgrade starts it
     Upgrade { folder: std::path::PathBuf },
@@ -50,7 +53,7 @@ fn main() {
     match Lab::parse() {
         Lab::Simulate { first, seeds, trace } => println!("{:#?}", sim::run_seeds(first..first + seeds, trace)),
         Lab::Chaos { jobs, seed } => println!("{jobs} jobs in a row were exact, through {:#?}", chaos::run(jobs, seed)),
-        Lab::Scale { trackers, tasks } => scale::measure(trackers, tasks),
+        Lab::Scale { trackers, tasks, jobs } => scale::measure(trackers, tasks, jobs),
         Lab::Generate { shape, folder, bytes, files } => data::generate(shape, &folder, bytes, files).unwrap(),
         Lab::Proxy { delay_ms } => {
             let proxy = Proxy::start(&s3_endpoint());

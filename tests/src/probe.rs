@@ -84,6 +84,7 @@ impl MapReduce for Probe {
                 std::process::abort()
             }
             "sigkill" => rustix::process::kill_process(rustix::process::getpid(), rustix::process::Signal::KILL)?,
+            "secret" => return Err(format!("cannot log in with {}", out.context().secret("TOKEN")?).into()),
             "talk" => {
                 println!("out of {}", out.context().attempt());
                 eprintln!("err of {}, NATS {:?}", out.context().attempt(), std::env::var("MAYFLOW_NATS").ok());

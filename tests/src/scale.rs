@@ -57,13 +57,24 @@ impl TaskRunner for Instantly {
 }
 
 /// Schedules `total` tasks, kills the leader with a tenth of them left, and prints what it measures.
-pub fn measure(trackers: u32, total: u32) {
+pub fn measure(trackers: u32, total: u32, jobs: u32) {
     let mut cluster = Cluster::default();
     cluster.sandbox.env.insert("MAYFLOW_S3_ENDPOINT", s3_endpoint());
     let leader = cluster.leader(&[]);
     let standby = cluster.coordinator(&[]);
     let runner = Arc::new(Instantly::default());
     let store = Store::new(cluster.storage.clone(), cluster.locate(&cluster.s3("store")));
+    let submit = |number| {
+        let spec = JobSpec::new("scale", cluster.locate(&cluster.s3(&format!("out-{number}"))));
+        let spec = JobSpec { submitted_ms: Clock::system().now_ms(), user: format!("user-{number}"), ..spec };
+        let planned = Planned { splits: vec![Vec::new(); (total / jobs) as usize], reduces: 0, cuts: None };
+        cluster.runtime.block_on(store.submit(spec, Some(&planned))).unwrap()
+    };
+    let ids: Vec<_> = (0..jobs).map(submit).collect();
+    until("every job to be adopted", || {
+        let status = cluster.runtime.block_on(store.cluster(Queue::Cluster)).unwrap();
+        status.is_some_and(|status| status.backlog == u64::from(total))
+    });
     for first in (0..trackers).step_by(TRACKERS_PER_CONNECTION as usize) {
         let nats = cluster.runtime.block_on(Nats::connect(&cluster.env["MAYFLOW_NATS"], &Default::default())).unwrap();
         let bus = Bus::new(Arc::new(nats), store.layout.root());
@@ -73,21 +84,8 @@ pub fn measure(trackers: u32, total: u32) {
             cluster.runtime.spawn(async move { tracker.run(&CancellationToken::new()).await });
         }
     }
-    until("every tracker to report", || {
-        cluster
-            .runtime
-            .block_on(store.cluster(Queue::Cluster))
-            .unwrap()
-            .is_some_and(|status| status.slots == u64::from(trackers))
-    });
 
     let tasks = total - total / 10;
-    let spec = JobSpec::new("scale", cluster.locate(&cluster.s3("out")));
-    let planned = Planned { splits: vec![Vec::new(); total as usize], reduces: 0, cuts: None };
-    let id = cluster
-        .runtime
-        .block_on(store.submit(JobSpec { submitted_ms: Clock::system().now_ms(), ..spec }, Some(&planned)))
-        .unwrap();
     let marks = [1, tasks / 4, tasks - tasks / 4, tasks].map(|launched| {
         until("more launches", || runner.0[0].load(Relaxed) >= launched);
         (Instant::now(), runner.0[0].load(Relaxed), cpu_time(&leader))
@@ -96,14 +94,15 @@ pub fn measure(trackers: u32, total: u32) {
     leader.signal(Signal::KILL);
     until("the next leader's first launch", || runner.0[1].load(Relaxed) > 0);
     let takeover = marks[3].0.elapsed();
-    let status = cluster.client.job(id).unwrap().wait().unwrap();
+    let records = |id| cluster.client.job(id).unwrap().wait().unwrap().counters.get(FRAMEWORK, COUNTERS[0]);
+    let records: i64 = ids.into_iter().map(records).sum();
     let elections = cluster.list(&cluster.s3("store/epochs"));
     assert!(elections.iter().all(|name| stem_of(name) <= 2), "an election was lost to load: {elections:?}");
-    assert_eq!(status.counters.get(FRAMEWORK, COUNTERS[0]), i64::from(total) * 1000);
+    assert_eq!(records, i64::from(total) * 1000);
 
     let rate = f64::from(marks[3].1 - marks[0].1) / (marks[3].0 - marks[0].0).as_secs_f64();
     let [early, late] = [0, 2].map(|at| (marks[at + 1].2 - marks[at].2) / (marks[at + 1].1 - marks[at].1));
-    println!("{trackers} trackers, {total} tasks: {rate:.0} tasks a second, in {peak} MiB");
+    println!("{trackers} trackers, {total} tasks in {jobs} jobs: {rate:.0} tasks a second, in {peak} MiB");
     println!("JobTracker CPU for each task: {early:.0?} in the first quarter, {late:.0?} in the last");
     println!(
         "From SIGKILL of the leader to the next one's first launch: {takeover:.1?}, in {} MiB",

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use mayflow::{ClientOptions, JobClient};
 use mayflow_command::stop_signal;
 use mayflow_coordinator::{Config, JobTracker};
-use mayflow_io::Clock;
+use mayflow_io::{Clock, webhook::Webhooks};
 use mayflow_protocol::{Error, Queue, Result};
 use mayflow_scheduler::Sharing;
 use tokio_util::sync::CancellationToken;
@@ -47,6 +47,7 @@ impl SchedulingArgs {
     pub(super) async fn config(&self) -> Result<Config> {
         let mut config = Config::new(Queue::Cluster);
         config.retire_after = self.retire_after;
+        config.webhooks = Webhooks::from_env()?;
         config.scheduler.tracker_expiry = self.tracker_expiry;
         // A template sets the variable even when it has no pools.
         let pools = self.pools.iter().filter(|text| !text.is_empty());

@@ -1,14 +1,15 @@
 //! What to change about a job, given its report.
 
-use mayflow::{JobState, JobStatus};
+use mayflow::JobStatus;
+use mayflow_engine::{streaming, task::packing_advice};
 use mayflow_protocol::{
     TaskKind,
     counters::FRAMEWORK,
-    settings::{BAD_RECORDS_MAX, SORT_MB, SPLIT_MIN},
+    settings::{BAD_RECORDS_MAX, INPUT_FORMAT, LINES_PER_MAP, PACK, SORT_MB, SPLIT_MIN},
     summary::waiting_line,
 };
 
-use super::{History, Report, State};
+use super::{History, Report, Skew, State, skew::HotKey};
 use crate::format::{duration, size};
 
 /// A task this many times the usual is an outlier.
@@ -16,29 +17,40 @@ const OUTLIER: u64 = 3;
 /// Nothing shorter is worth tuning.
 const NOTICEABLE_MS: u64 = 3000;
 const NOTICEABLE_RECORDS: u64 = 1000;
+const MANY_MAPS: u32 = 1000;
+const SHORT_MAP_MS: u64 = 100;
 
 pub(super) fn advise(report: &Report, history: &History, status: &JobStatus) -> Vec<String> {
     let waiting = waiting_line(status).map(|reason| format!("It is {reason}."));
     let rules = [
         waiting,
         history.log_fault.as_ref().map(|fault| format!("Some attempts may be missing here: {fault}.")),
-        failure(report, status),
+        failure(report, history, status),
         loss(report),
         skew(report),
         straggler(report, history),
-        history.packing_advice.clone().or_else(|| parallelism(report, status)),
+        queueing(report, status),
+        lone_reduce(report),
+        short_maps(report, history),
         spills(status),
     ];
     rules.into_iter().flatten().collect()
 }
 
-fn failure(report: &Report, status: &JobStatus) -> Option<String> {
-    let example = report.failures.iter().find(|cause| cause.state == State::Failed)?.example;
-    let mut advice = format!(
-        "Attempts failed. Read `mayflow job logs {}`, and run one here with `mayflow job replay {example}`.",
-        status.id
-    );
-    if example.task.kind == TaskKind::Map && status.state == JobState::Failed {
+fn failure(report: &Report, history: &History, status: &JobStatus) -> Option<String> {
+    let store = &history.store_flag;
+    let logs = format!("mayflow job logs {} {store}", status.id);
+    let Some(fatal) = history.fatal_attempt(status) else {
+        let has_failures = report.failures.iter().any(|cause| cause.state == State::Failed);
+        return has_failures
+            .then(|| format!("Some attempts failed, and their tasks were tried again. `{logs}` says why."));
+    };
+    let mut advice = format!("{} failed the job. Read `{logs} --attempt {fatal}`", fatal.task);
+    advice += &match fatal.task.kind {
+        TaskKind::Setup => ".".to_owned(),
+        _ => format!(", and run it here with `mayflow job replay {fatal} {store}`."),
+    };
+    if fatal.task.kind == TaskKind::Map {
         advice += &format!(" If a few records are to blame, {} sets them aside.", BAD_RECORDS_MAX.name);
     }
     Some(advice)
@@ -55,17 +67,21 @@ fn loss(report: &Report) -> Option<String> {
 fn skew(report: &Report) -> Option<String> {
     let skew =
         report.skew.as_ref().filter(|skew| skew.ratio >= OUTLIER as f64 && skew.records >= NOTICEABLE_RECORDS)?;
-    Some(match skew.hot_keys.first().filter(|hot| hot.records * 2 > skew.records) {
-        Some(hot) => format!(
-            "The job is skewed: the key {:?} has {}% of all records, so more reduces will not help. Add a combiner, filter that key out, or give it a suffix that spreads it.",
-            hot.key,
-            hot.records * 100 / skew.total_records.max(1)
-        ),
-        None => format!(
-            "The job is skewed: reduce {} has far more keys than the others. Check the partitioner, or partition by more of the key.",
-            skew.reduce
-        ),
+    Some(match skew.hot_key() {
+        Some(hot) => hot_key(hot, skew),
+        None => {
+            "The job is skewed: one reduce has far more keys than the others. Check the partitioner, or partition by more of the key."
+                .to_owned()
+        }
     })
+}
+
+fn hot_key(hot: &HotKey, skew: &Skew) -> String {
+    format!(
+        "The job is skewed: the key {:?} has {}% of all records, so more reduces will not help. Add a combiner (in Python, use reduce_by_key), filter that key out, or give it a suffix that spreads it.",
+        hot.key,
+        hot.records * 100 / skew.total_records.max(1)
+    )
 }
 
 fn straggler(report: &Report, history: &History) -> Option<String> {
@@ -78,7 +94,7 @@ fn straggler(report: &Report, history: &History) -> Option<String> {
         history.winners(TaskKind::Map).fold((0, 0), |(count, bytes), map| (count + 1, bytes + map.bytes));
     let remedy = match slowest.bytes * (count - 1) > OUTLIER * (bytes - slowest.bytes) {
         true => format!(
-            "Its split has {}, as a compressed file cannot be cut. Store such input in smaller files.",
+            "Its split has {}, as such a file cannot be cut. Store such input in smaller files.",
             size(slowest.bytes)
         ),
         false => format!("Its split is no larger, so look at its records and at its worker, {}.", slowest.tracker),
@@ -91,26 +107,47 @@ fn straggler(report: &Report, history: &History) -> Option<String> {
     ))
 }
 
-fn parallelism(report: &Report, status: &JobStatus) -> Option<String> {
-    let dominates = |ms: u64| ms >= NOTICEABLE_MS && ms * 2 > report.elapsed_ms;
-    let maps = report.phase(TaskKind::Map)?;
-    if dominates(report.queued_ms) && status.pipeline.is_none() {
-        Some(format!(
-            "It waited {} for its first slot. Add workers, or raise its priority.",
-            duration(report.queued_ms)
-        ))
-    } else if status.reduces.total == 1
-        && report.phase(TaskKind::Reduce).is_some_and(|reduce| dominates(reduce.elapsed_ms))
-    {
-        Some("Its one reduce took most of the time. Give it more with --reducers.".to_owned())
-    } else if status.maps.total >= 1000 && maps.median_ms < 100 && dominates(maps.elapsed_ms) {
-        Some(format!(
-            "Its maps are so short that starting them is most of their cost. Use larger files, or raise {}.",
-            SPLIT_MIN.name
-        ))
-    } else {
-        None
+fn dominates(ms: u64, report: &Report) -> bool {
+    ms >= NOTICEABLE_MS && ms * 2 > report.elapsed_ms
+}
+
+fn queueing(report: &Report, status: &JobStatus) -> Option<String> {
+    let has_waited = !report.phases.is_empty() && dominates(report.queued_ms, report) && status.pipeline.is_none();
+    has_waited.then(|| {
+        format!("It waited {} for its first slot. Add workers, or raise its priority.", duration(report.queued_ms))
+    })
+}
+
+fn lone_reduce(report: &Report) -> Option<String> {
+    let skew = report.skew.as_ref().filter(|skew| skew.reduces == 1)?;
+    let advice = match skew.hot_key() {
+        Some(hot) => hot_key(hot, skew),
+        // One record is one key, though it is too few to be called hot.
+        None if skew.total_records < 2 => return None,
+        None => "Its one reduce took most of the time. Give it more with --reducers.".to_owned(),
+    };
+    dominates(report.phase(TaskKind::Reduce)?.elapsed_ms, report).then_some(advice)
+}
+
+fn short_maps(report: &Report, history: &History) -> Option<String> {
+    let (spec, plan) = history.spec.as_ref().zip(history.plan())?;
+    if let Some(advice) = packing_advice(spec, plan) {
+        return Some(advice);
     }
+    if plan.maps < MANY_MAPS || report.phase(TaskKind::Map)?.median_ms >= SHORT_MAP_MS {
+        return None;
+    }
+    let settings = &spec.settings;
+    let is_nline = spec.formats.iter().chain([settings]).any(|format| format.get(&INPUT_FORMAT) == "nline");
+    let packs = settings.get(&PACK) && (settings.has(&PACK) || spec.job_type != streaming::JOB_TYPE);
+    let remedy = if is_nline {
+        format!("Raise {}", LINES_PER_MAP.name)
+    } else if !packs && plan.files * 2 > plan.maps.into() {
+        format!("Use larger files, or give -D {}=true", PACK.name)
+    } else {
+        format!("Raise {}", SPLIT_MIN.name)
+    };
+    Some(format!("Its maps are so short that starting them is most of their cost. {remedy}."))
 }
 
 fn spills(status: &JobStatus) -> Option<String> {

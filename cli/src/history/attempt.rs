@@ -10,7 +10,7 @@ use mayflow_protocol::{
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::format::size;
+use crate::format::{activity, number, size};
 
 /// Where a task or an attempt is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -86,14 +86,8 @@ impl Attempt {
     }
 
     pub(super) fn running(running: &RunningAttempt, now_ms: u64) -> Self {
-        let status = format!("{:.0}% {}", running.progress * 100.0, running.status);
-        Self::new(
-            Launch::new(running.attempt),
-            running.tracker.clone(),
-            now_ms,
-            running.elapsed_ms,
-            Some(status.trim_end()),
-        )
+        let status = activity(running.progress, &running.status);
+        Self::new(Launch::new(running.attempt), running.tracker.clone(), now_ms, running.elapsed_ms, Some(&status))
     }
 
     fn new(launch: Launch, tracker: String, end_ms: u64, duration_ms: u64, diagnostic: Option<&str>) -> Self {
@@ -118,7 +112,16 @@ impl Attempt {
 
     /// What it read, if that is known.
     pub(crate) fn input(&self) -> String {
-        if self.state == State::Succeeded { format!("{} in {}", self.records, size(self.bytes)) } else { String::new() }
+        if self.state == State::Succeeded {
+            format!("{} in {}", number(self.records), size(self.bytes))
+        } else {
+            String::new()
+        }
+    }
+
+    /// The number of a reduce's partition.
+    pub(super) fn partition(&self) -> u32 {
+        self.launch.portion().split
     }
 
     pub(crate) fn end_ms(&self) -> u64 {

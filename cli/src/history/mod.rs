@@ -5,20 +5,21 @@ mod attempt;
 mod logs;
 mod pipeline;
 mod report;
+mod skew;
 
 use std::collections::BTreeMap;
 
 pub(crate) use attempt::{Attempt, State};
 use futures::TryStreamExt;
 pub(crate) use logs::LogText;
-use mayflow::JobStatus;
-use mayflow_engine::task::packing_advice;
+use mayflow::{JobState, JobStatus};
 use mayflow_io::{fs::if_found, store::Store};
-use mayflow_protocol::{AttemptId, Error, ErrorKind, JobId, Result, TaskId, TaskKind};
+use mayflow_protocol::{AttemptId, Error, ErrorKind, JobId, Result, TaskId, TaskKind, plan::Plan, spec::JobSpec};
 use mayflow_scheduler::{AttemptChange, Ledger};
-pub(crate) use pipeline::PipelineStatus;
+pub(crate) use pipeline::{PipelineStatus, StepStatus};
 pub(crate) use report::Report;
 use serde::Serialize;
+pub(crate) use skew::Skew;
 use utoipa::ToSchema;
 
 /// Clocks and heartbeats blur times by about this much.
@@ -45,8 +46,10 @@ pub(crate) struct History {
     running: Vec<TaskId>,
     /// What the records so far add up to, as the scheduler sees it.
     ledger: Option<Ledger>,
-    /// What its plan alone shows that would help.
-    pub(super) packing_advice: Option<String>,
+    /// None if the job has retired.
+    spec: Option<JobSpec>,
+    /// What a command needs to find the job.
+    store_flag: String,
     /// Why the rest of the log cannot be read, if it cannot.
     pub(crate) log_fault: Option<Error>,
 }
@@ -62,6 +65,7 @@ impl History {
         for task in std::mem::take(&mut self.running) {
             self.tasks.entry(task).or_default().retain(|attempt| attempt.state != State::Running);
         }
+        self.store_flag = store_flag(store);
         self.log_fault = match self.read_records(store, status.id).await {
             Ok(()) => None,
             Err(error) if error.kind() == ErrorKind::Unavailable => return Err(error),
@@ -80,8 +84,7 @@ impl History {
             None => {
                 // A job that has retired has neither a spec nor a log.
                 let Some(spec) = if_found(store.spec(job).await)? else { return Ok(()) };
-                self.packing_advice = spec.plan.as_ref().and_then(|plan| packing_advice(&spec, plan));
-                self.ledger.insert(Ledger::new(&spec))
+                self.ledger.insert(Ledger::new(self.spec.insert(spec)))
             }
         };
         let mut records = store.read_log(job, self.next_record).await?;
@@ -95,6 +98,20 @@ impl History {
     /// How many JobTrackers have had the job.
     pub(crate) fn adoptions(&self) -> u32 {
         self.ledger.as_ref().map_or(0, |ledger| ledger.adoptions)
+    }
+
+    fn plan(&self) -> Option<&Plan> {
+        self.ledger.as_ref()?.plan.as_ref()
+    }
+
+    fn planned_reduces(&self) -> u32 {
+        self.plan().map_or(0, |plan| plan.reduces)
+    }
+
+    /// The attempt that the job failed of. Its diagnostic names that before any other.
+    fn fatal_attempt(&self, status: &JobStatus) -> Option<AttemptId> {
+        let diagnostic = status.diagnostic.as_ref().filter(|_| status.state == JobState::Failed)?;
+        diagnostic.split([' ', ':']).filter_map(|word| word.parse().ok()).find(|id| self.attempt(*id).is_some())
     }
 
     pub(crate) fn attempts(&self) -> impl Iterator<Item = &Attempt> {
@@ -139,6 +156,12 @@ impl History {
     pub(crate) fn task(&self, id: TaskId, status: &JobStatus) -> Task {
         Task { id, state: self.state_of(id, status), attempts: self.attempts_of(id).to_vec() }
     }
+}
+
+/// What a command needs to find the jobs of `store`.
+pub(crate) fn store_flag(store: &Store) -> String {
+    let root = store.layout.root().as_str();
+    format!("--store {}", shlex::try_quote(root).unwrap_or(root.into()))
 }
 
 fn note(tasks: &mut Attempts, change: AttemptChange<'_>) {

@@ -10,8 +10,7 @@ use mayflow_protocol::{AttemptId, TaskKind, task::Stage};
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::{Attempt, History, State, advice::advise};
-use crate::format::count;
+use super::{Attempt, History, Skew, State, advice::advise};
 
 const SLOWEST_SHOWN: usize = 5;
 const CAUSES_SHOWN: usize = 20;
@@ -30,9 +29,9 @@ pub(crate) struct Report {
     pub(crate) takeovers: u32,
     pub(crate) phases: Vec<Phase>,
     pub(crate) slowest: Vec<Attempt>,
-    /// Absent unless a reduce has finished.
+    /// Absent until a reduce has started.
     pub(crate) skew: Option<Skew>,
-    /// The commonest first.
+    /// The one that failed the job comes first, and then the commonest.
     pub(crate) failures: Vec<Cause>,
     /// What to change.
     pub(crate) advice: Vec<String>,
@@ -51,32 +50,12 @@ pub(crate) struct Phase {
     pub(crate) stage_ms: BTreeMap<&'static str, u64>,
 }
 
-/// How the largest reduce compares with the others.
-#[derive(Serialize, ToSchema)]
-pub(crate) struct Skew {
-    /// The largest reduce's number.
-    pub(crate) reduce: u32,
-    pub(crate) records: u64,
-    /// Its records over the mean of the others'; 1 if there are none.
-    pub(crate) ratio: f64,
-    /// The records of all the reduces.
-    pub(crate) total_records: u64,
-    /// The keys with the most values.
-    pub(crate) hot_keys: Vec<HotKey>,
-}
-
-#[derive(Serialize, ToSchema)]
-pub(crate) struct HotKey {
-    pub(crate) key: String,
-    pub(crate) records: u64,
-}
-
 /// Attempts that failed, or were lost, in the same way.
 #[derive(Serialize, ToSchema)]
 pub(crate) struct Cause {
     pub(crate) attempts: usize,
     pub(crate) state: State,
-    /// The first of them.
+    /// The one that failed the job, or else the first.
     #[schema(value_type = String)]
     pub(crate) example: AttemptId,
     pub(crate) diagnostic: String,
@@ -97,8 +76,8 @@ impl Report {
             takeovers: history.adoptions().saturating_sub(1),
             phases: TaskKind::ALL.into_iter().filter_map(|kind| Phase::new(history, kind)).collect(),
             slowest: slowest.into_iter().take(SLOWEST_SHOWN).cloned().collect(),
-            skew: Skew::new(history),
-            failures: causes(history),
+            skew: Skew::new(history, status),
+            failures: causes(history, status),
             advice: Vec::new(),
         };
         report.advice = advise(&report, history, status);
@@ -148,35 +127,8 @@ impl Phase {
     }
 }
 
-impl Skew {
-    fn new(history: &History) -> Option<Self> {
-        let reduces: Vec<_> = history.winners(TaskKind::Reduce).collect();
-        let largest = reduces.iter().max_by_key(|reduce| reduce.records)?;
-        let total_records = reduces.iter().map(|reduce| reduce.records).sum::<u64>();
-        let others = (total_records - largest.records) as f64 / (reduces.len() - 1).max(1) as f64;
-        let mut hot: Vec<_> = reduces.iter().flat_map(|reduce| &reduce.hot_keys).collect();
-        hot.sort_by_key(|(_, records)| Reverse(*records));
-        Some(Self {
-            reduce: largest.id.task.index,
-            records: largest.records,
-            ratio: if reduces.len() > 1 { largest.records as f64 / others.max(1.0) } else { 1.0 },
-            total_records,
-            hot_keys: hot
-                .into_iter()
-                .take(3)
-                .map(|(key, records)| HotKey { key: key.clone(), records: *records })
-                .collect(),
-        })
-    }
-
-    pub(crate) fn summary(&self) -> String {
-        let Self { reduce, records, ratio, total_records, .. } = self;
-        let all = count(*total_records, "record");
-        format!("Reduce {reduce} is the largest, with {records} of {all}: {ratio:.1} times the mean of the others.")
-    }
-}
-
-fn causes(history: &History) -> Vec<Cause> {
+fn causes(history: &History, status: &JobStatus) -> Vec<Cause> {
+    let fatal = history.fatal_attempt(status);
     let mut causes = BTreeMap::new();
     for attempt in history.attempts().filter(|attempt| attempt.is_fault()) {
         let diagnostic = attempt.diagnostic.as_deref().unwrap_or_default();
@@ -189,12 +141,16 @@ fn causes(history: &History) -> Vec<Cause> {
         };
         let cause = causes.entry(gist(diagnostic)).or_insert_with(new);
         cause.attempts += 1;
+        if fatal == Some(attempt.id) {
+            cause.example = attempt.id;
+            diagnostic.clone_into(&mut cause.diagnostic);
+        }
         if cause.trackers.len() < TRACKERS_SHOWN {
             cause.trackers.insert(attempt.tracker.clone());
         }
     }
     let mut causes: Vec<_> = causes.into_values().collect();
-    causes.sort_by_key(|cause| Reverse(cause.attempts));
+    causes.sort_by_key(|cause| (fatal != Some(cause.example), Reverse(cause.attempts)));
     causes.truncate(CAUSES_SHOWN);
     causes
 }

@@ -2,9 +2,10 @@
 
 use mayflow::JobStatus;
 use mayflow_command::progress_line;
+use mayflow_protocol::summary::state_name;
 
 use crate::{
-    format::{count, duration, table, time},
+    format::{activity, count, duration, table, time},
     history::Report,
 };
 
@@ -13,7 +14,7 @@ pub(super) fn jobs(jobs: &[JobStatus]) -> String {
         let [maps, reduces] = [job.maps, job.reduces].map(|tasks| format!("{}/{}", tasks.done, tasks.total));
         [
             job.id.to_string(),
-            job.state.to_string(),
+            state_name(job),
             job.priority.to_string(),
             time(job.submitted_ms),
             maps,
@@ -32,7 +33,7 @@ pub(super) fn status(status: &JobStatus) -> String {
     let mut fields = vec![
         ("Job", status.id.to_string()),
         ("Name", status.name.clone()),
-        ("State", status.state.to_string()),
+        ("State", state_name(status)),
         ("Priority", status.priority.to_string()),
         ("Submitted", time(status.submitted_ms)),
         (if status.state.is_finished() { "Finished" } else { "As of" }, time(status.updated_ms)),
@@ -48,7 +49,7 @@ pub(super) fn status(status: &JobStatus) -> String {
     for running in &status.running {
         fields.push((
             "Running",
-            format!("{} {:.0}% on {} {}", running.attempt, running.progress * 100.0, running.tracker, running.status),
+            format!("{} on {}, {}", running.attempt, running.tracker, activity(running.progress, &running.status)),
         ));
     }
     fields.extend(
@@ -67,7 +68,7 @@ pub(super) fn report(report: &Report, status: &JobStatus) -> String {
         "{} ({}) is {} after {}\nReceipt: {}",
         status.id,
         status.name,
-        status.state,
+        state_name(status),
         duration(report.elapsed_ms),
         status.receipt
     );

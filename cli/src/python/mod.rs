@@ -12,7 +12,7 @@ use std::{cell::RefCell, path::PathBuf, sync::Arc, time::Duration};
 use follow::Followers;
 use futures::{StreamExt, TryStreamExt, stream::FuturesUnordered};
 use mayflow::{ClientOptions, JobClient, JobId};
-use mayflow_client::access::{store_of, submit_chain};
+use mayflow_client::access::{Chain, store_of, submit_chain};
 use mayflow_engine::task::copy_records;
 use mayflow_io::{Clock, fs::if_found};
 use mayflow_protocol::{Error, Location, Queue, Result, cluster::VERSION, python::Python};
@@ -173,7 +173,10 @@ impl Server {
             uses.push(step.uses_below(&intermediates));
             chain.push(step.into_chain_step(&self.client).await?);
         }
-        let jobs = submit_chain(&self.client, name, chain).await?;
+        let jobs = match submit_chain(&self.client, name, chain).await? {
+            Chain::Submitted(jobs) => jobs,
+            Chain::Found(job) => return self.chain_of(job).await,
+        };
         for (job, uses) in jobs.iter().zip(uses) {
             self.stored.borrow_mut().note(*job, uses);
         }
@@ -183,7 +186,9 @@ impl Server {
 
     async fn chain_of(&self, job: JobId) -> Result<Vec<JobId>> {
         let Some(pipeline) = self.client.job(job).await?.status().await?.pipeline else { return Ok(vec![job]) };
-        let jobs: Vec<_> = self.client.pipeline(&pipeline).await?.steps().map(|(_, step)| step.id()).collect();
+        // Its client may not have written that record yet.
+        let record = if_found(store_of(&self.client).pipeline(&pipeline).await)?.unwrap_or_default();
+        let jobs: Vec<_> = record.steps.iter().map(|step| step.job).collect();
         Ok(if jobs.last() == Some(&job) { jobs } else { vec![job] })
     }
 

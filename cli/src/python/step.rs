@@ -28,6 +28,7 @@ pub(super) struct Step {
     archives: Vec<PathBuf>,
     settings: BTreeMap<String, String>,
     output: String,
+    ensure: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -62,6 +63,7 @@ impl Step {
         job = self.settings.iter().fold(job, |job, (name, value)| job.set(name, value));
         job = self.files.iter().fold(job, Job::file);
         job = self.archives.iter().fold(job, Job::archive);
+        job = self.ensure.into_iter().fold(job, Job::ensure);
         let job = under_callers_trace(for_python(job, self.python, self.side_inputs));
         Ok(ChainStep { name: self.name, job, after: self.after, reads: self.reads })
     }

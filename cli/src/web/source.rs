@@ -37,7 +37,7 @@ pub(super) struct Source {
 #[derive(Default, Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 pub(super) struct JobQuery {
-    /// Text in the job's ID, name, output or state, in any case.
+    /// Words that are all in the job's ID, name, user, output or state, in any case.
     pub(super) search: Option<String>,
     /// Only jobs in this state.
     pub(super) state: Option<JobState>,
@@ -127,7 +127,7 @@ impl Source {
 
     pub(super) async fn jobs(&self, query: &JobQuery) -> Result<JobPage> {
         let store = self.store();
-        let search = query.search.as_deref().unwrap_or_default().trim().to_lowercase();
+        let search = query.search.as_deref().unwrap_or_default().to_lowercase();
         let specs = store.layout.specs();
         let histories = store.layout.histories();
         let (kept, done) = tokio::try_join!(store.jobs_in(&specs), store.jobs_in(&histories))?;
@@ -139,8 +139,10 @@ impl Source {
         let ids: Vec<_> =
             kept.iter().chain(&done).filter(may_match).copied().collect::<BTreeSet<_>>().into_iter().rev().collect();
         let matches = |job: &JobStatus| {
-            let text = format!("{}\n{}\n{}\n{}", job.id, job.name, job.output, job.state).to_lowercase();
-            query.state.is_none_or(|state| state == job.state) && text.contains(&search)
+            let text = format!("{} {} {} {} {}", job.id, job.name, job.user, job.output, summary::state_name(job))
+                .to_lowercase();
+            query.state.is_none_or(|state| state == job.state)
+                && search.split_whitespace().all(|word| text.contains(word))
         };
         let mut jobs = Vec::new();
         let mut searched = 0;

@@ -22,32 +22,45 @@ pub struct ChainStep {
     pub reads: Vec<JobId>,
 }
 
-/// Returns each step's job. The last step's output stays when the pipeline ends, even if it is an intermediate one.
-pub(crate) async fn submit(client: &JobClient, name: &str, steps: Vec<ChainStep>) -> Result<Vec<JobId>> {
+/// What came of submitting a chain.
+pub enum Chain {
+    /// Each step's job.
+    Submitted(Vec<JobId>),
+    /// The job that has the key of its last step.
+    Found(JobId),
+}
+
+/// The last step's output stays when the pipeline ends, even if it is an intermediate one.
+pub(crate) async fn submit(client: &JobClient, name: &str, steps: Vec<ChainStep>) -> Result<Chain> {
     if steps.len() > MAX_STEPS {
         return Err(Error::invalid(format!(
             "the chain needs more than {MAX_STEPS} jobs. Call `persist` along the way"
         )));
     }
-    // Nothing starts until every step has been checked.
     let mut drafts = Vec::new();
     for step in steps {
         let mut submission = Submission::new(client, step.job.clone()).await?;
         submission.waits = !step.after.is_empty();
-        if !drafts.is_empty() {
-            check(client, &mut submission).await?;
+        if let Some(job) = submission.find_earlier(client).await? {
+            return Ok(Chain::Found(job));
         }
         drafts.push((step, submission));
     }
+    // Nothing starts until every step has been checked.
+    for (_, submission) in drafts.iter_mut().skip(1) {
+        if let Err(refusal) = check(client, submission).await {
+            return submission.find_earlier(client).await?.map(Chain::Found).ok_or(refusal);
+        }
+    }
     let mut record = PipelineRecord { name: abridge(name, MAX_NAME_BYTES), steps: Vec::new() };
     let submitted = submit_all(client, drafts, &mut record).await;
-    if submitted.is_err() {
+    if !matches!(submitted, Ok(Chain::Submitted(_))) {
         for step in record.steps.iter().rev() {
             RunningJob::new(client.clone(), step.job).kill().await?;
         }
     }
     client.nudge().await;
-    submitted.map(|()| record.steps.iter().map(|step| step.job).collect())
+    submitted
 }
 
 /// Looks at its output, and at those of its inputs that no job of this store writes.
@@ -67,7 +80,7 @@ async fn submit_all(
     client: &JobClient,
     drafts: Vec<(ChainStep, Submission)>,
     record: &mut PipelineRecord,
-) -> Result<()> {
+) -> Result<Chain> {
     let store = client.store();
     let id = format!("pipeline_{:016x}", fastrand::u64(..));
     let last = drafts.len().saturating_sub(1);
@@ -79,13 +92,21 @@ async fn submit_all(
         let output = submission.spec.output.clone();
         let intermediate = output.is_within(&store.layout.intermediates());
         is_pipeline = intermediate || !after.is_empty();
-        submission.spec.step = is_pipeline.then(|| PipelineStep { pipeline: id.clone(), after, intermediate });
+        submission.spec.step =
+            is_pipeline.then(|| PipelineStep { pipeline: id.clone(), after, intermediate, end: None });
+        let own_write = submission.spec.key.is_some().then_some(submission.spec.write_id);
+        let job = submission.submit(client).await?;
+        if let Some(own_write) = own_write
+            && store.spec(job).await?.write_id != own_write
+        {
+            return Ok(Chain::Found(job));
+        }
         let step = StepRecord {
             name: step.name,
             after: parents.iter().map(|parent| parent.name.clone()).collect(),
             definition: String::new(),
             inputs: String::new(),
-            job: submission.submit(client).await?,
+            job,
             output,
             intermediate: intermediate && place < last,
         };
@@ -96,5 +117,5 @@ async fn submit_all(
         // The steps may all have finished before the JobTracker could know which they are.
         store.clean_pipeline(&id).await?;
     }
-    Ok(())
+    Ok(Chain::Submitted(record.steps.iter().map(|step| step.job).collect()))
 }

@@ -4,7 +4,7 @@ pub(crate) mod chain;
 mod follower;
 mod job_plan;
 pub(crate) mod payload;
-mod pipeline;
+pub(crate) mod pipeline;
 mod running;
 mod running_pipeline;
 mod submission;

@@ -13,6 +13,7 @@ use mayflow_io::{
     process::user_name,
     store::{Store, check_spares_inputs},
     telemetry::{Span, current_span},
+    webhook,
 };
 use mayflow_protocol::{
     Error, FeatureLevel, JobId, Location, Result, abridge, digest,
@@ -51,6 +52,7 @@ impl Submission {
             return Err(Error::invalid("a job needs an input and an output"));
         };
         check_place(&output, client.store().layout.root())?;
+        job.settings.get(&settings::WEBHOOK).map(webhook::parse_url).transpose()?;
         // The job's own program may be of release 1, which takes any unknown format for text.
         for settings in job.formats.iter().chain([&job.settings]) {
             input::check_format_name(settings)?;
@@ -95,6 +97,10 @@ impl Submission {
         Ok(files)
     }
 
+    pub(super) fn has_code(&self) -> bool {
+        self.job.local_code().is_some()
+    }
+
     /// The plan, with nothing written.
     pub(super) async fn show(mut self, client: &JobClient) -> Result<JobPlan> {
         let absent = || Error::invalid("planning needs the job's code, so a job that is only named has no dry run");
@@ -115,17 +121,27 @@ impl Submission {
         result
     }
 
-    async fn write(mut self, client: &JobClient) -> Result<JobId> {
+    /// The job that stands for this one, because it has the same key.
+    pub(super) async fn find_earlier(&mut self, client: &JobClient) -> Result<Option<JobId>> {
         let shared = &client.0;
         let store = client.store();
         if let Cluster::Embedded(cluster) = &shared.cluster {
-            // Starting also ends the jobs of embedded clusters that died, which may hold this output.
+            // Starting also ends the jobs of embedded clusters that died, which may hold this key or this output.
             self.spec.queue = cluster
                 .get_or_try_init(|| Embedded::start(store.layout.root().clone(), &shared.options))
                 .await?
                 .queue()?;
         }
-        if let Some(id) = store.resume_by_key(&self.spec).await? {
+        // Only once, so that a rival's job which fails meanwhile is still this caller's too.
+        if let Some(key) = self.spec.key.as_mut().filter(|_| std::mem::take(&mut self.job.ensures)) {
+            *key = store.key_to_ensure(key).await?;
+        }
+        store.resume_by_key(&self.spec).await
+    }
+
+    async fn write(mut self, client: &JobClient) -> Result<JobId> {
+        let store = client.store();
+        if let Some(id) = self.find_earlier(client).await? {
             return Ok(id);
         }
         let waits = self.waits;

@@ -1,6 +1,7 @@
 //! The embedded cluster: the real JobTracker and TaskTracker in this process, on a folder and the in-process bus.
 
 mod queues;
+mod resume;
 mod threads;
 
 use std::{
@@ -9,13 +10,14 @@ use std::{
     time::Duration,
 };
 
-use mayflow_coordinator::{JobTracker, TermEnd};
+use mayflow_coordinator::{Config, JobTracker, TermEnd};
 use mayflow_io::{
     Clock,
     bus::{Bus, InProcess},
     fs::{Patience, Storage, StorageOptions},
     process::{new_tracker_id, runtime},
     store::Store,
+    webhook::Webhooks,
 };
 use mayflow_protocol::{Error, JobId, Location, Queue, Result, live::Request};
 use mayflow_worker::TaskTracker;
@@ -44,6 +46,8 @@ pub(crate) struct Embedded {
 
 impl Embedded {
     pub(crate) async fn start(root: Location, options: &ClientOptions) -> Result<Self> {
+        // Its thread would find this mistake too, but only once the job is submitted.
+        Webhooks::from_env()?;
         let storage = StorageOptions {
             s3_endpoint: options.s3_endpoint.clone(),
             patience: Patience::Long,
@@ -123,7 +127,8 @@ impl Drop for Embedded {
 
 /// Schedules `queue` until `shutdown`, then kills what is left in it and cleans up.
 async fn schedule(store: &Store, bus: Bus, queue: Queue, shutdown: &CancellationToken) -> Result<()> {
-    let mut tracker = JobTracker::new(store.clone(), bus, Clock::system(), mayflow_coordinator::Config::new(queue));
+    let config = Config { webhooks: Webhooks::from_env()?, ..Config::new(queue) };
+    let mut tracker = JobTracker::new(store.clone(), bus, Clock::system(), config);
     let drain = CancellationToken::new();
     let terms = async {
         // A term also ends when the process is paused, as by a debugger.

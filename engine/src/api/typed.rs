@@ -9,7 +9,7 @@ use crate::{
     input::{ReadAs, SplitReader},
     output::{Naming, Output, Parts, Quarantine, WriteAs},
     shuffle::{Collector, Combining, Objects, ReduceInput},
-    types::Key,
+    types::{Key, Text},
 };
 
 pub(crate) struct Typed<J>(pub(crate) J);
@@ -50,7 +50,10 @@ impl<J: MapReduce> Typed<J> {
         if context.environment.reduces == 0 {
             return Ok(Sink::Output(Default::default()));
         }
-        let collector = |combining| Collector::new(context, self.0.partitioner().bind(&context.environment), combining);
+        let collector = |combining| {
+            let partition = self.0.partitioner().bind(&context.environment);
+            Collector::new(context, partition, combining, Box::new(name_group::<J>))
+        };
         Ok(match self.0.combiner().map(|combiner| (combiner.table, combiner.sorted)) {
             Some((Some(table), sorted)) => Sink::Fold(table, collector(Combining::AfterFold(sorted))?),
             Some((None, sorted)) => Sink::Shuffle(collector(Combining::Always(sorted))?),
@@ -106,6 +109,14 @@ impl<J: MapReduce> Code for Typed<J> {
 fn starts_group<J: MapReduce>(last: &[u8], next: &[u8]) -> Result<bool> {
     let length = J::GROUP_FIELDS.map_or(Ok(last.len()), |fields| J::Key::prefix_len(last, fields))?;
     Ok(if length < last.len() { !next.starts_with(&last[..length]) } else { next != last })
+}
+
+fn name_group<J: MapReduce>(key: &[u8]) -> Result<(Vec<u8>, Vec<u8>)> {
+    let mut text = Vec::new();
+    J::Key::view(key, &mut Default::default())?.write_text(&mut text)?;
+    let Some(fields) = J::GROUP_FIELDS else { return Ok((key.to_vec(), text)) };
+    let leading: Vec<_> = text.split(|byte| *byte == b'\t').take(fields).collect();
+    Ok((key[..J::Key::prefix_len(key, fields)?].to_vec(), leading.join(&b'\t')))
 }
 
 /// What a cleanup writes may stand for all of a partition, such as its ten largest keys.

@@ -5,7 +5,7 @@ use std::{path::PathBuf, rc::Rc, sync::Arc};
 use mayflow_protocol::{
     AttemptId, BoxError, Error,
     counters::{self, Count, MAX_NAME_BYTES, MAX_USER_COUNTERS},
-    settings::Settings,
+    settings::{SECRETS, Settings},
     task::Launch,
 };
 
@@ -59,6 +59,12 @@ impl Context {
         self.settings.named(name)
     }
 
+    /// One of the secrets that the setting `mayflow.secrets` names. Errors and statuses hide it, but what you print does not.
+    pub fn secret(&self, name: &str) -> crate::Result<&str> {
+        let unknown = || Error::invalid(format!("the job has no secret named {name:?}. Add it to {}", SECRETS.name));
+        Ok(self.environment.secrets.get(name).ok_or_else(unknown)?)
+    }
+
     /// Adds to a counter. A job may have 120, with names and groups of up to 128 bytes; more fail it.
     pub fn count(&mut self, group: &str, name: &str, amount: i64) {
         self.monitor.tick();
@@ -81,7 +87,7 @@ impl Context {
 
     /// Sets the text that is shown beside this attempt while it runs.
     pub fn set_status(&mut self, status: &str) {
-        self.monitor.set_status(status);
+        self.monitor.set_status(&self.environment.secrets.hide_in(status.to_owned()));
     }
 
     /// Says that the attempt is not stuck. Only code that can go ten minutes without a record or a count needs this.

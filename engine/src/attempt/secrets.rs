@@ -1,6 +1,6 @@
 //! The secrets that a job names. Only their names are stored, and each worker reads their values itself.
 
-use mayflow_io::aws::Aws;
+use mayflow_io::aws::read_secret;
 use mayflow_protocol::{
     Error, Result,
     settings::{SECRETS, Settings},
@@ -37,10 +37,14 @@ impl Secrets {
     pub(crate) async fn read(settings: &Settings) -> Result<Self> {
         let mut secrets = Vec::new();
         for (name, source) in Self::sources(settings)? {
-            let value = read_value(source).await.map_err(|error| error.context(format_args!("the secret {name}")))?;
+            let value = read_secret(source).await.map_err(|error| error.context(format_args!("the secret {name}")))?;
             secrets.push((name.to_owned(), value));
         }
         Ok(Self(secrets))
+    }
+
+    pub(crate) fn get(&self, name: &str) -> Option<&str> {
+        self.0.iter().rfind(|(known, _)| known == name).map(|(_, value)| value.as_str())
     }
 
     pub(crate) fn variables(&self) -> impl Iterator<Item = (String, String)> {
@@ -66,13 +70,4 @@ impl Secrets {
     pub(crate) fn hide_in(&self, text: String) -> String {
         String::from_utf8_lossy(&self.hide(text.into_bytes())).into_owned()
     }
-}
-
-async fn read_value(source: &str) -> Result<String> {
-    if source.starts_with("arn:") {
-        return Aws::load().await?.secret(source).await;
-    }
-    let content = std::fs::read_to_string(source).map_err(|error| Error::io(format_args!("read {source}"), &error))?;
-    // Editors and `echo` end a file with a line end that is no part of the secret.
-    Ok(content.trim_end_matches(['\r', '\n']).to_owned())
 }

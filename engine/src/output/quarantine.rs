@@ -97,7 +97,7 @@ impl Quarantine {
             offset: record.offset(),
             key: record.key().map(|key| Field::of(key, Field::Key, Field::KeyHex)),
             record: Field::of(record.bytes(), Field::Record, Field::RecordHex),
-            error: abridge(&error.to_string(), MAX_ERROR_BYTES),
+            error: abridge(&self.environment.secrets.hide_in(error.to_string()), MAX_ERROR_BYTES),
         };
         self.write_entry(&entry)
     }

@@ -293,7 +293,7 @@ impl Report {
             let counted = success.counters.get(FRAMEWORK, name);
             success.counters.add(FRAMEWORK, name, total - counted);
         }
-        success.hot_keys = self.hot_keys;
+        success.hot_keys.extend(self.hot_keys);
     }
 }
 
@@ -320,7 +320,8 @@ fn start(step: &PythonStep, context: &Context) -> Result<Server> {
         let mut command = Command::new(&interpreter);
         private_variables().for_each(|name| _ = command.env_remove(name));
         // Otherwise the order of a set, and so a job's output, would differ from attempt to attempt.
-        command.env("PYTHONHASHSEED", "0").env("TMPDIR", folder.path()).envs(environment.secrets.variables());
+        command.env("PYTHONHASHSEED", "0").env("TMPDIR", folder.path());
+        command.envs(&step.env).envs(environment.secrets.variables());
         command.arg(runtime).current_dir(folder.path());
         command.stdin(OwnedFd::from(theirs)).stdout(log_writer.try_clone()?).stderr(log_writer);
         // Only an attempt on a thread keeps its own log, and no worker will end what that starts.

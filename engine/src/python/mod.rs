@@ -6,6 +6,7 @@
 mod batch;
 mod channel;
 mod json;
+mod key_text;
 mod map;
 mod pickle;
 mod reduce;
@@ -14,7 +15,7 @@ mod sink;
 #[cfg(any(feature = "avro", feature = "parquet"))]
 mod typed;
 
-use std::path::PathBuf;
+use std::{collections::BTreeMap, path::PathBuf};
 
 use mayflow_protocol::{
     Error, Result,
@@ -41,6 +42,8 @@ pub(crate) struct PythonStep {
     version: String,
     /// On the embedded cluster, the client's own.
     interpreter: Option<PathBuf>,
+    /// Variables for Python's process.
+    env: BTreeMap<String, String>,
     /// One for each of the spec's formats.
     inputs: Vec<rows::Decoding>,
     /// None if the job has no reduces.

@@ -8,6 +8,7 @@ use serde::Deserialize;
 use super::{
     PythonStep,
     channel::{garbled, parse},
+    key_text::key_text,
 };
 use crate::{
     attempt::Context,
@@ -96,7 +97,8 @@ pub(super) enum Closed {
 impl<'a> Sink<'a> {
     pub(super) fn of_map(step: &PythonStep, context: &'a Context) -> Result<Self> {
         let Some(partitioner) = step.partitioner else { return Ok(Self::of_output(step, context)) };
-        Ok(Self::Shuffle(Box::new(Collector::new(context, bind(partitioner, context), Combining::Never)?)))
+        let name_group = Box::new(|key: &[u8]| Ok((group_of(key).to_vec(), key_text(group_of(key)))));
+        Ok(Self::Shuffle(Box::new(Collector::new(context, bind(partitioner, context), Combining::Never, name_group)?)))
     }
 
     pub(super) fn of_output(step: &PythonStep, context: &'a Context) -> Self {

@@ -5,7 +5,9 @@ use std::{ops::Range, rc::Rc, sync::Arc};
 use mayflow_protocol::{Error, Result, counters::FRAMEWORK, settings, task::Stage};
 
 use super::{
-    Combine, Partition, SortedRecords, index,
+    Combine, NameGroup, Partition, SortedRecords,
+    groups::MapHotKeys,
+    index,
     merge::Passes,
     segment::{SegmentWriter, Write},
     sort_buffer::SortBuffer,
@@ -49,13 +51,19 @@ pub(crate) struct Collector {
 struct RunWriter {
     reduces: u32,
     combining: Combining,
+    hot_keys: MapHotKeys,
     combine_input: u64,
     combine_output: u64,
     spilled: u64,
 }
 
 impl Collector {
-    pub(crate) fn new(context: &Context, partition: Partition, combining: Combining) -> Result<Self> {
+    pub(crate) fn new(
+        context: &Context,
+        partition: Partition,
+        combining: Combining,
+        name_group: NameGroup,
+    ) -> Result<Self> {
         let environment = context.environment.clone();
         let budget = sizes::budget(&context.settings) as usize;
         let fold_budget = if matches!(combining, Combining::AfterFold(_)) { budget / 2 } else { 0 };
@@ -66,6 +74,7 @@ impl Collector {
             writer: RunWriter {
                 reduces: environment.reduces,
                 combining,
+                hot_keys: MapHotKeys::new(name_group),
                 combine_input: 0,
                 combine_output: 0,
                 spilled: 0,
@@ -161,6 +170,7 @@ impl Collector {
             context.products.object = upload.finish()?;
         }
         context.products.success.shuffle_bytes = shuffle_bytes;
+        context.products.success.hot_keys = self.writer.hot_keys.hot;
         self.buffer.recycle(&self.environment.arenas);
         for (name, value) in [
             ("MAP_OUTPUT_BYTES", self.output_bytes),
@@ -225,8 +235,11 @@ impl RunWriter {
         let mut sorted = buffer.sort();
         let mut writer = SegmentWriter::new(out);
         let mut bounds = vec![0];
-        for reduce in 0..self.reduces {
-            let mut run = sorted.take(reduce);
+        let runs: Vec<_> = (0..self.reduces).map(|reduce| sorted.take(reduce)).collect();
+        if let (Combining::Never, Some(largest)) = (&self.combining, runs.iter().max_by_key(|run| run.len())) {
+            self.hot_keys.look_at(largest);
+        }
+        for mut run in runs {
             let records = run.len() as u64;
             if self.combine(&mut run, Pass::Spill, &mut writer)? {
                 self.combine_input += records;

@@ -21,7 +21,7 @@ pub(crate) use bounds::KeyBoundary;
 pub(crate) use collector::{Collector, Combining};
 pub(crate) use fetch::ReduceInput;
 pub(crate) use fold::{FoldTable, HashFold};
-pub(crate) use groups::Groups;
+pub(crate) use groups::{Groups, NameGroup};
 use mayflow_protocol::Result;
 pub(crate) use middle::{write_index, write_merged};
 pub(crate) use object::{Object, Objects};

@@ -138,6 +138,21 @@ impl<'a> Run<'a> {
         self.entries.len()
     }
 
+    fn key_of(&self, entry: Entry) -> &[u8] {
+        &self.records[record_of(self.records, entry).0]
+    }
+
+    pub(super) fn middle_key(&self) -> &[u8] {
+        self.entries.get(self.len() / 2).map_or(&[], |entry| self.key_of(*entry))
+    }
+
+    /// How many keys are in the group of the middle one.
+    pub(super) fn count_around_middle(&self, is_in_group: impl Fn(&[u8]) -> bool) -> usize {
+        let (before, after) = self.entries.split_at(self.len() / 2);
+        let start = before.partition_point(|entry| !is_in_group(self.key_of(*entry)));
+        before.len() - start + after.partition_point(|entry| is_in_group(self.key_of(*entry)))
+    }
+
     pub(super) fn write_to(&self, writer: &mut SegmentWriter<'_>) -> Result<()> {
         for (at, entry) in self.entries.iter().enumerate() {
             prefetch_record(self.records, self.entries.get(at + PREFETCH_DISTANCE));

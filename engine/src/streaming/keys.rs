@@ -7,7 +7,7 @@ use mayflow_protocol::{
 
 use super::key_spec::KeySpec;
 use crate::{
-    shuffle::{KeyBoundary, Partition, text_hash},
+    shuffle::{KeyBoundary, NameGroup, Partition, text_hash},
     types::java::stock_class,
 };
 
@@ -79,6 +79,13 @@ impl Keys {
             let differs = |spec: &KeySpec| spec.select(last, &separator) != spec.select(next, &separator);
             Ok(last_group != next_group && (specs.is_empty() || specs.iter().any(differs)))
         }))
+    }
+
+    pub(super) fn name_group(self) -> NameGroup {
+        Box::new(move |encoded| {
+            let (group, key) = self.decode(encoded);
+            Ok((group.to_vec(), key.to_vec()))
+        })
     }
 
     /// Hadoop's choice of a reduce for each encoded key.

@@ -32,11 +32,8 @@ pub(super) fn run(job: &Streaming, mut input: SplitReader, mut context: Context)
         Sink::Output(Box::new(Parts::new(&context, WriteAs::text(), Naming::Streaming)?))
     } else {
         let combining = combiner(job, &shell, &context)?.map_or(Combining::Never, Combining::OnSpills);
-        Sink::Shuffle(Box::new(Collector::new(
-            &context,
-            keys.clone().partition(&context.settings, reduces)?,
-            combining,
-        )?))
+        let partition = keys.clone().partition(&context.settings, reduces)?;
+        Sink::Shuffle(Box::new(Collector::new(&context, partition, combining, keys.clone().name_group())?))
     };
     let mut map =
         Map { quarantine: Quarantine::new(&context), out: Out { sink, keys, scratch: Vec::new(), records: 0 } };

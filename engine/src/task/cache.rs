@@ -20,22 +20,17 @@ use crate::{attempt::Products, io::Io};
 
 /// The name of the job's cache, if it is incremental.
 pub fn cache_name(spec: &JobSpec) -> Option<String> {
+    // A side input is made anew for each run.
+    (spec.settings.get(&settings::INCREMENTAL) && spec.side_inputs.is_empty()).then(|| definition_of(spec))
+}
+
+/// A digest of the job's code, and of all that it is told.
+pub(super) fn definition_of(spec: &JobSpec) -> String {
     let program = match spec.program {
         ProgramRef::Host => None,
         ProgramRef::Published(hash) | ProgramRef::Cached(hash, _) => Some(hash),
     };
-    let name = || {
-        digest_of(&(
-            program,
-            &spec.job_type,
-            &spec.parameters,
-            spec.settings.deciding(),
-            &spec.formats,
-            &spec.side_files,
-        ))
-    };
-    // A side input is made anew for each run.
-    (spec.settings.get(&settings::INCREMENTAL) && spec.side_inputs.is_empty()).then(name)
+    digest_of(&(program, &spec.job_type, &spec.parameters, spec.settings.deciding(), &spec.formats, &spec.side_files))
 }
 
 /// The day on which what the job keeps now expires.

@@ -122,7 +122,10 @@ impl JobContext {
     ) -> Result<Success> {
         record_panic_locations();
         let attempt = Attempt { job: self, io: self.io.metered(&monitor.meter), launch, monitor, replay };
-        catch_panic(|| Ok(attempt.run(registry)?))
+        catch_panic(|| Ok(attempt.run(registry)?)).map_err(|error| match &*lock(&self.secrets.0) {
+            Some((_, secrets)) => Error::new(error.kind(), secrets.hide_in(error.to_string())),
+            None => error,
+        })
     }
 }
 

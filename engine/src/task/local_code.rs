@@ -19,7 +19,7 @@ use super::{TaskCode, cache::digest_of};
 use crate::io::Io;
 
 /// The files that a job's maps run or read, as they were at one moment.
-#[derive(Clone, PartialEq)]
+#[derive(Clone, PartialEq, Serialize)]
 pub(super) struct LocalCode(Vec<FileStatus>);
 
 impl LocalCode {

@@ -17,6 +17,16 @@ use serde_json::{Value, json};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 
+/// The text of a secret, which `source` names by its ARN or by its path.
+pub async fn read_secret(source: &str) -> Result<String> {
+    if source.starts_with("arn:") {
+        return Aws::load().await?.secret(source).await;
+    }
+    let content = std::fs::read_to_string(source).map_err(|error| Error::io(format_args!("read {source}"), &error))?;
+    // Editors and `echo` end a file with a line end that is no part of the secret.
+    Ok(content.trim_end_matches(['\r', '\n']).to_owned())
+}
+
 /// A client for Lambda, Secrets Manager, SSM and STS. It never retries: its callers decide that.
 pub struct Aws {
     credentials: Credentials,

@@ -3,6 +3,7 @@
 mod cache;
 mod claim;
 mod in_place;
+mod keys;
 mod layout;
 mod live;
 mod log;

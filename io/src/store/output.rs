@@ -41,6 +41,12 @@ impl Store {
         ))
     }
 
+    /// The `_SUCCESS` of `output`, if a job wrote it.
+    pub async fn success_marker(&self, output: &Location) -> Result<Option<SuccessMarker>> {
+        let content = if_found(self.fs.get(&output.join(SUCCESS_FILE)).await)?;
+        Ok(content.and_then(|content| serde_json::from_slice(&content).ok()))
+    }
+
     /// Whose `_SUCCESS` is in the job's output.
     pub async fn mark_on_output(&self, spec: &JobSpec) -> Result<Mark> {
         let Some(content) = if_found(self.fs.get(&spec.output.join(SUCCESS_FILE)).await)? else {

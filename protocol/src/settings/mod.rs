@@ -87,6 +87,8 @@ impl Settings {
             PRIORITY.name,
             POOL.name,
             USER.name,
+            WEBHOOK.name,
+            RESUME.name,
             INCREMENTAL_DAYS.name,
             BUDGET.name,
             PRICE_GB_SECOND.name,

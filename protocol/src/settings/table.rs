@@ -108,7 +108,11 @@ settings! {
     BAD_FILES_MAX: u64 = "mayflow.bad.files.max", default "0", only Number(0, 1_000_000_000),
         "How many files that are cut short or damaged the job may set aside before it fails.";
     SECRETS: String = "mayflow.secrets",
-        "Variables for Python and for Streaming's commands that workers read from Secrets Manager, SSM or a file, as `NAME=ARN,NAME=/path`.";
+        "The [secrets](environment.md#secrets) that workers read for tasks from Secrets Manager, SSM or a file, as `NAME=ARN,NAME=/path`.";
+    WEBHOOK: Option<String> = "mayflow.webhook",
+        "A URL to [call](scheduling.md#webhooks) when the job ends.";
+    RESUME: bool = "mayflow.resume", default "true",
+        "On the embedded cluster, [reuse](incremental.md#after-a-kill) the finished maps of the same job, if that was killed.";
     BUDGET: Option<f64> = "mayflow.budget.usd",
         "Kill the job when its receipt passes this many dollars.";
     PRICE_GB_SECOND: f64 = "mayflow.price.gb.second", default "0.0000166667",
@@ -159,7 +163,7 @@ settings! {
     CSV_SKIP_LINES: u64 = "mayflow.csv.skip.lines", default "0", only Number(0, 10_000),
         "How many lines stand above the first row of each CSV input file.";
     CSV_MULTILINE: bool = "mayflow.csv.multiline", default "true",
-        "Whether a quoted CSV field may hold a line end. Only if not can a file be split.";
+        "Whether a quoted CSV field may hold a line end.";
 
     OUTPUT_MODE: OutputMode = "mayflow.output.mode", default "create",
         "What to do if the output exists: `create` refuses the job, and `overwrite`, `replace-partitions` and `append` write in place.";

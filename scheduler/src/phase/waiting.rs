@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use mayflow_protocol::{JobId, log::Decision, status::WaitingFor};
+use mayflow_protocol::{JobId, log::Decision, status::WaitingFor, summary::skipped};
 
 use crate::{Earlier, Effect, job::Job, summary, turn::Turn};
 
@@ -44,16 +44,16 @@ impl Waiting {
 
     pub(crate) fn on_checked(&mut self, earlier: JobId, fate: Earlier) {
         self.asked.remove(&earlier);
-        let trouble = match fate {
+        let reason = match fate {
             Earlier::Unfinished => return,
             Earlier::Succeeded => {
                 self.after.remove(&earlier);
                 return;
             }
-            Earlier::Retired => "which has retired. Run the pipeline again".to_owned(),
-            Earlier::Ended(state) => format!("which ended as {state}"),
+            Earlier::Retired => format!("it reads the output of {earlier}, which has retired. Run the pipeline again"),
+            Earlier::Ended(state) => skipped(earlier, state),
         };
-        self.job.decide(Decision::Failed(format!("it reads the output of {earlier}, {trouble}")));
+        self.job.decide(Decision::Failed(reason));
     }
 
     pub(super) fn act(&mut self, turn: &mut Turn<'_>) {

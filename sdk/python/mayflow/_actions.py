@@ -34,6 +34,7 @@ class Output:
     mode: str
     compression: str | None
     wait: bool
+    ensure: str | None
     partition_by: list[str] = field(default_factory=list)
     settings: dict[str, str] = field(default_factory=dict)
 
@@ -74,7 +75,7 @@ def write(name: str, node: Node, sink: Sink, output: Output, side_inputs: dict[s
         **output.settings,
     }
     client = _client.current()
-    action = Action(name, node, sink, as_location(output.path), as_settings(settings), side_inputs or {})
+    action = Action(name, node, sink, as_location(output.path), as_settings(settings), side_inputs or {}, output.ensure)
     submitted = submit(client, action)
     job = Job(client, submitted.job_ids)
     if output.wait:

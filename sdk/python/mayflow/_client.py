@@ -16,7 +16,7 @@ from ._debugger import Relay
 from ._engine import Engine
 from ._errors import Error, JobFailed
 from ._job import Job
-from ._options import PathLike, as_settings, as_strings, positive
+from ._options import PathLike, as_settings, as_strings, as_variables, positive
 from ._shipping import interpreters, script
 from ._shipping.interpreters import Python
 from ._task import context
@@ -42,6 +42,7 @@ class Client:
             of the script's PEP 723 block.
         files: Files and folders that tasks find with `side_file`, as `PATH` or `PATH#NAME`.
         modules: Modules to ship that would not be found, since they are installed or are imported by `importlib`.
+        env: Variables for tasks. They are stored with the job. `TZ` is `UTC` unless it is given here.
         secrets: For each name that tasks give to `secret`, an ARN in Secrets Manager or SSM, or a path on the workers.
         nats: The cluster's NATS URL, with which the client learns sooner that a job has ended.
         platform: `linux-x86_64` or `linux-aarch64`, if the workers have both or none is running.
@@ -60,6 +61,7 @@ class Client:
         *,
         files: Iterable[PathLike] | PathLike = (),
         modules: Iterable[str] = (),
+        env: Mapping[str, str] | None = None,
         secrets: Mapping[str, PathLike] | None = None,
         nats: str | None = None,
         platform: str | None = None,
@@ -72,6 +74,8 @@ class Client:
         self._settings = as_settings(settings)
         if secrets:
             self._settings["mayflow.secrets"] = ",".join(f"{name}={source}" for name, source in secrets.items())
+        # Workers are in any zone, and the answer must not depend on it.
+        self._env = {"TZ": "UTC"} | as_variables(env or {})
         self._requirements = _listed(requirements)
         self._files = [file if "://" in file else os.path.abspath(file) for file in as_strings(files)]
         self._modules = as_strings(modules)

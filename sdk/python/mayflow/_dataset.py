@@ -288,7 +288,13 @@ class Dataset(Generic[T_co]):
             self._node.client._delete_unused()
 
     def write_text(
-        self, path: PathLike, *, mode: Mode = "create", compression: str | None = None, wait: bool = True
+        self,
+        path: PathLike,
+        *,
+        mode: Mode = "create",
+        compression: str | None = None,
+        wait: bool = True,
+        ensure: str | None = None,
     ) -> Job:
         """Writes each item as a line: bytes as they are, and anything else as `str` gives it.
 
@@ -298,8 +304,10 @@ class Dataset(Generic[T_co]):
                 replaces those of each folder that gets rows, and `append` adds to them.
             compression: `gzip`, `zstd`, `bzip2` or `deflate`.
             wait: If false, the job is returned as soon as it is submitted.
+            ensure: A key that makes the write safe to repeat. If the last job with this key is running, or has
+                succeeded and its files are there, that job is used. Otherwise the chain runs again.
         """
-        output = _actions.Output(path, mode, compression, wait)
+        output = _actions.Output(path, mode, compression, wait, ensure)
         return _actions.write("write_text", self._node, sinks.Text(), output)
 
     def write_json(
@@ -310,12 +318,13 @@ class Dataset(Generic[T_co]):
         mode: Mode = "create",
         compression: str | None = None,
         wait: bool = True,
+        ensure: str | None = None,
     ) -> Job:
         """Writes each item as a line of JSON. Dates and Decimals become text, and bytes become Base64.
 
         `partition_by` names columns that become folders such as `day=2026-01-05/`. See `write_text` for the rest.
         """
-        output = _actions.Output(path, mode, compression, wait, as_strings(partition_by))
+        output = _actions.Output(path, mode, compression, wait, ensure, as_strings(partition_by))
         return _actions.write("write_json", self._node, sinks.Json(output.partition_by), output)
 
     def write_csv(
@@ -328,9 +337,10 @@ class Dataset(Generic[T_co]):
         mode: Mode = "create",
         compression: str | None = None,
         wait: bool = True,
+        ensure: str | None = None,
     ) -> Job:
         """Writes rows as CSV, with a header in each file. `schema` may be a list of names. See `write_parquet`."""
-        output = _actions.Output(path, mode, compression, wait, as_strings(partition_by))
+        output = _actions.Output(path, mode, compression, wait, ensure, as_strings(partition_by))
         output.settings["mayflow.output.csv.separator"] = separator
         return self._write_table("csv", schema, output)
 
@@ -343,6 +353,7 @@ class Dataset(Generic[T_co]):
         mode: Mode = "create",
         compression: str | None = None,
         wait: bool = True,
+        ensure: str | None = None,
     ) -> Job:
         """Writes rows as Parquet. A row is a dict, a dataclass or a named tuple or, with `schema`, any tuple.
 
@@ -350,7 +361,7 @@ class Dataset(Generic[T_co]):
         first, and their columns are inferred from all of them. See `write_json` and `write_text` for the rest.
         """
         return self._write_table(
-            "parquet", schema, _actions.Output(path, mode, compression, wait, as_strings(partition_by))
+            "parquet", schema, _actions.Output(path, mode, compression, wait, ensure, as_strings(partition_by))
         )
 
     def __repr__(self) -> str:

@@ -153,6 +153,8 @@ class Job:
         self._final = summaries
         for summary in summaries:
             _warn_of_bad_input(summary)
+            if summary["state"] == "SUCCEEDED" and summary["diagnostic"]:
+                warnings.warn(f"{summary['id']} succeeded, but {summary['diagnostic']}", RuntimeWarning, stacklevel=1)
 
     def _forget(self) -> None:
         if self in self._client._unwaited:

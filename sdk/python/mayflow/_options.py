@@ -27,6 +27,13 @@ def as_settings(given: Mapping[str, object] | None) -> dict[str, str]:
     return {name: str(value).lower() if isinstance(value, bool) else str(value) for name, value in present.items()}
 
 
+def as_variables(given: Mapping[str, str]) -> dict[str, str]:
+    for name, value in given.items():
+        if not name or "=" in name or not isinstance(value, str) or "\0" in name + value:
+            raise ValueError(f"the variable {name!r} needs a name without `=`, and text without NUL as its value")
+    return dict(given)
+
+
 def positive(name: str, number: int) -> int:
     if not isinstance(number, int) or number < 1:
         raise ValueError(f"{name} must be a whole number of at least 1, not {number!r}")

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 # A client's settings of these kinds are meant for the user's own files, and not for what passes between jobs.
 FOR_SOURCES = ("mayflow.input.", "mayflow.csv.", "mayflow.json.", "textinputformat.")
 FOR_JOBS_WITH_SOURCES = ("mayflow.bad.files.", "mapreduce.map.failures.", "mapred.max.map.failures.")
-FOR_OUTPUT = ("mayflow.output.", "mapreduce.output.", "mapred.output.")
+FOR_OUTPUT = ("mayflow.webhook", "mayflow.output.", "mapreduce.output.", "mapred.output.")
 # Each part stays a partition of its own, as in Spark.
 OF_OWN_FILES = {"mayflow.input.pack": "false", "mayflow.input.codec": "none"}
 
@@ -37,6 +37,7 @@ class Action:
     output: str | None = None
     settings: dict[str, str] = field(default_factory=dict)
     side_inputs: dict[str, Node] = field(default_factory=dict)
+    ensure: str | None = None
     # For `take`: how many items each task writes, and how many splits are read if no shuffle needs them all.
     limit: int | None = None
     first_splits: int | None = None
@@ -92,6 +93,7 @@ class _Submission:
             "parameters": {
                 "version": self._python.version,
                 "interpreter": sys.executable if self._client.is_embedded else None,
+                "env": self._client._env,
                 "inputs": [it.origin.decoding if isinstance(it.origin, Source) else "bytes" for it in stage.inputs],
                 "partitioner": shuffle and shuffle.partitioner,
                 "output": stage.sink.kind,
@@ -102,6 +104,7 @@ class _Submission:
             "side_inputs": [(name, self.outputs[earlier]) for name, earlier in stage.side_inputs.items()],
             "settings": self._settings(stage, self.name if is_last else f"{self.name}, step {name}"),
             "output": self.outputs[stage],
+            "ensure": self._action.ensure if is_last else None,
             **self._ship(stage, program),
         }
 

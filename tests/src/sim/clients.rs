@@ -148,6 +148,7 @@ impl Simulation {
                 pipeline: "pipeline".into(),
                 after: record.steps.iter().map(|step| step.job).collect(),
                 intermediate,
+                end: None,
             });
             let job = self.submit(&JobSpec { step, inputs: inputs.clone(), ..spec.clone() }).await?;
             record.steps.push(StepRecord {

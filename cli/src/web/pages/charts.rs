@@ -4,11 +4,11 @@ use std::{cmp::Reverse, collections::BTreeMap};
 
 use maud::{Markup, html};
 use mayflow::JobStatus;
-use mayflow_protocol::{TaskKind, abridge};
+use mayflow_protocol::abridge;
 
 use crate::{
-    format::{count, duration, size},
-    history::{Attempt, History, Report, State},
+    format::{count, duration, number},
+    history::{Attempt, History, Report, Skew, State},
 };
 
 const WIDTH: f64 = 1100.0;
@@ -44,7 +44,7 @@ pub(super) fn timeline(history: &History, status: &JobStatus, report: &Report) -
     let height = lanes.len() * LANE_HEIGHT;
     html! {
         @if total == 0 { p.muted { "No attempt is on record." } } @else {
-            svg.chart viewBox={ "0 0 " (WIDTH) " " (height + 22) } role="img" aria-label="Attempts over time, by worker. The tables below list them" {
+            div.scroll { svg.chart viewBox={ "0 0 " (WIDTH) " " (height + 22) } role="img" aria-label="Attempts over time, by worker. The tables below list them" {
                 @for tick in 0..=4 {
                     @let at = LABEL_WIDTH + x(span_ms * tick / 4);
                     line.grid x1=(at) x2=(at) y1="0" y2=(height + 4) {}
@@ -61,11 +61,11 @@ pub(super) fn timeline(history: &History, status: &JobStatus, report: &Report) -
                         }
                     }
                 }
-            }
+            } }
             p.legend {
                 @for kind in ["map", "reduce", "running", "straggler", "speculative", "failed", "killed"] { span { i class=(kind) {} (kind) } }
                 a href={ "/jobs/" (status.id) "/tasks" } { "All tasks" }
-                @if shown < total { span.muted { "The " (shown) " longest or unusual attempts of " (total) } }
+                @if shown < total { span.muted { "The " (number(shown as u64)) " longest or unusual attempts of " (number(total as u64)) } }
             }
         }
     }
@@ -98,28 +98,30 @@ fn class(attempt: &Attempt, report: &Report) -> String {
 }
 
 /// The records of each reduce or, if there are many, of the largest among neighbours.
-pub(super) fn partitions(history: &History, status: &JobStatus) -> Markup {
-    let each = status.reduces.total.div_ceil(MAX_COLUMNS).max(1);
-    let mut columns = BTreeMap::<u32, &Attempt>::new();
-    for reduce in history.winners(TaskKind::Reduce) {
-        let largest = columns.entry(reduce.id.task.index / each).or_insert(reduce);
-        *largest = std::cmp::max_by_key(*largest, reduce, |reduce| reduce.records);
+pub(super) fn partitions(skew: &Skew) -> Markup {
+    let each = skew.reduces.div_ceil(MAX_COLUMNS).max(1);
+    let mut columns = BTreeMap::new();
+    for reduce in &skew.partitions {
+        let largest = columns.entry(reduce.0 / each).or_insert(reduce);
+        *largest = std::cmp::max_by_key(*largest, reduce, |(_, partition)| partition.records);
     }
-    let most = columns.values().map(|reduce| reduce.records).max().unwrap_or(0).max(1);
-    let step = ((WIDTH - LABEL_WIDTH) / f64::from(status.reduces.total.div_ceil(each).max(1))).min(90.0);
-    html! {
-        svg.chart viewBox={ "0 0 " (WIDTH) " " (COLUMN_HEIGHT + 22.0) } role="img" aria-label="Records for each reduce" {
+    let most = columns.values().map(|(_, partition)| partition.records).max().unwrap_or(0).max(1);
+    let step = ((WIDTH - LABEL_WIDTH) / f64::from(skew.reduces.div_ceil(each).max(1))).min(90.0);
+    html! { @if !columns.is_empty() {
+        div.scroll { svg.chart viewBox={ "0 0 " (WIDTH) " " (COLUMN_HEIGHT + 22.0) } role="img" aria-label="Records for each reduce" {
             text x="0" y="12" { (count(most, "record")) }
             line.grid x1=(LABEL_WIDTH) x2=(WIDTH) y1=(COLUMN_HEIGHT) y2=(COLUMN_HEIGHT) {}
-            @for (column, reduce) in columns {
-                @let (x, height) = (LABEL_WIDTH + f64::from(column) * step, (COLUMN_HEIGHT * reduce.records as f64 / most as f64).max(1.0));
-                a href={ "/attempts/" (reduce.id) } tabindex="-1" {
-                    rect.reduce x=(format!("{x:.1}")) y=(format!("{:.1}", COLUMN_HEIGHT - height)) width=(format!("{:.1}", step * 0.85)) height=(format!("{height:.1}")) {
-                        title { "Reduce " (reduce.id.task.index) ": " (count(reduce.records, "record")) ", " (size(reduce.bytes)) }
+            @for (column, (reduce, partition)) in columns {
+                @let x = LABEL_WIDTH + f64::from(column) * step;
+                @let height = (COLUMN_HEIGHT * partition.records as f64 / most as f64).max(1.0);
+                @let class = if partition.state == State::Succeeded { "reduce" } else { partition.state.name() };
+                a href={ "/attempts/" (partition.attempt) } tabindex="-1" {
+                    rect.(class) x=(format!("{x:.1}")) y=(format!("{:.1}", COLUMN_HEIGHT - height)) width=(format!("{:.1}", step * 0.85)) height=(format!("{height:.1}")) {
+                        title { "Reduce " (reduce) ": " (count(partition.records, "record")) }
                     }
                 }
                 @if column % (45.0 / step).ceil() as u32 == 0 { text x=(format!("{x:.1}")) y=(COLUMN_HEIGHT + 16.0) { (column * each) } }
             }
-        }
-    }
+        } }
+    } }
 }

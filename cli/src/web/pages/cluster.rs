@@ -7,15 +7,15 @@ use maud::{Markup, html};
 use mayflow::JobStatus;
 use mayflow_protocol::{
     cluster::{ClusterStatus, TrackerStatus},
-    summary::waiting_line,
+    summary::{state_name, waiting_line},
 };
 
 use super::{
     Page, Shared,
-    parts::{badge, bar, facts, job_link, layout, section, table, text},
+    parts::{badge, bar, facts, job_link, layout, prose, section, table, text},
 };
 use crate::{
-    format::{count, duration, time},
+    format::{count, duration, number, time},
     web::source::JobQuery,
 };
 
@@ -38,7 +38,7 @@ pub(super) async fn page(source: Shared, Query(query): Query<JobQuery>) -> Page 
         h1 { "Cluster " span.muted.id { (source.store().layout.root()) } }
         section #summary { (summary(&cluster)) }
         form role="search" {
-            input type="search" name="search" value=(search) aria-label="Search jobs" placeholder="ID, name, output or state";
+            input type="search" name="search" value=(search) aria-label="Search jobs" placeholder="ID, name, user, output or state";
             button { "Search" }
         }
         (section("queue", "Queue", jobs(&queue.jobs, "No job is waiting or running.")))
@@ -62,10 +62,10 @@ fn summary(cluster: &ClusterStatus) -> Markup {
         (true, true) => "none; a function wakes on submit".to_owned(),
         (true, false) => "none".to_owned(),
     };
-    let slots = format!("{} of {}", cluster.busy_slots, cluster.slots);
+    let slots = format!("{} of {}", number(cluster.busy_slots), number(cluster.slots));
     html! {
         (facts([("Leader", text(leader)), ("Workers", text(cluster.trackers.len())), ("Busy slots", text(slots)), ("Backlog", text(count(cluster.backlog, "task")))]))
-        @if let Some(fault) = &cluster.autoscaler_fault { p.notice.failed { "Worker functions do not start: " (fault) } }
+        @if let Some(fault) = &cluster.autoscaler_fault { p.notice.failed { "Worker functions do not start: " (prose(fault)) } }
     }
 }
 
@@ -73,8 +73,8 @@ fn jobs(jobs: &[JobStatus], if_empty: &str) -> Markup {
     let row = |job: &JobStatus| {
         html! {
             td { (job_link(job.id)) }
-            td.wide { (job.name) @if let Some(reason) = waiting_line(job) { div.muted { (reason) } } }
-            td { (badge(job.state)) }
+            td.wide { (job.name) @if let Some(reason) = waiting_line(job) { div.muted { (prose(&reason)) } } }
+            td { (badge(state_name(job))) }
             td { (job.priority) }
             td { (bar("Maps", job.maps)) }
             td { (bar("Reduces", job.reduces)) }

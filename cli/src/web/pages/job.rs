@@ -2,19 +2,30 @@
 
 use std::{borrow::Cow, sync::LazyLock};
 
-use axum::{Form, extract::Path, response::Redirect};
+use axum::{
+    Form,
+    extract::{Path, Query},
+    response::Redirect,
+};
 use maud::{Markup, html};
-use mayflow::{JobId, JobStatus, Priority};
-use mayflow_protocol::{abridge, settings::is_secret, spec::JobSpec};
+use mayflow::{JobId, JobState, JobStatus, Priority};
+use mayflow_io::webhook;
+use mayflow_protocol::{
+    abridge,
+    settings::{WEBHOOK, is_secret},
+    spec::JobSpec,
+    summary::state_name,
+};
 use regex::Regex;
+use serde::Deserialize;
 use serde_json::Value;
 
 use super::{
     Failure, Page, Shared, charts,
-    parts::{attempt_link, attempts, badge, bar, facts, layout, section, table, text},
+    parts::{attempt_link, attempts, badge, bar, facts, layout, prose, section, table, text},
 };
 use crate::{
-    format::{duration, time},
+    format::{duration, number, time},
     history::Report,
     web::api::PriorityChange,
 };
@@ -22,9 +33,16 @@ use crate::{
 const MAX_VALUE_BYTES: usize = 1000;
 const MAX_SETTINGS: usize = 1000;
 
+#[derive(Deserialize)]
+pub(super) struct Arrival {
+    /// Whether the reader has just pressed Kill.
+    #[serde(default)]
+    killed: bool,
+}
+
 pub(super) async fn kill(source: Shared, Path(id): Path<JobId>) -> Result<Redirect, Failure> {
     source.client.job(id).await?.kill().await?;
-    Ok(Redirect::to(&format!("/jobs/{id}")))
+    Ok(Redirect::to(&format!("/jobs/{id}?killed=true")))
 }
 
 pub(super) async fn set_priority(
@@ -36,28 +54,31 @@ pub(super) async fn set_priority(
     Ok(Redirect::to(&format!("/jobs/{id}")))
 }
 
-pub(super) async fn page(source: Shared, Path(id): Path<JobId>) -> Page {
+pub(super) async fn page(source: Shared, Path(id): Path<JobId>, Query(arrival): Query<Arrival>) -> Page {
     let spec = source.store().readable_spec(id).await?;
     let (status, history) = source.history(id).await?;
     let report = Report::new(&history, &status);
     let body = html! {
         section #summary { (summary(&status, &report)) }
+        section #kill { @if arrival.killed && status.state.is_finished() && status.state != JobState::Killed {
+            p.notice role="status" { "The kill came too late: the job had ended, or was already committing its output." }
+        } }
         div #controls { @if !status.state.is_finished() { (controls(&status)) } }
-        section #advice { @if !report.advice.is_empty() { h2 { "What to change" } @for advice in &report.advice { p.notice { (with_code(advice)) } } } }
+        section #advice { @if !report.advice.is_empty() { h2 { "What to change" } @for advice in &report.advice { p.notice { (prose(advice)) } } } }
         section #failures { @if !report.failures.is_empty() { h2 { "Failures by cause" } (failures(&report)) } }
         (section("timeline", "Attempts by worker", charts::timeline(&history, &status, &report)))
         section #partitions { @if let Some(skew) = &report.skew {
             h2 { "Partition sizes" }
-            (charts::partitions(&history, &status))
-            p { (skew.summary()) @for hot in &skew.hot_keys { " The key " code { (hot.key) } " has " (hot.records) "." } }
+            (charts::partitions(skew))
+            p { (skew.summary()) @for hot in &skew.hot_keys { " The key " code { (hot.key) } " has " (number(hot.records)) "." } }
         } }
         (section("phases", "Where the time went", phases(&report)))
         (section("slowest", "Slowest attempts", attempts(&report.slowest)))
         (section("counters", "Counters", table(&["Group", "Counter", "Value"], status.counters.iter().map(|(group, name, value)| {
-            html! { td.muted { (group) } td.id { (name) } td.wide { (value) } }
+            html! { td.muted { (group) } td.id { (name) } td.wide { (number(value)) } }
         }), "No task has finished.")))
         (section("settings", "Settings", table(&["Name", "Value"], spec.iter().flat_map(settings).take(MAX_SETTINGS).map(|(name, value)| {
-            html! { td.id { (abridge(&name, MAX_VALUE_BYTES)) } td.wide.id { @if is_secret(&name, &value) { "(hidden)" } @else { (abridge(&without_passwords(&value), MAX_VALUE_BYTES)) } } }
+            html! { td.id { (abridge(&name, MAX_VALUE_BYTES)) } td.wide.id { (shown(&name, &value)) } }
         }), "Its spec has retired, or cannot be read.")))
     };
     Ok(layout(&status.name, !status.state.is_finished(), body))
@@ -80,16 +101,11 @@ fn summary(status: &JobStatus, report: &Report) -> Markup {
             @if let Some(pipeline) = &status.pipeline { a.id href={ "/pipelines/" (pipeline) } { (pipeline) } " / " }
             span.id { (status.id) }
         }
-        h1 { (status.name) " " (badge(status.state)) }
+        h1 { (status.name) " " (badge(state_name(status))) }
         (facts(shown))
         p.muted { "Output: " span.id { (status.output) } br; "Receipt: " (status.receipt) }
-        @if let Some(diagnostic) = &status.diagnostic { pre.notice.failed { (diagnostic) } }
+        @if let Some(diagnostic) = &status.diagnostic { pre.notice.failed[status.state != JobState::Succeeded] { (prose(diagnostic)) } }
     }
-}
-
-/// Text in which backticks mark commands.
-fn with_code(text: &str) -> Markup {
-    html! { @for (at, piece) in text.split('`').enumerate() { @if at % 2 == 1 { code { (piece) } } @else { (piece) } } }
 }
 
 fn controls(status: &JobStatus) -> Markup {
@@ -105,15 +121,15 @@ fn controls(status: &JobStatus) -> Markup {
 
 fn failures(report: &Report) -> Markup {
     html! { @for cause in &report.failures {
-        p { (cause.attempts) " " (badge(cause.state.name())) " on " @for tracker in &cause.trackers { span.id { (tracker) } ", " } "such as " (attempt_link(cause.example)) }
-        pre tabindex="0" { (cause.diagnostic) }
+        p { (number(cause.attempts as u64)) " " (badge(cause.state.name())) " on " @for tracker in &cause.trackers { span.id { (tracker) } ", " } "such as " (attempt_link(cause.example)) }
+        pre tabindex="0" { (prose(&cause.diagnostic)) }
     } }
 }
 
 fn phases(report: &Report) -> Markup {
     let rows = report.phases.iter().map(|phase| {
         html! {
-            td { (phase.kind) } td { (duration(phase.elapsed_ms)) } td { (phase.attempts) }
+            td { (phase.kind) } td { (duration(phase.elapsed_ms)) } td { (number(phase.attempts as u64)) }
             td { (duration(phase.median_ms)) } td { (duration(phase.longest_ms)) } td.wide { (phase.shares()) }
         }
     });
@@ -131,6 +147,15 @@ fn settings(spec: &JobSpec) -> Vec<(String, String)> {
     flatten("parameters", &spec.parameters, &mut all);
     all.extend(spec.settings.iter().map(|(name, value)| (name.to_owned(), value.to_owned())));
     all
+}
+
+/// A setting's value, without what may be secret.
+fn shown(name: &str, value: &str) -> String {
+    match webhook::parse_url(value) {
+        _ if is_secret(name, value) => "(hidden)".to_owned(),
+        Ok(url) if name == WEBHOOK.name => format!("{}/(hidden)", webhook::host_of(&url)),
+        _ => abridge(&without_passwords(value), MAX_VALUE_BYTES),
+    }
 }
 
 /// Hides the password of each URL in `text`.

@@ -45,5 +45,5 @@ pub(super) fn assets() -> Router {
 }
 
 pub(super) fn failure(status: StatusCode, message: &str) -> Html<String> {
-    parts::layout(&status.to_string(), false, html! { h1 { (status) } p.notice.failed { (message) } })
+    parts::layout(&status.to_string(), false, html! { h1 { (status) } p.notice.failed { (parts::prose(message)) } })
 }

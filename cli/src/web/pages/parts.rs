@@ -5,11 +5,14 @@ use std::fmt::Display;
 use axum::response::Html;
 use maud::{DOCTYPE, Markup, html};
 use mayflow::{AttemptId, JobId, JobStatus, TaskCounts};
-use mayflow_protocol::{cluster::VERSION, task::Stage};
+use mayflow_protocol::{abridge, cluster::VERSION, task::Stage};
 
-use crate::{format::duration, history::Attempt};
+use crate::{
+    format::{duration, number},
+    history::Attempt,
+};
 
-/// While `is_live`, the script replaces each child of `main` that has an ID.
+/// While `is_live`, the script refreshes each child of `main` that has an ID.
 pub(super) fn layout(title: &str, is_live: bool, body: Markup) -> Html<String> {
     let page = html! {
         (DOCTYPE)
@@ -56,13 +59,24 @@ pub(super) fn text(value: impl Display) -> Markup {
     html! { (value.to_string()) }
 }
 
+/// Text in which pairs of backticks mark commands.
+pub(super) fn prose(text: &str) -> Markup {
+    let pieces: Vec<_> = text.split('`').collect();
+    html! { @for (at, piece) in pieces.iter().enumerate() {
+        @if at % 2 == 0 { (piece) } @else if at + 1 < pieces.len() { code { (piece) } } @else { "`" (piece) }
+    } }
+}
+
 pub(super) fn badge(state: impl Display) -> Markup {
     let state = state.to_string().to_lowercase();
     html! { span.badge.(state) { (state) } }
 }
 
 pub(super) fn bar(name: &str, tasks: TaskCounts) -> Markup {
-    html! { @if tasks.total > 0 { span.bar { progress value=(tasks.progress) aria-label=(name) {} (tasks.done) "/" (tasks.total) } } @else { "–" } }
+    html! { @if tasks.total > 0 { span.bar {
+        progress value=(tasks.done) max=(tasks.total) aria-label=(name) {} (number(tasks.done)) "/" (number(tasks.total))
+        @if tasks.running > 0 { span.muted { (number(tasks.running)) " running" } }
+    } } @else { "–" } }
 }
 
 pub(super) fn job_link(id: JobId) -> Markup {
@@ -86,7 +100,7 @@ pub(super) fn attempts<'a>(attempts: impl IntoIterator<Item = &'a Attempt>) -> M
             td { (duration(attempt.duration_ms)) }
             td { (attempt.input()) }
             td.id { (attempt.tracker) }
-            td.wide { (mayflow_protocol::abridge(attempt.diagnostic.as_deref().unwrap_or_default(), 200)) }
+            td.wide { (prose(&abridge(attempt.diagnostic.as_deref().unwrap_or_default(), 200))) }
         }
     };
     table(

@@ -2,13 +2,14 @@
 
 use axum::extract::Path;
 use maud::{Markup, html};
+use mayflow::JobState;
 use mayflow_protocol::abridge;
 
 use super::{
     Page, Shared,
-    parts::{badge, bar, job_link, layout, section, table},
+    parts::{badge, bar, job_link, layout, prose, section, table},
 };
-use crate::history::PipelineStatus;
+use crate::history::{PipelineStatus, StepStatus};
 
 const NODE: (usize, usize) = (170, 48);
 const GRID: (usize, usize) = (230, 66);
@@ -17,9 +18,9 @@ pub(super) async fn page(source: Shared, Path(id): Path<String>) -> Page {
     let pipeline = PipelineStatus::read(&source.client, &id).await?;
     let rows = pipeline.steps.iter().map(|step| {
         html! {
-            td { (step.name) } td { (step.after.join(", ")) } td { (job_link(step.status.id)) } td { (badge(step.status.state)) }
+            td { (step.name) } td { (step.after.join(", ")) } td { (job_link(step.status.id)) } td { (badge(&step.state)) }
             td { (bar("Maps", step.status.maps)) } td { (bar("Reduces", step.status.reduces)) }
-            td.wide { (abridge(step.status.diagnostic.as_deref().unwrap_or_default(), 200)) }
+            td.wide { @if !has_error(step) { (prose(step.note.as_deref().unwrap_or_default())) } }
         }
     });
     let body = html! {
@@ -27,8 +28,17 @@ pub(super) async fn page(source: Shared, Path(id): Path<String>) -> Page {
         h1 { (pipeline.name) }
         section #graph { div.scroll { (graph(&pipeline)) } }
         (section("steps", "Steps", table(&["Step", "After", "Job", "State", "Maps", "Reduces", "Note"], rows, "It has none.")))
+        section #errors { @for step in pipeline.steps.iter().filter(|step| has_error(step)) {
+            h2 { "Why " (step.name) " failed" }
+            pre.notice.failed tabindex="0" { (prose(step.note.as_deref().unwrap_or_default())) }
+        } }
     };
     Ok(layout(&pipeline.name, pipeline.steps.iter().any(|step| !step.status.state.is_finished()), body))
+}
+
+/// Its note is then too long for a table.
+fn has_error(step: &StepStatus) -> bool {
+    step.state == JobState::Failed.to_string()
 }
 
 /// Each step stands one column to the right of the furthest that it reads.
@@ -48,7 +58,7 @@ fn graph(PipelineStatus { steps, .. }: &PipelineStatus) -> Markup {
                     @let to_y = y + NODE.1 / 2;
                     path d=(format!("M{from_x} {from_y} C{} {from_y} {} {to_y} {x} {to_y} m-7 -5 l7 5 l-7 5", from_x + 30, x - 30)) {}
                 }
-                @let state = step.status.state.to_string().to_lowercase();
+                @let state = step.state.to_lowercase();
                 a href={ "/jobs/" (step.status.id) } tabindex="-1" {
                     rect.(state) x=(x) y=(y) width=(NODE.0) height=(NODE.1) rx="8" {}
                     text.name x=(x + 12) y=(y + 20) { (abridge(&step.name, 18)) }

@@ -11,11 +11,11 @@ use mayflow_protocol::{
 
 use super::{
     Page, Shared,
-    parts::{attempts, badge, breadcrumb, facts, layout, section, stages, table, text},
+    parts::{attempts, badge, breadcrumb, facts, layout, prose, section, stages, table, text},
 };
 use crate::{
-    format::{duration, size, time},
-    history::{LogText, State, Task},
+    format::{duration, number, size, time},
+    history::{LogText, State, Task, store_flag},
     web::source::{TaskQuery, page_size},
 };
 
@@ -47,7 +47,7 @@ pub(super) async fn list(source: Shared, Path(id): Path<JobId>, Query(query): Qu
             (table(&["Task", "State", "Attempts", "Time", "Records read", "Worker"], page.tasks.iter().map(row), "None matches."))
             nav.filters aria-label="Pages" {
                 @if offset > 0 { a rel="prev" href=(link(kind, state, offset.saturating_sub(limit))) { "Previous" } }
-                @if !page.tasks.is_empty() { span.muted { (offset + 1) " to " (offset + page.tasks.len()) " of " (page.total) } }
+                @if !page.tasks.is_empty() { span.muted { (number(offset as u64 + 1)) " to " (number((offset + page.tasks.len()) as u64)) " of " (number(page.total as u64)) } }
                 @if offset + limit < page.total { a rel="next" href=(link(kind, state, offset + limit)) { "Next" } }
             }
         }
@@ -93,9 +93,9 @@ pub(super) async fn attempt(source: Shared, Path(id): Path<AttemptId>) -> Page {
             (facts([("Worker", text(&attempt.tracker)), ("Started", text(time(attempt.start_ms))), ("Time", text(duration(attempt.duration_ms)))]))
             p.muted {
                 a href={ "/tasks/" (id.task) } { "All attempts of this task" }
-                @if attempt.state != State::Running { br; "Stages: " (stages(attempt)) br; "To run it on your machine: " code { "mayflow job replay " (id) } }
+                @if attempt.state != State::Running { br; "Stages: " (stages(attempt)) br; "To run it on your machine: " code { "mayflow job replay " (id) " " (store_flag(store)) } }
             }
-            @if let Some(diagnostic) = &attempt.diagnostic { pre.notice.(attempt.state.name()) { (diagnostic) } }
+            @if let Some(diagnostic) = &attempt.diagnostic { pre.notice.(attempt.state.name()) { (prose(diagnostic)) } }
         }
         (section("stderr", "Standard error", log(&errors)))
         (section("stdout", "Standard output", log(&output)))
@@ -106,7 +106,7 @@ pub(super) async fn attempt(source: Shared, Path(id): Path<AttemptId>) -> Page {
 
 fn log(log: &LogText) -> Markup {
     html! {
-        @if log.offset > 0 { p.muted { "The first " (log.offset) " bytes were dropped." } }
+        @if log.offset > 0 { p.muted { "The first " (number(log.offset as u64)) " bytes were dropped." } }
         @if log.content.is_empty() { p.muted { "Nothing." } } @else { pre.log tabindex="0" { (String::from_utf8_lossy(&log.content)) } }
     }
 }
@@ -118,10 +118,10 @@ async fn input(store: &Store, task: TaskId, portion: Portion) -> Result<Markup> 
     }
     let split = if_found(read_split(store, task.job, portion.split).await)?.flatten().unwrap_or_default();
     let rows = split.iter().take(RANGES_SHOWN).map(|range| {
-        html! { td.wide.id { (range.location) } td { (range.start) } td { (range.end) } td { (size(range.size)) } }
+        html! { td.wide.id { (range.location) } td { (number(range.start)) } td { (number(range.end)) } td { (size(range.size)) } }
     });
     let body = html! {
-        @if portion.first > 0 { p { "From record " (portion.first) " on, which an earlier map handed back." } }
+        @if portion.first > 0 { p { "From record " (number(portion.first)) " on, which an earlier map handed back." } }
         (table(&["File", "From byte", "To byte", "File size"], rows, "It is not on record."))
         @if split.len() > RANGES_SHOWN { p.muted { "And " (split.len() - RANGES_SHOWN) " more files." } }
     };

@@ -6,7 +6,7 @@ use mayflow_protocol::message::Heartbeat;
 use tokio::sync::watch;
 
 use super::parts::{badge, facts, layout, section, table, text};
-use crate::format::duration;
+use crate::format::{activity, duration};
 
 pub(crate) fn worker_routes(latest: watch::Receiver<Option<Heartbeat>>) -> Router {
     Router::new().route("/", get(async move || page(latest.borrow().as_ref())))
@@ -23,9 +23,8 @@ fn page(heartbeat: Option<&Heartbeat>) -> Html<String> {
     let rows = running.iter().map(|(launch, progress)| {
         html! {
             td.id { (launch.attempt) }
-            td { progress value=(progress.fraction) aria-label="Progress" {} }
             td { (duration(progress.elapsed_ms)) }
-            td.wide { (progress.status) }
+            td.wide { (activity(progress.fraction, &progress.status)) }
         }
     });
     let leader = if *epoch == 0 { "none heard yet".to_owned() } else { format!("epoch {epoch}") };
@@ -34,7 +33,7 @@ fn page(heartbeat: Option<&Heartbeat>) -> Html<String> {
             h1 { "Worker " span.id { (tracker) } " " (badge(format_args!("{health:?}"))) }
             (facts([("Busy slots", text(format_args!("{} of {slots}", running.len()))), ("JobTracker", text(leader))]))
         }
-        (section("attempts", "Running attempts", table(&["Attempt", "Progress", "Time", "Status"], rows, "None.")))
+        (section("attempts", "Running attempts", table(&["Attempt", "Time", "Status"], rows, "None.")))
     };
     layout("Worker", true, body)
 }

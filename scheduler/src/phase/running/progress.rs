@@ -15,6 +15,8 @@ use crate::{
 };
 
 const ATTEMPTS_SHOWN: usize = 100;
+/// Only input is measured. An attempt that has been given all of its own must still work on it, and write.
+const INPUT_SHARE: f32 = 0.9;
 
 impl Running {
     /// All that the job has used, with what its attempts have reported.
@@ -54,7 +56,7 @@ impl Running {
             activity.attempts += 1;
             // A backup repeats work; it adds none.
             if previous_task.replace(id.task) != Some(id.task) {
-                activity.done += attempt.progress.fraction;
+                activity.done += attempt.progress.fraction * INPUT_SHARE;
             }
         }
         activity

@@ -1,18 +1,15 @@
 //! `mayflow pipeline`.
 
-use std::{
-    path::{Path, PathBuf},
-    process::ExitCode,
-};
+mod file;
+
+use std::{path::PathBuf, process::ExitCode};
 
 use clap::Subcommand;
-use mayflow::{JobClient, Pipeline};
-use mayflow_command::{ClusterArgs, LaunchArgs, follow_pipeline, progress_line, run_pipeline, under_callers_trace};
-use mayflow_protocol::{Error, Result};
-use serde::Deserialize;
+use mayflow::JobClient;
+use mayflow_command::{ClusterArgs, LaunchArgs, follow_pipeline, pair, progress_line, run_pipeline, show_pipeline};
+use mayflow_protocol::Result;
 
 use crate::{
-    description::JobDescription,
     format::{Format, table},
     history::PipelineStatus,
 };
@@ -39,6 +36,12 @@ pub(crate) enum PipelineCommand {
     Run {
         /// The file. Its relative paths start from its own folder
         file: PathBuf,
+        /// Gives a value to one of the file's parameters
+        #[arg(long = "param", value_name = "NAME=VALUE", value_parser = pair)]
+        parameters: Vec<(String, String)>,
+        /// Check every step and print which would run, but run none
+        #[arg(long)]
+        dry_run: bool,
         #[command(flatten)]
         launch: LaunchArgs,
     },
@@ -65,9 +68,12 @@ impl PipelineCommand {
     pub(crate) async fn run(self, cluster: &ClusterArgs) -> Result<ExitCode> {
         let client = || JobClient::connect(cluster.options());
         match self {
-            Self::Run { file, launch } => {
-                return run_pipeline(read(&file).map_err(|error| error.context(file.display()))?, &launch, cluster)
-                    .await;
+            Self::Run { file, parameters, dry_run, launch } => {
+                let pipeline = file::read(&file, parameters).map_err(|error| error.context(file.display()))?;
+                if !dry_run {
+                    return run_pipeline(pipeline, &launch, cluster).await;
+                }
+                show_pipeline(pipeline, &launch, cluster).await?
             }
             Self::Wait { id } => return follow_pipeline(&client().await?.pipeline(&id).await?).await,
             Self::Kill { id } => client().await?.pipeline(&id).await?.kill().await?,
@@ -79,44 +85,13 @@ impl PipelineCommand {
     }
 }
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct File {
-    name: Option<String>,
-    /// Each has a job's fields, and `after`.
-    step: Vec<toml::Table>,
-}
-
-fn read(path: &Path) -> Result<Pipeline> {
-    let text = std::fs::read_to_string(path).map_err(|error| Error::io("read it", &error))?;
-    let malformed = |error: toml::de::Error| Error::invalid(error.to_string().trim_end());
-    let file: File = toml::from_str(&text).map_err(malformed)?;
-    let mut pipeline =
-        Pipeline::new(file.name.unwrap_or_else(|| path.file_stem().unwrap_or_default().to_string_lossy().into_owned()));
-    for mut fields in file.step {
-        let name: String = fields
-            .remove("name")
-            .ok_or_else(|| Error::invalid("each [[step]] needs a name"))?
-            .try_into()
-            .map_err(malformed)?;
-        let step = || {
-            let after: Vec<String> =
-                fields.remove("after").map(toml::Value::try_into).transpose().map_err(malformed)?.unwrap_or_default();
-            Ok((after, fields.try_into::<JobDescription>().map_err(malformed)?.into_job(path.parent())?))
-        };
-        let (after, job) = step().map_err(|error: Error| error.context(format_args!("step {name:?}")))?;
-        pipeline = pipeline.step_after(name, after, under_callers_trace(job));
-    }
-    Ok(pipeline)
-}
-
 fn describe(pipeline: &PipelineStatus) -> String {
     let rows = pipeline.steps.iter().map(|step| {
         [
             step.name.clone(),
             step.after.join(","),
             step.status.id.to_string(),
-            step.status.state.to_string(),
+            step.state.clone(),
             progress_line(&step.status),
         ]
     });

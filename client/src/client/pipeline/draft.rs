@@ -1,90 +1,37 @@
-//! Submitting a pipeline. Each step is an ordinary job that the JobTracker holds back until its inputs exist.
-
-use std::collections::BTreeSet;
+//! One step of a pipeline that is being submitted.
 
 use mayflow_io::{
     fs::if_found,
     store::{PipelineRecord, StepRecord, check_spares_inputs},
 };
 use mayflow_protocol::{
-    Error, ErrorKind, Location, OutputMode, Result, abridge, digest, keeps_files,
+    Error, ErrorKind, FeatureLevel, JobId, Location, OutputMode, Result, digest, keeps_files,
     settings::{JOB_NAME, OUTPUT_MODE},
-    spec::{Input, PipelineStep, SUCCESS_FILE, SuccessMarker},
+    spec::{Input, PipelineEnd, PipelineStep},
     status::JobState,
 };
 use serde_json::json;
 
-use super::{JobClient, RunningJob, RunningPipeline, submission::Submission};
-use crate::{Pipeline, pipeline::PlannedStep};
-
-pub(super) const MAX_STEPS: usize = 200;
-pub(super) const MAX_NAME_BYTES: usize = 100;
+use super::StepPlan;
+use crate::{JobClient, RunningJob, client::submission::Submission, pipeline::PlannedStep};
 
 /// A step, and what an earlier submission left of it.
-struct Draft {
-    name: String,
+pub(super) struct Draft {
+    pub(super) name: String,
     /// The places of the steps that it reads.
-    after: Vec<usize>,
+    pub(super) after: Vec<usize>,
     definition: String,
     /// A digest of the files of its own inputs. A step that is kept needs none.
     inputs: Result<String>,
     input_files: Vec<Location>,
-    is_intermediate: bool,
+    pub(super) is_intermediate: bool,
     submission: Submission,
-    earlier: Option<(StepRecord, JobState)>,
-    is_kept: bool,
-}
-
-pub(super) async fn submit(client: &JobClient, Pipeline { name, steps }: Pipeline) -> Result<RunningPipeline> {
-    let outputs: BTreeSet<_> = steps.iter().filter_map(|step| step.job.output.as_ref()).collect();
-    let id = format!("pipeline_{}", &digest(&json!([name, outputs]).to_string())[..16]);
-    check_graph(&steps)?;
-    let store = client.store();
-    let mut drafts = Vec::new();
-    let earlier = if_found(store.pipeline(&id).await)?.unwrap_or_default();
-    for step in steps {
-        let context = format!("step {:?}", step.name);
-        drafts.push(Draft::new(client, &name, step, &drafts, &earlier).await.map_err(|error| error.context(context))?);
-    }
-    choose_what_to_keep(client, &mut drafts, &earlier).await?;
-
-    let kept = drafts.iter().filter(|draft| draft.is_kept).map(|draft| draft.name.clone()).collect();
-    let mut record = PipelineRecord { name: abridge(&name, MAX_NAME_BYTES), steps: Vec::new() };
-    for draft in drafts {
-        let context = format!("step {:?}", draft.name);
-        record.steps.push(draft.submit(client, &id, &record.steps).await.map_err(|error| error.context(context))?);
-    }
-    store.write(&store.layout.pipeline(&id), &record).await?;
-    // The steps may all have finished before the JobTracker could know which they are.
-    store.clean_pipeline(&id).await?;
-    client.nudge().await;
-    Ok(RunningPipeline { client: client.clone(), id, record, kept })
-}
-
-fn check_graph(steps: &[PlannedStep]) -> Result<()> {
-    if !(1..=MAX_STEPS).contains(&steps.len()) {
-        return Err(Error::invalid(format!("a pipeline has from 1 to {MAX_STEPS} steps")));
-    }
-    for (at, PlannedStep { name, after, job }) in steps.iter().enumerate() {
-        let is_earlier = |name: &String| steps[..at].iter().any(|step| step.name == *name);
-        let fault = if name.is_empty() || name.len() > MAX_NAME_BYTES || is_earlier(name) {
-            format!("needs a name of its own, of up to {MAX_NAME_BYTES} bytes")
-        } else if let Some(unknown) = after.iter().find(|name| !is_earlier(name)) {
-            format!("is after {unknown:?}, which is no earlier step. List each step below those that it reads")
-        } else if job.output.is_none() && !steps.iter().any(|step| step.after.contains(name)) {
-            "has no output, and no step reads it. Give it an output".to_owned()
-        } else if job.output.is_some() && steps[..at].iter().any(|step| step.job.output == job.output) {
-            "has the output of an earlier step. Give it its own".to_owned()
-        } else {
-            continue;
-        };
-        return Err(Error::invalid(format!("the step {name:?} {fault}")));
-    }
-    Ok(())
+    pub(super) earlier: Option<(StepRecord, JobState)>,
+    pub(super) is_kept: bool,
 }
 
 impl Draft {
-    async fn new(
+    pub(super) async fn new(
         client: &JobClient,
         pipeline: &str,
         step: PlannedStep,
@@ -97,6 +44,8 @@ impl Draft {
         if is_intermediate && job.settings.get(&OUTPUT_MODE) != OutputMode::Create {
             return Err(Error::invalid("it has a mode but no output. Give it an output, or leave the mode out"));
         }
+        // Each step gets a key of its own, which does the same.
+        job.ensures = false;
         let own_inputs = job.inputs.len();
         if !job.settings.has(&JOB_NAME) {
             job = job.name(format_args!("{pipeline}: {name}"));
@@ -143,27 +92,36 @@ impl Draft {
         Ok(draft)
     }
 
-    fn has_succeeded(&self) -> bool {
+    pub(super) fn has_succeeded(&self) -> bool {
         matches!(self.earlier, Some((_, JobState::Succeeded)))
     }
 
-    fn has_new_input(&self) -> bool {
+    pub(super) fn is_done(&self) -> bool {
+        self.is_kept && self.has_succeeded()
+    }
+
+    pub(super) fn kept_job(&self) -> Option<JobId> {
+        self.earlier.as_ref().filter(|_| self.is_kept).map(|(record, _)| record.job)
+    }
+
+    pub(super) fn has_new_input(&self) -> bool {
         let earlier = self.earlier.as_ref().map(|(record, _)| &record.inputs);
         self.inputs.as_ref().ok() != earlier
     }
 
     /// Whether the earlier job's output is there, and is still that job's.
-    async fn has_output(&self, client: &JobClient) -> Result<bool> {
+    pub(super) async fn has_output(&self, client: &JobClient) -> Result<bool> {
         let Some((record, JobState::Succeeded)) = &self.earlier else { return Ok(false) };
         // Other jobs add to such an output too, and each writes the marker anew.
         let is_shared = keeps_files(self.submission.spec.mode());
-        let marker = if_found(client.store().fs.get(&record.output.join(SUCCESS_FILE)).await)?;
-        Ok(marker
-            .and_then(|marker| serde_json::from_slice::<SuccessMarker>(&marker).ok())
+        Ok(client
+            .store()
+            .success_marker(&record.output)
+            .await?
             .is_some_and(|marker| marker.job == record.job || is_shared))
     }
 
-    async fn check(&self, client: &JobClient) -> Result<()> {
+    pub(super) async fn check(&self, client: &JobClient) -> Result<()> {
         if let Some((record, JobState::Prep | JobState::Running)) = &self.earlier {
             return Err(Error::new(
                 ErrorKind::AlreadyExists,
@@ -174,7 +132,21 @@ impl Draft {
         if self.is_intermediate { Ok(()) } else { client.store().check_output(&self.submission.spec).await }
     }
 
-    async fn submit(self, client: &JobClient, pipeline: &str, before: &[StepRecord]) -> Result<StepRecord> {
+    pub(super) async fn show(self, client: &JobClient) -> Result<StepPlan> {
+        let kept = self.kept_job();
+        let output = (!self.is_intermediate).then(|| self.submission.spec.output.clone());
+        let can_plan = kept.is_none() && self.after.is_empty() && self.submission.has_code();
+        let plan = if can_plan { Some(self.submission.show(client).await?) } else { None };
+        Ok(StepPlan { name: self.name, kept, files: self.input_files.len(), plan, output })
+    }
+
+    pub(super) async fn submit(
+        self,
+        client: &JobClient,
+        pipeline: &str,
+        before: &[StepRecord],
+        end: Option<PipelineEnd>,
+    ) -> Result<StepRecord> {
         let Self { name, after, definition, inputs, is_intermediate, mut submission, earlier, is_kept, .. } = self;
         let earlier = match earlier {
             Some((record, _)) if is_kept => return Ok(record),
@@ -198,7 +170,11 @@ impl Draft {
             spec.output = client.store().layout.intermediate(key);
         }
         spec.inputs.extend(parents().map(|parent| Input { location: parent.output.clone(), format: 0 }));
-        spec.step = Some(PipelineStep { pipeline: pipeline.to_owned(), after: jobs, intermediate: is_intermediate });
+        if end.is_some() {
+            spec.needs = spec.needs.max(FeatureLevel::SECOND);
+        }
+        spec.step =
+            Some(PipelineStep { pipeline: pipeline.to_owned(), after: jobs, intermediate: is_intermediate, end });
         let output = spec.output.clone();
         let after = parents().map(|parent| parent.name.clone()).collect();
         Ok(StepRecord {
@@ -216,35 +192,4 @@ impl Draft {
 /// Whether a job in this state will never have an output.
 fn is_lost(state: JobState) -> bool {
     state.is_finished() && state != JobState::Succeeded
-}
-
-/// Gives up each earlier job that cannot serve, and checks the steps that will run before any starts.
-async fn choose_what_to_keep(client: &JobClient, drafts: &mut [Draft], earlier: &PipelineRecord) -> Result<()> {
-    let mut has_output = Vec::new();
-    for draft in &*drafts {
-        has_output.push(draft.has_output(client).await?);
-    }
-    // Until a pipeline has finished, running it again resumes it, however its input has grown meanwhile.
-    let has_finished = client.store().has_succeeded(earlier).await?;
-    // A step that runs again needs the outputs before it, and outdates those after it. Either can spread.
-    let is_unfit = |drafts: &[Draft], at: usize| {
-        let is_read =
-            drafts.iter().any(|reader| reader.after.contains(&at) && !(reader.is_kept && reader.has_succeeded()));
-        let is_missed = drafts[at].has_succeeded() && !has_output[at] && (is_read || !drafts[at].is_intermediate);
-        is_missed
-            || (has_finished && drafts[at].has_new_input())
-            || drafts[at].after.iter().any(|parent| !drafts[*parent].is_kept)
-    };
-    while let Some(at) = (0..drafts.len()).find(|at| drafts[*at].is_kept && is_unfit(drafts, *at)) {
-        drafts[at].is_kept = false;
-    }
-    for draft in drafts.iter().filter(|draft| !draft.is_kept) {
-        let why = if draft.earlier.is_some() {
-            " must run again, since it, its input, its output or a step before it has changed"
-        } else {
-            ""
-        };
-        draft.check(client).await.map_err(|error| error.context(format_args!("step {:?}{why}", draft.name)))?;
-    }
-    Ok(())
 }
