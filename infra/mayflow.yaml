@@ -339,6 +339,7 @@ Resources:
                   - !Sub arn:aws:s3:::${AWS::StackName}-${AWS::AccountId}/mayflow/scratch/*
                   - !Sub arn:aws:s3:::${AWS::StackName}-${AWS::AccountId}/mayflow/cache/*
                   - !Sub arn:aws:s3:::${AWS::StackName}-${AWS::AccountId}/mayflow/intermediate/*
+                  - !Sub arn:aws:s3:::${AWS::StackName}-${AWS::AccountId}/mayflow/hdfs/*
                   - !Sub arn:aws:s3:::${AWS::StackName}-${AWS::AccountId}/mayflow/jobs/*/plans/*
                   - !Sub arn:aws:s3:::${AWS::StackName}-${AWS::AccountId}/data/*
               - !If

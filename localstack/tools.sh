@@ -78,6 +78,7 @@ install_tool() {
     minio) from_conda minio minio-server ;;
     ministack-python) python_with "$1" ministack==1.5.33 ;;
     shellcheck) from_conda shellcheck shellcheck || from_debian shellcheck shellcheck ;;
+    actionlint) from_conda actionlint actionlint ;;
     aws) from_pypi aws awscli ;;
     tofu) from_conda tofu opentofu terraform-provider-aws ;;
     docker-compose) conda_env compose docker-compose && ln -sf "$(find "$TOOLS/compose" -type f -name docker-compose | head -n 1)" "$TOOLS/bin/" ;;
@@ -90,7 +91,7 @@ install_tool() {
     data-python) python_with "$1" "$DUCKDB" pyarrow==27.0.0 deltalake==1.7.0 fastavro==1.14.0 cramjam==2.15.1 pytz ;;
     sdk-python)
       python_with "$1" cloudpickle packaging tomli uv pytest pytest-xdist pyarrow==27.0.0 fastavro==1.14.0 ipykernel nbclient \
-        playwright mrjob setuptools
+        playwright mrjob setuptools numpy
       ;;
     deployment-python) python_with "$1" boto3 'boto3-stubs[iam,s3,sts]' PyYAML types-PyYAML ;;
     localstack-python)

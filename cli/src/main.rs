@@ -6,6 +6,7 @@ mod description;
 mod doctor;
 mod format;
 mod fs;
+mod hadoop;
 mod history;
 mod job;
 mod pipeline;
@@ -14,7 +15,7 @@ mod streaming;
 mod telemetry;
 mod web;
 
-use std::{path::PathBuf, process::ExitCode};
+use std::{ffi::OsString, path::PathBuf, process::ExitCode};
 
 use clap::{CommandFactory, Parser, Subcommand};
 use mayflow::JobClient;
@@ -48,6 +49,14 @@ enum Command {
     /// Runs a Hadoop Streaming job, with Hadoop's flags
     #[command(after_help = streaming::EXAMPLES)]
     Streaming(Box<streaming::StreamingArgs>),
+    /// The same, as `hadoop jar` is called and with its log lines, for tools such as mrjob
+    #[command(after_help = "Example:\n  mayflow jar hadoop-streaming.jar -input logs/ -output out/ -mapper cat")]
+    Jar(hadoop::JarArgs),
+    /// Prints the version, as `hadoop version` does
+    Version,
+    /// What `fs -ls` and the like become
+    #[command(hide = true)]
+    HadoopFs(hadoop::FsArgs),
     /// Runs several jobs as one graph
     #[command(subcommand, after_help = pipeline::EXAMPLES)]
     Pipeline(pipeline::PipelineCommand),
@@ -102,7 +111,12 @@ fn main() -> ExitCode {
         arguments.truncate(1);
         arguments.push("function".into());
     }
-    let is_streaming = streaming::respell(&mut arguments);
+    let command = from_command_on(&mut arguments);
+    let is_streaming = command.first().is_some_and(|name| name == "streaming");
+    if is_streaming {
+        streaming::respell(command);
+    }
+    hadoop::respell_fs(command);
     let cli = match Cli::try_parse_from(arguments) {
         Ok(cli) => cli,
         Err(error) if is_streaming && error.use_stderr() => return streaming::refuse_usage(&error),
@@ -118,11 +132,23 @@ fn main() -> ExitCode {
     status
 }
 
+/// Before the command there can be only the cluster's flags, and all but one of those take a value.
+fn from_command_on(arguments: &mut [OsString]) -> &mut [OsString] {
+    let mut at = 1;
+    while let Some(flag) = arguments.get(at).and_then(|word| word.to_str()?.strip_prefix("--")) {
+        at += if flag == "local" || flag.contains('=') { 1 } else { 2 };
+    }
+    arguments.get_mut(at..).unwrap_or_default()
+}
+
 async fn dispatch(Cli { command, cluster }: Cli, telemetry: &Telemetry) -> Result<ExitCode> {
     let options = cluster.options();
     match command {
         Command::Run(built_in) => return built_in.run(&cluster).await,
         Command::Streaming(args) => return Ok(args.run(&cluster).await),
+        Command::Jar(args) => return args.run(&cluster).await,
+        Command::HadoopFs(args) => return args.run(&options).await,
+        Command::Version => hadoop::version()?,
         Command::Pipeline(command) => return command.run(&cluster).await,
         Command::Job(command) => return command.run(options).await,
         Command::Doctor(format) => return doctor::run(options, &format).await,

@@ -73,17 +73,9 @@ pub(crate) struct StreamingArgs {
     job: JobArgs,
 }
 
-/// Gives Hadoop's flags the second dash that the parser wants. Returns whether the command is `streaming`.
-pub(crate) fn respell(arguments: &mut [OsString]) -> bool {
-    // Before the command there can be only the cluster's flags, and all but one of those take a value.
-    let mut at = 1;
-    while let Some(flag) = arguments.get(at).and_then(|word| word.to_str()?.strip_prefix("--")) {
-        at += if flag == "local" || flag.contains('=') { 1 } else { 2 };
-    }
-    if arguments.get(at).is_none_or(|command| command != "streaming") {
-        return false;
-    }
-    for word in &mut arguments[at + 1..] {
+/// Gives Hadoop's flags the second dash that the parser wants.
+pub(crate) fn respell(flags: &mut [OsString]) {
+    for word in flags {
         match word.to_str().and_then(|word| word.strip_prefix('-')) {
             Some("info") => *word = "--help".into(),
             Some(name) if name.len() > 1 && name.starts_with(|first: char| first.is_ascii_lowercase()) => {
@@ -92,7 +84,6 @@ pub(crate) fn respell(arguments: &mut [OsString]) -> bool {
             _ => {}
         }
     }
-    true
 }
 
 /// Hadoop's status for bad arguments is 1, where other commands have 2.

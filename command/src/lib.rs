@@ -13,4 +13,4 @@ pub use args::{ClusterArgs, JobArgs, LaunchArgs, RunArgs, pair, under_callers_tr
 pub use launch::{INTERRUPTED, exit_with, run, run_job, run_pipeline, show_pipeline};
 pub use program::run_program;
 pub use report::{counter_lines, follow, follow_pipeline, progress_line};
-pub use terminal::{init_logging, print, print_bytes, print_json, say, stop_signal};
+pub use terminal::{init_logging, print, print_bytes, print_json, say, speak_as_hadoop, stop_signal};

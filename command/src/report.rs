@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, process::ExitCode, time::Duration};
 
-use indicatif::{HumanBytes, ProgressBar, ProgressFinish, ProgressStyle};
+use indicatif::{HumanBytes, ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
 use mayflow_client::{
     JobPlan, RunningJob, RunningPipeline,
     access::{StepPlan, is_kept, watch},
@@ -16,7 +16,7 @@ use mayflow_protocol::{
     summary,
 };
 
-use crate::{print_json, say};
+use crate::{print_json, say, terminal::speaks_as_hadoop};
 
 const BAR_STEPS: u64 = 1000;
 
@@ -63,6 +63,10 @@ async fn show_progress(job: &RunningJob) -> Result<JobStatus> {
     let style = ProgressStyle::with_template("{elapsed_precise} [{bar:30}] {wide_msg}")
         .map_err(|error| Error::other(error.to_string()))?;
     let bar = ProgressBar::new(BAR_STEPS).with_style(style.progress_chars("=> ")).with_finish(ProgressFinish::AndClear);
+    // mrjob reads through a terminal.
+    if speaks_as_hadoop() {
+        bar.set_draw_target(ProgressDrawTarget::hidden());
+    }
     if !bar.is_hidden() {
         bar.enable_steady_tick(Duration::from_millis(200));
     }
@@ -82,11 +86,25 @@ async fn show_progress(job: &RunningJob) -> Result<JobStatus> {
         // A failed job's own diagnostic says it once.
         let is_new = |failure: &&AttemptFailure| status.state != JobState::Failed && shown.insert(failure.attempt);
         for failure in status.failures.iter().filter(is_new) {
-            bar.suspend(|| say(format_args!("{}: {}", failure.attempt, failure.diagnostic)));
+            bar.suspend(|| say(failure_line(failure)));
         }
     };
     let status = watch(job, show).await?;
+    if let Some(last) = status.failures.last().filter(|_| status.state == JobState::Failed && speaks_as_hadoop()) {
+        say(failure_line(last));
+    }
     Ok(status)
+}
+
+/// Only its cause and its last words. If the job fails of it, its error has the rest.
+fn failure_line(AttemptFailure { attempt, diagnostic, .. }: &AttemptFailure) -> String {
+    let mut lines = diagnostic.lines();
+    let gist = lines.next().into_iter().chain(lines.next_back()).collect::<Vec<_>>().join(" ");
+    if speaks_as_hadoop() {
+        format!("Task Id : {attempt}, Status : FAILED\n{gist}")
+    } else {
+        format!("{attempt}: {gist}")
+    }
 }
 
 fn closing_lines(status: &JobStatus) -> String {

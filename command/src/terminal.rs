@@ -3,6 +3,8 @@
 use std::{
     fmt::Display,
     io::{self, Write},
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    time::SystemTime,
 };
 
 use mayflow_protocol::{Error, Result};
@@ -11,6 +13,17 @@ use tracing_subscriber::EnvFilter;
 
 /// The status of a program that SIGPIPE ended.
 const BROKEN_PIPE: i32 = 141;
+
+static SPEAKS_AS_HADOOP: AtomicBool = AtomicBool::new(false);
+
+/// Makes each message a record of log4j, which is what tools that call `hadoop` parse.
+pub fn speak_as_hadoop() {
+    SPEAKS_AS_HADOOP.store(true, Relaxed);
+}
+
+pub(crate) fn speaks_as_hadoop() -> bool {
+    SPEAKS_AS_HADOOP.load(Relaxed)
+}
 
 /// Escapes control characters, so that text from a job or a file's name cannot drive the terminal.
 fn printable(text: impl Display) -> String {
@@ -49,6 +62,8 @@ pub fn print_bytes(bytes: &[u8]) -> Result<()> {
 
 /// Prints a line of progress or an error.
 pub fn say(line: impl Display) {
+    let time = humantime::format_rfc3339_seconds(SystemTime::now());
+    let line = if speaks_as_hadoop() { format!("{time} INFO mapreduce.Job: {line}") } else { line.to_string() };
     // If standard error is closed there is nowhere to say so, and a job should not die of it.
     io::stderr().write_all((printable(line) + "\n").as_bytes()).ok();
 }

@@ -35,7 +35,7 @@ locals {
     task = [
       [["s3:ListBucket"], concat([local.own], local.inputs, local.outputs)],
       [["s3:GetObject"], local.read],
-      [["s3:PutObject"], concat(formatlist("${local.store}/%s/*", ["scratch", "cache", "intermediate", "jobs/*/plans"]), local.written)],
+      [["s3:PutObject"], concat(formatlist("${local.store}/%s/*", ["scratch", "cache", "intermediate", "hdfs", "jobs/*/plans"]), local.written)],
       [["secretsmanager:GetSecretValue", "ssm:GetParameter"], var.task_secret_arns],
     ]
     client = [

@@ -1,13 +1,15 @@
 """The benchmark's section on Python."""
 
+import re
 import shutil
 import subprocess
 import zlib
 from pathlib import Path
 from statistics import median
 
+import corpus
 from measure import Run, header, measure, row, wall
-from work import BENCH, EVENTS, PYTHON, events
+from work import BENCH, EVENTS, PYTHON, events, made
 
 HERE = Path(__file__).parent
 OUTPUT = BENCH / "output"
@@ -74,3 +76,24 @@ def python_tenfold(_: int) -> None:
         run("read_text", job, 10 * EVENTS)
         row(job, small.wall, large.wall, round(small.peak_mib), round(large.peak_mib))
     shutil.rmtree(events(10 * EVENTS))
+
+
+def dedup(runs: int) -> None:
+    header("Near duplicates in 100,000 documents", "Engine", "Wall s", "Precision", "Recall", "Lines of code")
+    data = made("corpus", lambda folder: [PYTHON, HERE / "corpus.py", folder, "100000"])
+    example, peer = HERE.parents[1] / "sdk/python/examples/dedup.py", HERE / "datatrove_dedup.py"
+    for name, script, flags, times in [
+        ("Mayflow", example, [], runs),
+        ("datatrove, splitting at spaces", peer, ["split"], 1),
+        ("datatrove, with spaCy", peer, ["spacy"], 1),
+    ]:
+        results = []
+        for _ in range(times):
+            shutil.rmtree(OUTPUT, ignore_errors=True)
+            results.append(measure([*NO_NETWORK, PYTHON, script, data, OUTPUT, *flags]))
+        row(name, wall(results), *(f"{share:.4f}" for share in corpus.score(data, OUTPUT)), lines_of_code(script))
+
+
+def lines_of_code(script: Path) -> int:
+    code = re.sub(r'(?s)""".*?"""', "", script.read_text())
+    return sum(bool(line.strip()) and not line.strip().startswith("#") for line in code.splitlines())

@@ -10,7 +10,7 @@ import peers
 from cost_section import model
 from formats_section import formats, sharing
 from measure import Run, header, measure, requests, row, wall
-from python_section import python, python_tenfold
+from python_section import dedup, python, python_tenfold
 from servers import DIRECT, PROXY_LOG, cluster, fs, new_prefix
 from work import BENCH, LAB, LARGE, MAYFLOW, ONE_LINE, SHAPES, SORT, TINY, WORDCOUNT, Work
 
@@ -131,6 +131,8 @@ def latency(runs: int) -> None:
 def scale(_: int) -> None:
     print("\nScale\n", flush=True)
     subprocess.run([LAB, "scale"], check=True)
+    for jobs in ["1", "1000"]:
+        subprocess.run([LAB, "scale", "--tasks", "300000", "--jobs", jobs], check=True)
     with cluster() as variables:
         job = peers.mayflow(WORDCOUNT, Work("", "wordcount", "text", 20_000_000).data(), new_prefix())
         run = measure([*job, "-Dmapreduce.job.maps=2000", "--reducers=500"], variables)
@@ -206,6 +208,7 @@ SECTIONS = {
         interop,
         python,
         python_tenfold,
+        dedup,
     ]
 }
 parser = argparse.ArgumentParser(prog="tests/bench/run")

@@ -89,9 +89,19 @@ fn the_shell_examples_run() {
     // A reader works through the pages in one folder, so no two may write the same output.
     let sandbox = Sandbox::default();
     run_shell_examples(&sandbox, "README.md");
-    for page in
-        ["command-line", "cost", "diagnosis", "formats", "hadoop", "incremental", "inputs", "outputs", "pipelines"]
-    {
+    for page in [
+        "command-line",
+        "cost",
+        "diagnosis",
+        "environment",
+        "formats",
+        "hadoop",
+        "incremental",
+        "inputs",
+        "outputs",
+        "pipelines",
+        "scheduling",
+    ] {
         run_shell_examples(&sandbox, &format!("docs/{page}.md"));
     }
 }

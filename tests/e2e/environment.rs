@@ -31,7 +31,7 @@ fn a_secret_reaches_the_task_and_nothing_else() {
     cluster.runtime.spawn(axum::serve(listener, Router::new().route("/", post(answer))).into_future());
     let [leader, worker] = cluster.serve(1);
     cluster.write("token", "hunter-three\n");
-    cluster.write(&cluster.s3("in"), "a\n");
+    cluster.write(&cluster.s3("in"), "a");
     let secrets = format!("ONE={IN_MANAGER},TWO={IN_SSM},TOKEN={}", cluster.path("token").display());
 
     let mapper = "sh -c 'echo $ONE $TWO >&2; echo reporter:status:$TOKEN >&2; echo $ONE $TWO $TOKEN | tr a-z A-Z'";
@@ -59,7 +59,7 @@ fn a_command_has_the_variables_of_its_machine_unless_the_job_gives_them() {
     cluster.sandbox.env.extend([("TZ", "WORKER-3".into()), ("MAYFLOW_API_TOKEN", "private".into())]);
     let _servers = cluster.serve(1);
     cluster.sandbox.env.insert("TZ", "CLIENT-9".into());
-    cluster.write(&cluster.s3("in"), "a\n");
+    cluster.write(&cluster.s3("in"), "a");
     for (flags, zone) in
         [("", "WORKER"), ("--local", "CLIENT"), ("-cmdenv TZ=UTC", "UTC"), ("--local -cmdenv TZ=UTC", "UTC")]
     {

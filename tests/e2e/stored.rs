@@ -71,7 +71,7 @@ fn a_store_of_format_1_opens_and_its_job_finishes() {
     );
     let steps = cluster.client.pipeline(jobs[1].pipeline.as_ref().unwrap()).unwrap().wait().unwrap();
     assert_eq!(steps, jobs[1..3]);
-    assert!(cluster.run(&format!("job history {}", jobs[0].id)).ok().stdout.contains("4 of 4 records"));
+    assert!(cluster.run(&format!("job history {}", jobs[0].id)).ok().stdout.contains("all of its 4 records"));
     let _servers = (cluster.leader(&["--retire-after", "100years"]), cluster.worker(1, &[]));
     let counters = cluster.client.job(jobs[3].id).unwrap().wait().unwrap().counters;
     // The input is not here, so this output can only have come from the stored log and the cache.

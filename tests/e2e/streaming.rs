@@ -218,3 +218,33 @@ fn cpu_time_counts_the_commands() {
     let status = sandbox.run("streaming -files spin.py -mapper 'python3 spin.py' -input in -output out --json").json();
     assert!(status["counters"]["Map-Reduce Framework"]["CPU_MILLISECONDS"].as_u64().unwrap() >= 900, "{status}");
 }
+
+#[test]
+fn each_usual_mistake_gets_one_message_and_one_attempt() {
+    let sandbox = Sandbox::default();
+    sandbox.write("in", "a");
+    sandbox.write("map.py", "import sys\nimport no_such_module\n");
+    sandbox.write("bare", "# It has no extension either.\nimport sys\n");
+    for (flags, advice) in [
+        ("-mapper 'python3 map.py'", "Ship it with `-files map.py`"),
+        ("-mapper 'sh -c \"cat | python3 map.py\"' -D mayflow.bad.records.max=9", "Ship it with `-files map.py`"),
+        ("-files map.py -mapper map.py", "#!/usr/bin/env python3"),
+        ("-files bare -mapper cat -reducer bare", "#!/usr/bin/env python3"),
+        ("-files map.py -mapper 'python3 map.py'", "no Python module 'no_such_module'"),
+    ] {
+        let said = sandbox.run(&format!("streaming -input in -output out --json {flags}"));
+        let status: serde_json::Value = serde_json::from_str(&said.stdout).unwrap();
+        assert_eq!(
+            (said.stderr.matches(advice).count(), status["failures"].as_array().unwrap().len()),
+            (1, 1),
+            "{said:?}"
+        );
+        assert!(said.stderr.matches("Traceback").count() <= 1, "{said:?}");
+    }
+    sandbox.write("map.py", "1 / 0");
+    let said = sandbox.run("streaming -input in -output out -files map.py -mapper 'python3 map.py'");
+    assert_eq!(said.stderr.matches("Traceback").count(), 1, "{said:?}");
+
+    let said = sandbox.run("streaming -input in -output out -mapper cat -D mapreduce.job.reducers=3").ok();
+    assert!(said.stderr.contains("Did you mean mapreduce.job.reduces?"), "{said:?}");
+}

@@ -15,7 +15,12 @@ import mayflow
 
 PHONE = {"width": 390, "height": 800}
 TOKEN = "the-token"
-QUIET = ["--disable-gpu", "--disable-quic", "--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+QUIET = [
+    "--disable-gpu",
+    "--disable-quic",
+    "--no-proxy-server",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+]
 expect.set_options(timeout=60_000)
 
 
@@ -57,7 +62,7 @@ class Site:
         return f"{self.cluster.prefix}/{name}-input"
 
     def submit(self, name, files=("a\n",), *flags):
-        mapper = f"sh -c 'until [ -e {self.cluster.folder}/{name}-gate ]; do sleep 0.1; done; cat'"
+        mapper = f"sh -c 'until [ -e \"{self.cluster.folder}/{name}-gate\" ]; do sleep 0.1; done; cat'"
         places = ["-input", self.put(name, files), "-output", f"{self.cluster.prefix}/{name}"]
         flags = ["-D", f"mapreduce.job.name={name}", "-D", "mapred.map.tasks=1", *flags]
         return command("streaming", *flags, *places, "-mapper", mapper, "--detach").strip()
@@ -180,6 +185,7 @@ def test_the_hot_key_of_a_python_job_is_named_after_its_reduce_fails(site):
         pairs = mayflow.from_items(range(4000)).map(lambda n: (("bot", -1.5, None) if n % 20 > 2 else (str(n),), n))
         pairs.group_by_key(sort_by=lambda n: n, partitions=4).map(refuse_bots).count()
     job = caught.value.job_id
+    assert "AssertionError: assert 'bot' != 'bot'" in str(caught.value)
     page = site.open(f"/jobs/{job}")
     expect(page.locator("#advice")).to_contain_text('"(bot, -1.5, None)" has 85% of all records')
     expect(page.locator("#partitions")).to_contain_text(re.compile(r"3,\d\d\d of 4,000 records"))

@@ -16,16 +16,16 @@ use super::{CHUNK_BYTES, FILES_IN_FLIGHT, chunks};
 pub(crate) struct Copy {
     /// Replace files that exist
     #[arg(short, long)]
-    force: bool,
+    pub(crate) force: bool,
     /// Files, folders or globs
     #[arg(required = true)]
-    sources: Vec<String>,
+    pub(crate) sources: Vec<String>,
     /// The copy's name; or the folder to copy into, if it exists, ends in a slash, or there are several sources
-    target: String,
+    pub(crate) target: String,
 }
 
 impl Copy {
-    pub(super) async fn run(self, storage: &Storage) -> Result<()> {
+    pub(crate) async fn run(self, storage: &Storage) -> Result<()> {
         let target = locate(&self.target)?;
         let into = self.sources.len() > 1
             || self.target.ends_with('/')

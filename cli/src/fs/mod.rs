@@ -4,7 +4,7 @@ mod copy;
 
 use bytes::Bytes;
 use clap::Subcommand;
-use copy::Copy;
+pub(crate) use copy::Copy;
 use futures::{Stream, StreamExt, TryStreamExt};
 use mayflow::ClientOptions;
 use mayflow_client::access::Endpoints;
@@ -70,13 +70,13 @@ enum FsCommand {
 
 impl FsArgs {
     pub(crate) async fn run(self, options: &ClientOptions) -> Result<()> {
-        let storage = Storage::new(StorageOptions {
-            s3_endpoint: Endpoints(options).s3_endpoint(),
-            requester_pays: self.requester_pays,
-            ..StorageOptions::default()
-        })?;
-        self.command.run(&storage).await
+        self.command.run(&open(options, self.requester_pays)?).await
     }
+}
+
+pub(crate) fn open(options: &ClientOptions, requester_pays: bool) -> Result<Storage> {
+    let s3_endpoint = Endpoints(options).s3_endpoint();
+    Storage::new(StorageOptions { s3_endpoint, requester_pays, ..StorageOptions::default() })
 }
 
 impl FsCommand {
@@ -85,19 +85,14 @@ impl FsCommand {
             Self::Ls { recursive, path, format } => list(storage, &locate(&path)?, recursive, format).await,
             Self::Cat { paths } => {
                 for path in paths {
-                    for file in find_files(storage, &locate(&path)?).await? {
-                        chunks(storage, &file, CHUNK_BYTES).try_for_each(async |chunk| print_bytes(&chunk)).await?;
-                    }
+                    print_files(storage, &locate(&path)?).await?;
                 }
                 Ok(())
             }
             Self::Put(copy) | Self::Get(copy) => copy.run(storage).await,
             Self::Rm { recursive, force, paths } => {
                 for path in paths {
-                    match remove(storage, &locate(&path)?, recursive).await {
-                        Err(error) if force && error.kind() == ErrorKind::NotFound => {}
-                        result => result?,
-                    }
+                    remove(storage, &locate(&path)?, recursive, force).await?;
                 }
                 Ok(())
             }
@@ -105,13 +100,29 @@ impl FsCommand {
     }
 }
 
-async fn list(storage: &Storage, location: &Location, recursive: bool, format: Format) -> Result<()> {
-    let (folders, files) = match storage.children(location).await? {
+pub(crate) async fn print_files(storage: &Storage, location: &Location) -> Result<()> {
+    for file in find_files(storage, location).await? {
+        chunks(storage, &file, CHUNK_BYTES).try_for_each(async |chunk| print_bytes(&chunk)).await?;
+    }
+    Ok(())
+}
+
+/// The folders and the files that a listing shows.
+pub(crate) async fn entries(
+    storage: &Storage,
+    location: &Location,
+    recursive: bool,
+) -> Result<(Vec<Location>, Vec<FileStatus>)> {
+    Ok(match storage.children(location).await? {
         Some(_) if recursive => (Vec::new(), storage.list(location, None).await?),
         Some(children) => (children.folders, children.files),
         None if *location == location.root() => Default::default(),
         None => (Vec::new(), find_files(storage, location).await?),
-    };
+    })
+}
+
+async fn list(storage: &Storage, location: &Location, recursive: bool, format: Format) -> Result<()> {
+    let (folders, files) = entries(storage, location, recursive).await?;
     if format.json {
         let files: Vec<_> =
             files.iter().map(|file| serde_json::json!({"path": file.location, "bytes": file.size})).collect();
@@ -121,7 +132,14 @@ async fn list(storage: &Storage, location: &Location, recursive: bool, format: F
     files.iter().try_for_each(|file| print(format_args!("{:>14}  {}", file.size, file.location)))
 }
 
-async fn remove(storage: &Storage, location: &Location, recursive: bool) -> Result<()> {
+pub(crate) async fn remove(storage: &Storage, location: &Location, recursive: bool, force: bool) -> Result<()> {
+    match remove_existing(storage, location, recursive).await {
+        Err(error) if force && error.kind() == ErrorKind::NotFound => Ok(()),
+        result => result,
+    }
+}
+
+async fn remove_existing(storage: &Storage, location: &Location, recursive: bool) -> Result<()> {
     if *location == location.root() {
         return Err(Error::invalid(format!("refusing to delete all of {location}. Name a folder in it")));
     }

@@ -52,6 +52,9 @@ impl Submission {
             return Err(Error::invalid("a job needs an input and an output"));
         };
         check_place(&output, client.store().layout.root())?;
+        for (name, known) in job.settings.likely_typos() {
+            tracing::warn!("{name} is not a setting that Mayflow knows, so it has no effect. Did you mean {known}?");
+        }
         job.settings.get(&settings::WEBHOOK).map(webhook::parse_url).transpose()?;
         // The job's own program may be of release 1, which takes any unknown format for text.
         for settings in job.formats.iter().chain([&job.settings]) {

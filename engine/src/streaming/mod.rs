@@ -8,6 +8,7 @@ mod fields;
 mod key_spec;
 mod keys;
 mod map;
+mod mistakes;
 mod pipe;
 mod reduce;
 mod reporter;

@@ -4,7 +4,7 @@ use std::io;
 
 use mayflow_protocol::{Error, Result, settings::RECORD_MAX};
 
-use super::{command::Command, shell::Shell};
+use super::{command::Command, mistakes, shell::Shell};
 use crate::subprocess::{Exit, Pipes, Process};
 
 const BLOCK_BYTES: usize = 256 << 10;
@@ -90,7 +90,11 @@ impl<'a> Pipe<'a> {
             None => format!("was ended by {status}"),
         };
         let failure = format!("{} {failure}{}", self.command, self.shell.input);
-        Ok(Err(Error::other(self.shell.reporter.borrow().log.tail.explain(&failure))))
+        let failure = self.shell.reporter.borrow().log.tail.explain(&failure);
+        match mistakes::explain_failure(self.command, &self.shell.work(), &failure) {
+            Some(mistake) => Err(mistake),
+            None => Ok(Err(Error::other(failure))),
+        }
     }
 
     /// Serves each pipe that is ready. Returns how much more of the input has been sent.

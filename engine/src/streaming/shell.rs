@@ -22,7 +22,7 @@ use mayflow_protocol::{
 use rustix::io::Errno;
 use tempfile::TempDir;
 
-use super::{Streaming, command::Command, environment, reporter::Reporter};
+use super::{Streaming, command::Command, environment, mistakes, reporter::Reporter};
 use crate::{
     attempt::{Context, Monitor},
     subprocess::Process,
@@ -85,7 +85,7 @@ impl Shell {
         cleared.and_then(|()| self.furnish()).map_err(|error| Error::io("empty the task's folder", &error))
     }
 
-    fn work(&self) -> PathBuf {
+    pub(super) fn work(&self) -> PathBuf {
         self.root.path().join("work")
     }
 
@@ -102,6 +102,7 @@ impl Shell {
         }
         // A script with no `#!` line is the shell's, as it is for Java.
         if spawned.as_ref().err().and_then(Errno::from_io_error) == Some(Errno::NOEXEC) {
+            mistakes::refuse_python(command, program).map_or(Ok(()), Err)?;
             spawned = self.start(Path::new("/bin/sh"), Some(program), command);
         }
         spawned.map_err(|error| match (error.kind(), shipped.is_some()) {

@@ -15,6 +15,7 @@ use crate::{Error, Result};
 
 /// The most bytes of names and values that a job's settings may hold.
 const MAX_TOTAL_BYTES: usize = 1 << 20;
+const LONGEST_TYPO: usize = 100;
 
 /// The settings that a user gave, checked, under their current names.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -101,6 +102,15 @@ impl Settings {
         self.iter().filter(|(name, _)| free.iter().all(|free| free != name)).collect()
     }
 
+    /// Each name that is kept for the job's own code but is very like one of Hadoop's, with that one.
+    pub fn likely_typos(&self) -> impl Iterator<Item = (&str, &'static str)> {
+        self.0.keys().filter(|name| name.len() <= LONGEST_TYPO && find(name).is_none()).filter_map(|name| {
+            let known = ALL.iter().flat_map(|setting| [Some(setting.name), setting.old_name]).flatten();
+            let (distance, nearest) = known.map(|known| (strsim::osa_distance(name, known), known)).min()?;
+            (distance <= (name.len() / 10).min(2)).then_some((name.as_str(), nearest))
+        })
+    }
+
     /// How many damaged files a job may set aside, if it has `files` in all.
     pub fn bad_files_allowed(&self, files: u64) -> u64 {
         self.get(&BAD_FILES_MAX).max(self.get(&MAP_FAILURES_PERCENT) * files / 100)
@@ -169,6 +179,23 @@ mod tests {
         assert!(refusal("mayflow.input.pak", "true").contains("Did you mean mayflow.input.pack?"));
         assert!(refusal("mayflow.input.pack", "yes").contains("one of true, false"));
         assert!(refusal("io.sort.mb", "0").contains("from 1 to 4000"));
+    }
+
+    #[test]
+    fn hadoops_other_settings_are_no_typos() {
+        let names = [
+            "mapred.reducer.tasks",
+            "mapreduce.job.reducers",
+            "mapreduce.job.tags",
+            "mapreduce.map.env",
+            "mapreduce.map.memory.mb",
+            "mapreduce.map.output.compress",
+            "stream.map.output",
+        ];
+        let settings = names.iter().try_fold(Settings::default(), |settings, name| settings.with(name, 1)).unwrap();
+        let typos =
+            [("mapred.reducer.tasks", "mapred.reduce.tasks"), ("mapreduce.job.reducers", "mapreduce.job.reduces")];
+        assert_eq!(settings.likely_typos().collect::<Vec<_>>(), typos);
     }
 
     #[test]

@@ -116,6 +116,11 @@ impl Layout {
         self.root.join("function-python.json")
     }
 
+    /// What `hdfs:///` means to the commands that stand in for Hadoop's.
+    pub fn hdfs(&self) -> Location {
+        self.root.join("hdfs")
+    }
+
     pub fn finished_maps(&self) -> Location {
         self.root.join("finished-maps")
     }

@@ -12,7 +12,7 @@ from typing import Any
 import cloudpickle
 
 from .._errors import Error
-from .._task.program import Program, rebuild_code
+from .._task.program import AssertHelpers, Program, rebuild_code
 from .._task.values import CLASS_OF_ID, ID_OF_CLASS, shipped_class
 
 PROTOCOL = 5
@@ -46,6 +46,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return _reduce_code(obj)
         if owner := _exporter(obj):
             return getattr, owner
+        if obj is not None and obj is sys.modules.get("_pytest.assertion.rewrite"):
+            return AssertHelpers, ()
         if isinstance(obj, types.ModuleType):
             self._refer_to(obj.__name__)
         elif isinstance(obj, type | types.FunctionType):

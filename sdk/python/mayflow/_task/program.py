@@ -61,3 +61,17 @@ def load(path: str) -> Program:
         program: Program = unpickler.load()
         values.shipped_classes.update(unpickler.load())
     return program
+
+
+class AssertHelpers:
+    """Stands in for the module that pytest makes each `assert` call when it fails, since workers have no pytest."""
+
+    _saferepr = staticmethod(repr)
+
+    def _call_reprcompare(self, _operators: object, _results: object, explanations: list[str], _values: object) -> str:
+        return " and ".join(explanations)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        return lambda first, *_: str(first)
