@@ -3,9 +3,10 @@
 use mayflow_io::{Meter, fs::locate, telemetry::Span};
 use mayflow_protocol::{
     Error, ErrorKind, JobId, Queue, Result,
+    counters::{Count, FILE_OUTPUT, FILES_WRITTEN},
     live::Request,
     message::Message,
-    spec::JobSpec,
+    spec::{BAD_RECORDS_FOLDER, JobSpec},
     status::{JobState, JobStatus},
     summary,
     usage::{RequestKind, Usage},
@@ -36,6 +37,11 @@ impl JobTracker {
                 let known = retry::while_unavailable(|| commit::read_manifests(store, winners)).await?;
                 self.take_back(&mut status, &spec, &known, *is_sole_committer).await?;
             }
+        }
+        if spec.is_in_place() && !committed.is_empty() {
+            let bad_records = spec.output.join(BAD_RECORDS_FOLDER);
+            let parts = committed.iter().filter(|upload| !upload.location.is_within(&bad_records));
+            status.counters.add(FILE_OUTPUT, FILES_WRITTEN, parts.count() as i64);
         }
         retry::while_unavailable(|| tidy::clear_output(store, job, &spec, committed)).await?;
         let to_come = if store.is_billed() { Usage::of(REQUESTS_TO_FINISH) } else { Usage::default() };
@@ -122,6 +128,14 @@ impl JobTracker {
         }
     }
 
+    /// Deletes what an embedded job has kept in case it is killed.
+    pub(crate) async fn delete_finished_maps(&self, job: JobId) -> Result<()> {
+        if self.config.queue == Queue::Cluster {
+            return Ok(());
+        }
+        unless_refused(self.store.fs.delete_folder(&self.store.layout.finished_maps_of(job)).await)
+    }
+
     /// Removes a finished job from the queue, and deletes the data that only it or its pipeline needed.
     async fn forget(&self, job: JobId, status: Option<&JobStatus>, spec: Option<&JobSpec>) -> Result<()> {
         if let Some(pipeline) = status.and_then(|status| status.pipeline.as_ref()) {
@@ -132,8 +146,8 @@ impl JobTracker {
             // A claim that stays is harmless: rivals pass over that of a finished job.
             unless_refused(retry::while_unavailable(|| self.store.release_claim(job, &output)).await)?;
         }
-        if self.config.queue != Queue::Cluster && status.is_none_or(|status| status.state != JobState::Killed) {
-            unless_refused(self.store.fs.delete_folder(&self.store.layout.finished_maps_of(job)).await)?;
+        if status.is_none_or(|status| status.state != JobState::Killed) {
+            self.delete_finished_maps(job).await?;
         }
         if let Some((spec, status)) = spec.zip(status) {
             self.notify(spec, status).await?;

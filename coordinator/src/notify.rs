@@ -24,20 +24,20 @@ impl JobTracker {
     pub(crate) async fn notify(&self, spec: &JobSpec, status: &JobStatus) -> Result<()> {
         if let Some(url) = spec.settings.get(&WEBHOOK) {
             let event = json!({"event": "job.ended", "id": status.id, "state": status.state, "job": status});
-            self.call(url, event, status.updated_ms).await?;
+            self.call(url, event, status.updated_ms, status).await?;
         }
         match spec.pipeline_end() {
-            Some((pipeline, end)) => self.notify_of_pipeline(pipeline, end, status.id).await,
+            Some((pipeline, end)) => self.notify_of_pipeline(pipeline, end, status).await,
             None => Ok(()),
         }
     }
 
-    async fn notify_of_pipeline(&self, pipeline: &str, end: &PipelineEnd, holder: JobId) -> Result<()> {
+    async fn notify_of_pipeline(&self, pipeline: &str, end: &PipelineEnd, holder: &JobStatus) -> Result<()> {
         let mut steps = Vec::new();
         let mut state = JobState::Succeeded;
         let mut ended_ms = 0;
         for (name, job) in &end.steps {
-            let status = self.await_end(job.unwrap_or(holder)).await?;
+            let status = self.await_end(job.unwrap_or(holder.id)).await?;
             if state == JobState::Succeeded {
                 state = status.state;
             }
@@ -46,10 +46,10 @@ impl JobTracker {
             steps.push(json!({"name": name, "job": status.id, "state": state, "diagnostic": status.diagnostic}));
         }
         // A pipeline has one ID for all of its runs, and a receiver must tell a new run from a repeated call.
-        let id = format!("{pipeline}/{holder}");
+        let id = format!("{pipeline}/{}", holder.id);
         let pipeline = json!({"id": pipeline, "name": end.name, "steps": steps});
         let event = json!({"event": "pipeline.ended", "id": id, "state": state, "pipeline": pipeline});
-        self.call(&end.webhook, event, ended_ms).await
+        self.call(&end.webhook, event, ended_ms, holder).await
     }
 
     async fn await_end(&self, job: JobId) -> Result<JobStatus> {
@@ -61,19 +61,21 @@ impl JobTracker {
         }
     }
 
-    async fn call(&self, url: &str, mut event: Value, ended_ms: u64) -> Result<()> {
+    async fn call(&self, url: &str, mut event: Value, ended_ms: u64, holder: &JobStatus) -> Result<()> {
         let webhooks = &self.config.webhooks;
-        let url = match webhooks.admit(url) {
-            Ok(url) => url,
-            Err(refusal) => {
-                tracing::warn!(id = %event["id"], "{refusal}");
-                return Ok(());
-            }
-        };
         let now_ms = self.clock.now_ms();
         event["sent_ms"] = now_ms.into();
-        let Err(error) = webhooks.post(&url, event.to_string()).await else { return Ok(()) };
-        let fault = format!("cannot call the webhook at {}: {error}", host_of(&url));
+        let is_in_summary =
+            |refusal: &Error| holder.diagnostic.as_ref().is_some_and(|text| text.contains(&refusal.to_string()));
+        let fault = match webhooks.admit(url) {
+            Ok(url) => match webhooks.post(&url, event.to_string()).await {
+                Ok(()) => return Ok(()),
+                Err(error) => format!("cannot call the webhook at {}: {error}", host_of(&url)),
+            },
+            Err(refusal) if is_in_summary(&refusal) => return Ok(()),
+            // Nobody has been told, and another JobTracker may be allowed to call.
+            Err(refusal) => format!("has a job that has ended, but {refusal}"),
+        };
         if now_ms < ended_ms + DAY_MS {
             return Err(Error::other(fault));
         }

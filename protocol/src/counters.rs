@@ -23,6 +23,8 @@ pub const BAD_RECORDS: &str = "BAD_RECORDS";
 
 /// The framework's counter of damaged files that were set aside.
 pub const BAD_FILES: &str = "BAD_FILES";
+/// In [`FILE_OUTPUT`], for a job that writes in place: how many parts it has added.
+pub const FILES_WRITTEN: &str = "FILES_WRITTEN";
 
 /// Whether `group` is Mayflow's own.
 pub fn is_standard(group: &str) -> bool {

@@ -30,6 +30,7 @@ fn a_key_runs_again_only_after_a_failure_or_a_loss() {
 fn in_a_shared_table_only_the_jobs_own_files_count() {
     let sandbox = Sandbox::default();
     sandbox.write("monday", "a b c d e f\n");
+    sandbox.write("empty", "");
     sandbox.write("tuesday", "z\n");
     let run =
         |day: &str| sandbox.run(&format!("run wordcount --mode append --reducers 2 --ensure {day} --json {day} table"));
@@ -40,6 +41,7 @@ fn in_a_shared_table_only_the_jobs_own_files_count() {
     assert_eq!((run("monday").json()["id"].take(), rows()), (first, 7));
 
     sandbox.shell(&format!("rm table/{}", mondays[0])).ok();
+    sandbox.shell("$0 run wordcount --mode append --ensure empty empty table").ok();
     run("monday").fails_with(&["twice", &mondays[1]]);
     sandbox.shell(&format!("rm table/{}", mondays[1])).ok();
     run("monday").ok();

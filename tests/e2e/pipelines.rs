@@ -198,3 +198,31 @@ fn a_file_has_parameters_and_formats_and_a_dry_run_writes_nothing() {
     sandbox.write("p.toml", file.replace("$UNIT", "{{unit}}"));
     sandbox.run(run).fails_with(&["a command cannot hold a parameter", "env.UNIT"]);
 }
+
+#[test]
+fn a_step_is_kept_only_while_its_own_files_are_in_the_table() {
+    let sandbox = Sandbox::default();
+    sandbox.write("in", "a");
+    let step =
+        "name='a', inputs=['in'], mapper='printenv UNIT', env.UNIT='{{unit}}', output='t', mode='replace-partitions'";
+    sandbox.write("p.toml", format!("parameters.unit = ''\nstep = [{{{step}}}]"));
+    for unit in ["km", "mi", "km"] {
+        sandbox.run(&format!("pipeline run p.toml --param unit={unit}")).ok();
+        assert_eq!(sandbox.text("t"), format!("{unit}\t\n"));
+    }
+}
+
+#[test]
+fn an_intermediate_output_that_fails_to_be_made_again_outdates_nothing() {
+    let mut sandbox = Sandbox::default();
+    sandbox.write("in", "a");
+    let steps = r#"{name='a', inputs=['in'], mapper='sh -c "cat; exit $STATUS"'}, {name='b', job='sort', after=['a'], output='b', mode='append'}"#;
+    sandbox.write("p.toml", format!("step = [{steps}]"));
+    sandbox.run("pipeline run p.toml").ok();
+    sandbox.write("p.toml", format!("step = [{steps}, {{name='c', job='sort', after=['a'], output='c'}}]"));
+    sandbox.env.insert("STATUS", "1".into());
+    sandbox.run("pipeline run p.toml").fails_with(&["status 1"]);
+    sandbox.env.remove("STATUS");
+    sandbox.run("pipeline run p.toml").ok();
+    assert_eq!([sandbox.text("b"), sandbox.text("c")], ["a\t\n"; 2]);
+}

@@ -58,7 +58,8 @@ fn any_change_starts_it_afresh() {
     for change in changes {
         assert_eq!(seen(&kill_and_rerun(Signal::KILL, "", change)), "abc");
     }
-    assert_eq!(seen(&kill_and_rerun(Signal::KILL, "-D mayflow.resume=false", |_| {})), "abc");
+    let afresh = kill_and_rerun(Signal::KILL, "-D mayflow.resume=false", |_| {});
+    assert_eq!((seen(&afresh).as_str(), afresh.list("store/finished-maps").len()), ("abc", 0));
 }
 
 #[test]

@@ -241,6 +241,13 @@ fn each_usual_mistake_gets_one_message_and_one_attempt() {
         );
         assert!(said.stderr.matches("Traceback").count() <= 1, "{said:?}");
     }
+    sandbox.write("modules", "os\nnone\n");
+    sandbox.write("map.py", "import sys\nfor name in sys.stdin: __import__(name.strip())");
+    sandbox
+        .run(
+            "streaming -input modules -output kept -files map.py -mapper 'python3 map.py' -D mayflow.bad.records.max=1",
+        )
+        .ok();
     sandbox.write("map.py", "1 / 0");
     let said = sandbox.run("streaming -input in -output out -files map.py -mapper 'python3 map.py'");
     assert_eq!(said.stderr.matches("Traceback").count(), 1, "{said:?}");

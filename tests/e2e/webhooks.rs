@@ -118,6 +118,16 @@ fn only_an_allowed_host_is_called() {
     run(&sandbox, &allowed.url()).ok();
     assert_eq!([&allowed, &other].map(|receiver| lock(&receiver.calls).len()), [1, 0]);
 
+    // A call that has failed outlasts a cluster that may not make it.
+    *lock(&allowed.answer) = StatusCode::INTERNAL_SERVER_ERROR;
+    sandbox.run(&format!("streaming -D mayflow.webhook={} -input in -output env -mapper env", allowed.url())).ok();
+    assert!(!sandbox.text("env").contains("s3cret"));
+    sandbox.shell("MAYFLOW_WEBHOOK_HOSTS= $0 run sort in sorted").ok();
+    lock(&allowed.calls).clear();
+    *lock(&allowed.answer) = StatusCode::OK;
+    sandbox.run("run sort in sorted-again").ok();
+    assert_eq!(allowed.await_call(&sandbox)["job"]["name"], "streaming");
+
     run(&sandbox, &allowed.url().replace("//", "//user:password@")).fails_with(&["no user or password"]);
     sandbox.env.remove("MAYFLOW_WEBHOOK_SECRET");
     run(&sandbox, &allowed.url()).fails_with(&["needs MAYFLOW_WEBHOOK_SECRET"]);

@@ -119,8 +119,8 @@ def test_the_file_system_is_what_mrjob_expects():
     assert list(files.ls("hdfs:///a*/f*")) == list(files.ls("hdfs:///a b/five")) == ["hdfs:///a b/five"]
     with pytest.raises(OSError, match="touchz"):
         files.touchz("hdfs:///a b/five")
-    with pytest.raises(OSError, match="rm"):
-        files.rm("hdfs:///../history")
+    for path in ["hdfs:///../history", "hdfs:///", "local"]:
+        assert subprocess.run([os.environ["MAYFLOW"], "fs", "-rm", "-r", path]).returncode == 1
     assert (files.du("hdfs:///a b"), b"".join(files.cat("hdfs:///a b/five"))) == (5, b"12345")
     command("fs", "-copyToLocal", "hdfs:///a b/five", "back")
     files.rm("hdfs:///a b")

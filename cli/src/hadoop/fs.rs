@@ -70,6 +70,12 @@ impl Shell<'_> {
                 "du" => self.show_sizes(path, location).await?,
                 "cat" => fs::print_files(&self.storage, location).await?,
                 "mkdir" => make_folder(location)?,
+                // To Hadoop, a path with no scheme is in HDFS, and here it would be a local one.
+                "rm" if !path.contains(":/") || *location == self.layout.hdfs() => {
+                    return Err(Error::invalid(format!(
+                        "refusing to delete {path}. Name a file or a folder in full, after hdfs:///, s3:// or file:///"
+                    )));
+                }
                 "rm" => fs::remove(&self.storage, location, self.is_recursive(), self.has("-f")).await?,
                 "touchz" => self.touch(location).await?,
                 _ => {

@@ -57,7 +57,7 @@ impl FinishedMaps {
         code: Registry,
     ) -> Result<Option<Self>, BoxError> {
         let spec = context.spec();
-        if !spec.settings.get(&RESUME) || spec.cache.is_some() {
+        if spec.cache.is_some() {
             return Ok(None);
         }
         let shared = context.clone();
@@ -65,6 +65,10 @@ impl FinishedMaps {
         let Some(fingerprint) = fingerprint else { return Ok(None) };
         let folder = store.layout.finished_maps_of(job);
         take_over(store, &folder, &fingerprint).await?;
+        if !spec.settings.get(&RESUME) {
+            // They are stale, so no later run may use them either.
+            store.fs.delete_folder(&folder).await?;
+        }
         fs::create_dir_all(folder.as_str())?;
         let mut list =
             fs::File::options().read(true).append(true).create(true).open(folder.join(fingerprint).as_str())?;

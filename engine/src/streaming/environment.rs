@@ -49,6 +49,8 @@ pub(super) fn variables(context: &Context, input: Option<&FileRange>, output_fol
         add(&["mapreduce.map.input.start", "map.input.start"], &input.start);
         add(&["mapreduce.map.input.length", "map.input.length"], &(input.end - input.start));
     }
+    // Its path may be a secret.
+    variables.retain(|(name, _)| *name != settings::WEBHOOK.name.replace('.', "_"));
     variables
 }
 

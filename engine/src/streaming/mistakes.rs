@@ -4,16 +4,19 @@ use std::{fs::File, io::Read, path::Path};
 
 use mayflow_protocol::Error;
 
-use super::command::Command;
+use super::{command::Command, shell::Shell};
 
 const SCRIPT_EXTENSIONS: [&str; 9] = ["py", "sh", "awk", "pl", "rb", "js", "R", "php", "lua"];
 const SNIFFED_BYTES: u64 = 4096;
 
-/// `failure` says how the command ended, with the end of its standard error. It ran in the folder `work`.
-pub(super) fn explain_failure(command: &Command, work: &Path, failure: &str) -> Option<Error> {
+/// `failure` says how the command ended, with the end of its standard error.
+pub(super) fn explain_failure(command: &Command, shell: &Shell, failure: &str) -> Option<Error> {
     let (_, last_words) = failure.split_once('\n')?;
     let last_line = last_words.lines().next_back()?;
-    if let Some(module) = last_line.strip_prefix("ModuleNotFoundError: No module named ") {
+    // A record may name the module, as a pickle does.
+    if !shell.sets_records_aside
+        && let Some(module) = last_line.strip_prefix("ModuleNotFoundError: No module named ")
+    {
         return Some(Error::invalid(format!(
             "the workers have no Python module {module}. Ship it with -files, or install it on them: {failure}"
         )));
@@ -21,7 +24,10 @@ pub(super) fn explain_failure(command: &Command, work: &Path, failure: &str) -> 
     let is_missing = |word: &&str| {
         let path = Path::new(word);
         let is_script = path.extension().is_some_and(|found| SCRIPT_EXTENSIONS.iter().any(|known| found == *known));
-        is_script && !work.join(path).exists() && last_line.contains(*word) && last_line.contains("No such file")
+        is_script
+            && !shell.work().join(path).exists()
+            && last_line.contains(*word)
+            && last_line.contains("No such file")
     };
     let script = command.arguments.iter().flat_map(|argument| argument.split_whitespace()).find(is_missing)?;
     let name = Path::new(script).file_name()?.display();

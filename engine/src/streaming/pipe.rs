@@ -91,7 +91,7 @@ impl<'a> Pipe<'a> {
         };
         let failure = format!("{} {failure}{}", self.command, self.shell.input);
         let failure = self.shell.reporter.borrow().log.tail.explain(&failure);
-        match mistakes::explain_failure(self.command, &self.shell.work(), &failure) {
+        match mistakes::explain_failure(self.command, self.shell, &failure) {
             Some(mistake) => Err(mistake),
             None => Ok(Err(Error::other(failure))),
         }

@@ -17,7 +17,7 @@ use mayflow_io::{
 use mayflow_protocol::{
     BoxError, Error, Result,
     plan::FileRange,
-    settings::{EXIT_IS_FAILURE, FSYNC, RECORD_MAX},
+    settings::{BAD_RECORDS_MAX, EXIT_IS_FAILURE, FSYNC, RECORD_MAX},
 };
 use rustix::io::Errno;
 use tempfile::TempDir;
@@ -42,6 +42,7 @@ pub(super) struct Shell {
     pub(super) monitor: Arc<Monitor>,
     pub(super) reporter: RefCell<Reporter>,
     pub(super) exit_is_failure: bool,
+    pub(super) sets_records_aside: bool,
     pub(super) max_line_bytes: usize,
 }
 
@@ -63,6 +64,7 @@ impl Shell {
             monitor: context.monitor.clone(),
             reporter: RefCell::new(Reporter::new(context)),
             exit_is_failure: context.settings.get(&EXIT_IS_FAILURE),
+            sets_records_aside: context.settings.get(&BAD_RECORDS_MAX) > 0,
             max_line_bytes: context.settings.get(&RECORD_MAX) as usize,
         };
         shell.furnish().map_err(|error| Error::io("fill the task's folder", &error))?;

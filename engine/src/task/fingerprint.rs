@@ -40,7 +40,7 @@ impl JobContext {
         let cuts: Option<Cuts> = io.block_on(store.read_if_sound(&store.layout.cuts(*id, &plan)))?;
         // An intermediate output has a new name in each run.
         let output = (!spec.is_intermediate()).then_some(&spec.output);
-        let job = (definition_of(spec), &spec.side_inputs, output, plan.reduces);
+        let job = (definition_of(spec), &spec.side_inputs, output, spec.is_in_place(), plan.reduces);
         Ok(Some(digest_of(&(job, pages, cuts, host, local, lasting_variables()))))
     }
 }

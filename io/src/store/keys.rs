@@ -5,9 +5,8 @@
 
 use mayflow_protocol::{
     Error, ErrorKind, JobId, OutputMode, Result,
-    counters::FILE_OUTPUT,
-    keeps_files,
-    spec::JobSpec,
+    counters::{FILE_OUTPUT, FILES_WRITTEN},
+    spec::{BAD_RECORDS_FOLDER, JobSpec},
     status::{JobState, JobStatus},
 };
 
@@ -29,7 +28,8 @@ impl Store {
         Ok(key_of(latest + u64::from(is_lost)))
     }
 
-    async fn is_lost(&self, job: JobId) -> Result<bool> {
+    /// Whether `job` has ended without leaving all of its files. It is an error if running it again would repeat rows.
+    pub async fn is_lost(&self, job: JobId) -> Result<bool> {
         let Some(status) = self.history(job).await? else { return Ok(false) };
         let spec = self.spec(job).await?;
         let files = self.fs.list(&spec.output, None).await?;
@@ -58,16 +58,16 @@ impl Store {
         if status.state != JobState::Succeeded {
             return Ok(false);
         }
-        let Some(marker) = self.success_marker(&spec.output).await? else { return Ok(false) };
-        let mut named = marker.parts.iter().filter(|name| may_have_written(spec, name));
-        let has_all_named = named.all(|name| own.binary_search(&name.as_str()).is_ok());
-        // A later job's marker names only the files that were left by then.
-        let has_some = !own.is_empty() || status.counters.get(FILE_OUTPUT, "BYTES_WRITTEN") == 0;
-        let is_shared = keeps_files(spec.mode());
-        Ok(has_all_named && (marker.write_id == spec.write_id || (is_shared && has_some)))
+        if spec.is_in_place() {
+            // Later jobs write the marker anew. The count is missing if the job was closed without its manifests.
+            let count = |name| status.counters.get(FILE_OUTPUT, name);
+            return Ok(own.len() as i64 >= count(FILES_WRITTEN).max(count("BYTES_WRITTEN").min(1)));
+        }
+        let marker = self.success_marker(&spec.output).await?.filter(|marker| marker.write_id == spec.write_id);
+        Ok(marker.is_some_and(|marker| marker.parts.iter().all(|name| own.binary_search(&name.as_str()).is_ok())))
     }
 }
 
 fn may_have_written(spec: &JobSpec, name: &str) -> bool {
-    spec.tag().is_none_or(|tag| name.contains(&tag))
+    spec.tag().is_none_or(|tag| name.contains(&tag) && name.split('/').next() != Some(BAD_RECORDS_FOLDER))
 }

@@ -124,11 +124,11 @@ def _run(stack: str, parameters: dict[str, str], zip_file: Path | None) -> dict[
         own_version = f"{sys.version_info.major}.{sys.version_info.minor}"
         version = parameters.setdefault("PythonVersion", earlier.get("PythonVersion", own_version))
         code, architecture = _own_code(version)
-        if parameters.setdefault("Architecture", architecture) != architecture:
-            raise Error(f"this package's program is for {architecture}. Leave Architecture out, or give --zip")
+        if parameters.setdefault("Architecture", earlier.get("Architecture", architecture)) != architecture:
+            raise Error(f"this package's program is for {architecture}. Give Architecture={architecture}, or --zip")
     if "NatsUrl" not in parameters and (f"{stack}-network" in stacks or stack not in stacks):
         parameters |= _deploy(f"{stack}-network", "network.yaml", {})
-    outputs = _deploy(stack, "mayflow.yaml", parameters | _upload(code, f"{stack}-code-{account}"))
+    outputs = _deploy(stack, "mayflow.yaml", _upload(code, f"{stack}-code-{account}") | parameters)
     # Its first run tells clients which Python the workers have. The schedule would start that only within a minute.
     _aws("lambda", "invoke", "--function-name", f"{stack}-jobtracker", "/dev/null")
     return outputs

@@ -96,6 +96,10 @@ impl Draft {
         matches!(self.earlier, Some((_, JobState::Succeeded)))
     }
 
+    pub(super) fn is_same(&self) -> bool {
+        self.earlier.as_ref().is_some_and(|(record, _)| record.definition == self.definition)
+    }
+
     pub(super) fn is_done(&self) -> bool {
         self.is_kept && self.has_succeeded()
     }
@@ -114,6 +118,10 @@ impl Draft {
         let Some((record, JobState::Succeeded)) = &self.earlier else { return Ok(false) };
         // Other jobs add to such an output too, and each writes the marker anew.
         let is_shared = keeps_files(self.submission.spec.mode());
+        // Only the marker is left to go by once the job has retired.
+        if is_shared && let Some(is_lost) = if_found(client.store().is_lost(record.job).await)? {
+            return Ok(!is_lost);
+        }
         Ok(client
             .store()
             .success_marker(&record.output)

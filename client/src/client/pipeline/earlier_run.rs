@@ -46,7 +46,7 @@ impl EarlierRun {
         for draft in &mut *drafts {
             has_output.push(!(draft.is_intermediate && self.has_succeeded) && draft.has_output(client).await?);
             draft.is_kept &= self.is_resumed || !draft.has_new_input();
-            is_outdated.push(!draft.is_kept);
+            is_outdated.push(!draft.is_same() || (!draft.is_kept && draft.has_new_input()));
         }
         // A step that runs again needs the outputs before it, and may outdate those after it. Either can spread.
         let mut has_changed = true;
