@@ -69,3 +69,12 @@ fn racing_callers_get_one_job_each_time() {
     second.wait().unwrap();
     assert_eq!((race().id(), cluster.text(&cluster.s3("out")).as_str()), (second.id(), "a\t1\n"));
 }
+
+#[test]
+fn a_job_whose_records_are_all_bad_replaces_no_table() {
+    let sandbox = Sandbox::default();
+    sandbox.write("in", "a");
+    let job = "streaming -input in -output out -mapper \"awk '/a/ { exit 1 }'\" -D mayflow.bad.records.max=9";
+    sandbox.run(job).ok();
+    sandbox.run(&format!("{job} --mode overwrite")).fails_with(&["every one of the 1 records is bad"]);
+}

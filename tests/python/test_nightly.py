@@ -78,3 +78,17 @@ def test_a_webhook_that_is_not_allowed_is_warned_of_for_the_write_alone():
     with mayflow.Client(settings={"mayflow.webhook": "http://127.0.0.1:9/"}), pytest.warns(RuntimeWarning) as caught:
         two_shuffles().write_text("out")
     assert ["MAYFLOW_WEBHOOK_HOSTS lacks" in str(warning.message) for warning in caught] == [True]
+
+
+def test_a_typo_that_makes_every_record_bad_empties_no_table():
+    rows = mayflow.read_csv(write("rows.csv", "user,units\nada,many\n"))
+    rows.write_json("out")
+    with mayflow.Client(settings={"mayflow.bad.records.max": 9}):
+        typo = rows.map(lambda row: row["usr"]).distinct().sort_by(str)
+        assert "every one of the 1 records is bad" in failure_of(lambda: typo.write_text("out", mode="overwrite"))
+    assert len(lines_of("out")) == 1
+    with mayflow.Client(settings={"mayflow.bad.records.max": 9, "mayflow.bad.records.all": True}):
+        with pytest.warns(RuntimeWarning) as caught:
+            assert typo.collect() == []
+        assert caught[0].filename == __file__
+    assert "the column 'units'" in failure_of(mayflow.read_csv("rows.csv", types={"units": int}).collect)

@@ -136,10 +136,15 @@ impl Submission {
                 .queue()?;
         }
         // Only once, so that a rival's job which fails meanwhile is still this caller's too.
-        if let Some(key) = self.spec.key.as_mut().filter(|_| std::mem::take(&mut self.job.ensures)) {
+        let ensures = std::mem::take(&mut self.job.ensures);
+        if let Some(key) = self.spec.key.as_mut().filter(|_| ensures) {
             *key = store.key_to_ensure(key).await?;
         }
-        store.resume_by_key(&self.spec).await
+        let earlier = store.resume_by_key(&self.spec).await?;
+        if let Some(job) = earlier.filter(|_| ensures) {
+            tracing::warn!("{job} has the same key, so nothing is run again, even if the input has changed");
+        }
+        Ok(earlier)
     }
 
     async fn write(mut self, client: &JobClient) -> Result<JobId> {

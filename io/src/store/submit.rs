@@ -76,7 +76,7 @@ impl Store {
         };
         if (&spec.job_type, &spec.parameters, &spec.output) != (&wanted.job_type, &wanted.parameters, &wanted.output) {
             return Err(Error::invalid(format!(
-                "the idempotency key belongs to {job}, a different job that writes to {}. Use a new key",
+                "the key, for `ensure` or for idempotency, belongs to {job}, a different job that writes to {}. Use a new key",
                 spec.output
             )));
         }

@@ -105,6 +105,8 @@ settings! {
         "For how many days a kept output is reused.";
     BAD_RECORDS_MAX: u64 = "mayflow.bad.records.max", default "0", only Number(0, 1_000_000_000),
         "How many records the job may set aside before it fails.";
+    ALL_RECORDS_BAD: Option<bool> = "mayflow.bad.records.all",
+        "Whether the job may succeed though every record was set aside. By default it may, unless it is in Python or replaces files.";
     BAD_FILES_MAX: u64 = "mayflow.bad.files.max", default "0", only Number(0, 1_000_000_000),
         "How many files that are cut short or damaged the job may set aside before it fails.";
     SECRETS: String = "mayflow.secrets",

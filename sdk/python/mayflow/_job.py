@@ -1,11 +1,14 @@
 """Following and steering the jobs of one action."""
 
 import linecache
+import os
 import re
 import time
+import traceback
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import TYPE_CHECKING, Any
 
 from . import _progress
@@ -154,7 +157,7 @@ class Job:
         for summary in summaries:
             _warn_of_bad_input(summary)
             if summary["state"] == "SUCCEEDED" and summary["diagnostic"]:
-                warnings.warn(f"{summary['id']} succeeded, but {summary['diagnostic']}", RuntimeWarning, stacklevel=1)
+                _warn(f"{summary['id']} succeeded, but {summary['diagnostic']}")
 
     def _forget(self) -> None:
         if self in self._client._unwaited:
@@ -211,4 +214,11 @@ def _warn_of_bad_input(summary: Summary) -> None:
     for name, what in [("BAD_RECORDS", "bad records"), ("BAD_FILES", "damaged files")]:
         if counters.get(name) and summary["state"] == "SUCCEEDED":
             message = f"{what} were set aside: {counters[name]}, listed in {summary['output']}/_bad_records"
-            warnings.warn(message, RuntimeWarning, stacklevel=1)
+            _warn(message)
+
+
+def _warn(message: str) -> None:
+    """At the user's own line."""
+    package = os.path.join(os.path.dirname(__file__), "")
+    own_frames = takewhile(lambda frame: frame.filename.startswith(package), reversed(traceback.extract_stack()))
+    warnings.warn(message, RuntimeWarning, stacklevel=len(list(own_frames)) + 1)

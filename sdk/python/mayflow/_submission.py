@@ -126,6 +126,8 @@ class _Submission:
         has_sources = any(isinstance(each.origin, Source) for each in stage.inputs)
         unwanted = FOR_SOURCES + (() if is_users else FOR_OUTPUT) + (() if has_sources else FOR_JOBS_WITH_SOURCES)
         settings = {"mapreduce.job.name": job_name, "mayflow.reduces.auto": "true"}
+        # A typo would otherwise give an empty result. The first splits are too few to judge by.
+        settings["mayflow.bad.records.all"] = str(self.is_partial).lower()
         # Such a function may count on seeing all of a file, or all of a partition.
         if _has_map_partitions(narrow for each in stage.inputs for narrow in each.narrows):
             settings["mayflow.map.share"] = "false"

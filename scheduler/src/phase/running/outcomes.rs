@@ -99,6 +99,15 @@ impl Running {
         self.release(self.attempts_of(task).map(|(attempt, _)| *attempt).collect(), reason, turn);
     }
 
+    /// Such a job would put nothing in the place of a table.
+    fn has_no_good_record(&self, bad: u64) -> bool {
+        let spec = &self.job.spec;
+        let ledger = &self.job.ledger;
+        let is_allowed = spec.settings.get(&settings::ALL_RECORDS_BAD).unwrap_or(!spec.replaces_files());
+        let maps = ledger.tasks_of(TaskKind::Map);
+        !is_allowed && maps.won + maps.given_up == maps.len() && bad == ledger.framework_total("MAP_INPUT_RECORDS")
+    }
+
     fn on_settled(&mut self, task: TaskId, reason: &str, turn: &mut Turn<'_>) {
         self.dequeue(task);
         self.release_attempts_of(task, reason, turn);
@@ -113,6 +122,12 @@ impl Running {
             let setting = settings::BAD_RECORDS_MAX.name;
             format!(
                 "{bad} records are bad, which passes the limit of {allowed}. Raise {setting} to get them all listed"
+            )
+        } else if bad > 0 && self.has_no_good_record(bad) {
+            let setting = settings::ALL_RECORDS_BAD.name;
+            format!(
+                "every one of the {bad} records is bad, so the code is probably wrong. Set {} to 0 to see the error, or {setting} to true if that is expected",
+                settings::BAD_RECORDS_MAX.name
             )
         } else if bad_files > files_allowed {
             let setting = settings::BAD_FILES_MAX.name;

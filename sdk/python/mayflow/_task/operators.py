@@ -148,7 +148,10 @@ def converted(rows: Items, types: dict[Any, Function]) -> Items:
         for column, convert in types.items():
             if isinstance(row, dict) and column not in row:
                 raise Error(f"`types` names the column {column!r}, but the rows have {list(row)}")
-            row[column] = convert(row[column]) if row[column] else None
+            try:
+                row[column] = convert(row[column]) if row[column] else None
+            except ValueError as error:
+                raise ValueError(f"the column {column!r} does not fit its entry in `types`: {error}") from None
         yield row
 
 
