@@ -18,12 +18,14 @@ fn job_counters<const N: usize>(job: &mayflow::blocking::RunningJob, names: [&st
 fn a_task_with_no_progress_times_out_and_one_that_reports_does_not() {
     let cluster = Cluster::default();
     let _servers = cluster.serve(2);
-    let submit = |name, probe| cluster.submit(cluster.job(name, probe, &["wait"]).set("mapreduce.task.timeout", 3000));
+    // Fetching the program counts against the timeout, and takes seconds on a busy machine.
+    cluster.submit(cluster.job("first", cluster.probe(), &["quick"])).wait().unwrap();
+    let submit = |name, probe| cluster.submit(cluster.job(name, probe, &["wait"]).set("mapreduce.task.timeout", 8000));
     let reporting = submit("a", cluster.probe());
     cluster.await_attempt(&reporting, "m_000000_0");
     let hung = submit("b", Probe { silent: true, first_attempt_waits: true, ..cluster.probe() });
     assert_eq!(job_counters(&hung, ["NUM_FAILED_MAPS"]), [1]);
-    assert!(hung.status().unwrap().failures[0].diagnostic.contains("no progress for 3000 ms"));
+    assert!(hung.status().unwrap().failures[0].diagnostic.contains("no progress for 8000 ms"));
     cluster.open_gate();
     assert_eq!(job_counters(&reporting, ["TOTAL_LAUNCHED_MAPS"]), [1]);
 }
