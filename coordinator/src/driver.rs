@@ -153,8 +153,12 @@ impl<'a> Driver<'a> {
         let tracker = self.tracker;
         if now >= self.next_announcement {
             self.next_announcement = now + ANNOUNCE_INTERVAL;
-            let roll_call = self.scheduler.roll_call();
-            tracker.bus.send(&Message::Leading { epoch: self.epoch, roll_call, level: tracker.config.level });
+            tracker.bus.send(&Message::Leading {
+                epoch: self.epoch,
+                roll_call: self.scheduler.roll_call(),
+                repeat_ms: self.scheduler.repeat_ms(),
+                level: tracker.config.level,
+            });
         }
         if now >= self.next_scan && !self.scanning {
             self.next_scan = now + SCAN_INTERVAL;

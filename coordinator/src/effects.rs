@@ -26,11 +26,13 @@ impl JobTracker {
         let store = &self.store;
         let job = ticket.job;
         let started_ms = self.clock.now_ms();
+        let permit = self.loads.acquire().await;
         let (finished, replayed) = tokio::join!(
             biased;
             retry::while_unavailable(|| store.is_finished(job)),
             retry::while_unavailable(|| job_log::replay(store, ticket, self.config.level)),
         );
+        drop(permit);
         match replayed {
             _ if finished? => self.forget_finished(job).await?,
             Ok(mut replayed) => {

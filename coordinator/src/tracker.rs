@@ -5,8 +5,12 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use mayflow_io::{Clock, bus::Bus, store::Store};
 use mayflow_protocol::{Result, message::InvokeToken};
+use tokio::sync::Semaphore;
 
 use crate::Config;
+
+/// Enough to keep the store busy. If a thousand jobs were read together, none could start until all had been.
+const LOADS_AT_ONCE: usize = 32;
 
 /// Starts functions. A call that succeeds may start one, several or none, at any later time.
 #[async_trait]
@@ -27,12 +31,13 @@ pub struct JobTracker {
     pub(crate) functions: Option<Arc<dyn Functions>>,
     /// The highest epoch heard of. The next is higher still, even if the store was emptied under running workers.
     pub(crate) highest_epoch: u64,
+    pub(crate) loads: Semaphore,
 }
 
 impl JobTracker {
     /// A replica that has yet to look for a leader.
     pub fn new(store: Store, bus: Bus, clock: Clock, config: Config) -> Self {
-        Self { store, bus, clock, config, functions: None, highest_epoch: 0 }
+        Self { store, bus, clock, config, functions: None, highest_epoch: 0, loads: Semaphore::new(LOADS_AT_ONCE) }
     }
 
     /// Lets it start the functions that its configuration asks for.

@@ -37,6 +37,9 @@ pub enum Message {
         epoch: u64,
         /// When this rises, every TaskTracker reports all that it holds at once.
         roll_call: u64,
+        /// How long a TaskTracker should wait before it repeats a result, if that is more than a heartbeat's interval.
+        #[serde(default)]
+        repeat_ms: u64,
         /// What the sender can do. A replica that can do more takes over.
         #[serde(default)]
         level: FeatureLevel,
@@ -84,12 +87,19 @@ pub struct Heartbeat {
     pub function: Option<Function>,
     /// Whether it asks for new tasks.
     pub health: Health,
-    /// The jobs that it holds anything for.
+    /// Some of the jobs that it holds anything for. They take turns.
     pub jobs: Vec<JobId>,
     /// Every attempt in a slot.
     pub running: Vec<(Launch, Progress)>,
     /// Unacknowledged results. Each is repeated once per interval, not in every heartbeat.
     pub results: Vec<(Launch, Outcome, Progress)>,
+}
+
+impl Heartbeat {
+    /// Those of `jobs`, and those of its running attempts.
+    pub fn named_jobs(&self) -> impl Iterator<Item = JobId> {
+        self.jobs.iter().copied().chain(self.running.iter().map(|(launch, _)| launch.attempt.job()))
+    }
 }
 
 /// The invocation that a TaskTracker lives in.

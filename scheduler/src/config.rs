@@ -1,6 +1,10 @@
 //! How the scheduler behaves.
 
-use std::{num::NonZeroU32, str::FromStr, time::Duration};
+use std::{
+    num::{NonZeroU32, NonZeroUsize},
+    str::FromStr,
+    time::Duration,
+};
 
 use mayflow_protocol::Error;
 
@@ -13,6 +17,8 @@ pub struct Config {
     pub tracker_expiry: Duration,
     /// About the most events that a takeover of a small job replays.
     pub snapshot_interval: u64,
+    /// With more live jobs than this, each has its timers checked, and its log and summary written, less often.
+    pub jobs_at_full_pace: NonZeroUsize,
     /// How to start worker functions, if it does.
     pub autoscaling: Option<Autoscaling>,
     /// How jobs share the slots.
@@ -28,6 +34,7 @@ impl Config {
             replica,
             tracker_expiry: Duration::from_secs(15),
             snapshot_interval: 2000,
+            jobs_at_full_pace: const { NonZeroUsize::new(50).unwrap() },
             autoscaling: None,
             sharing: Sharing { is_fair: true, pools: Vec::new() },
             checks_invariants: cfg!(debug_assertions),

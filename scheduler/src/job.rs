@@ -13,6 +13,7 @@ use mayflow_protocol::{
 use crate::{
     Config, Ledger, Replayed,
     journal::Journal,
+    needs::Needs,
     reporter::{Moment, Reporter},
     turn::Turn,
 };
@@ -28,11 +29,13 @@ pub(crate) struct Job {
     pub(crate) id: JobId,
     pub(crate) store: Location,
     pub(crate) spec: Arc<JobSpec>,
+    pub(crate) needs: Needs,
     pub(crate) priority: Priority,
     pub(crate) ledger: Ledger,
     pub(crate) journal: Journal,
     pub(crate) reporter: Reporter,
-    pub(crate) adopted_ms: u64,
+    /// No task is launched before this time.
+    pub(crate) opens_ms: u64,
     /// Whether our `Adopted` is in the log. Until it is, our attempt numbers could be someone else's.
     pub(crate) is_ours: bool,
 }
@@ -43,12 +46,13 @@ impl Job {
         let mut job = Self {
             id,
             store,
+            needs: Needs::of(&spec),
             priority: spec.settings.get(&PRIORITY),
             spec,
             ledger,
             journal: Journal::new(id, sequence, since_snapshot, epoch, config),
             reporter: Reporter::new(now_ms),
-            adopted_ms: now_ms,
+            opens_ms: now_ms,
             is_ours: false,
         };
         job.journal.spend(submission);
@@ -108,7 +112,7 @@ impl Job {
 
     /// Starts an append, if one is due. Returns when a summary of the job as it is now may be written, if one is due too.
     pub(crate) fn flush(&mut self, is_urgent: bool, turn: &mut Turn<'_>) -> Option<Moment> {
-        let is_urgent = is_urgent || !self.is_ours || self.is_decided();
+        let is_urgent = is_urgent || !self.is_ours || self.is_decided() || self.reporter.is_overdue(turn.now_ms);
         let moment = if self.journal.flush(is_urgent, &mut self.ledger, turn) {
             Moment::AfterAppend
         } else if self.journal.is_clean() {

@@ -9,9 +9,6 @@ use mayflow_protocol::{
 
 use crate::{Append, Config, Effect, Ledger, turn::Turn};
 
-/// At most four appends a second, unless something waits for one.
-const APPEND_INTERVAL_MS: u64 = 250;
-
 /// Reading a record takes about as long as replaying this many events.
 pub const RECORD_WEIGHT: u64 = 16;
 
@@ -83,7 +80,7 @@ impl Journal {
 
     /// Starts an append, if one is due. Returns whether it did; `ledger` is then exactly what the log will hold.
     pub(crate) fn flush(&mut self, urgent: bool, ledger: &mut Ledger, turn: &mut Turn<'_>) -> bool {
-        let due = urgent || turn.now_ms >= self.last_append_ms + APPEND_INTERVAL_MS;
+        let due = urgent || turn.now_ms >= self.last_append_ms + turn.pace.append_ms;
         if self.events.is_empty() || self.in_flight.is_some() || !due {
             return false;
         }

@@ -13,6 +13,9 @@ mod job;
 mod journal;
 mod ledger;
 mod needs;
+mod pace;
+#[cfg(test)]
+mod pace_tests;
 mod phase;
 mod reporter;
 mod scheduler;
@@ -20,6 +23,8 @@ mod scheduler;
 mod sharing_tests;
 mod summary;
 mod tasks;
+#[cfg(test)]
+mod team;
 #[cfg(test)]
 mod tests;
 mod trackers;

@@ -6,7 +6,8 @@ use crate::{Effect, turn::Turn};
 
 /// A job that ends sooner than this costs no write for its progress.
 const FIRST_REPORT_MS: u64 = 300;
-const REPORT_INTERVAL_MS: u64 = 1_000;
+/// Clients take a long silence to mean that no JobTracker runs.
+const LATEST_FIRST_REPORT_MS: u64 = 1_000;
 
 /// When the log will hold all that a summary shows.
 pub(crate) enum Moment {
@@ -17,6 +18,8 @@ pub(crate) enum Moment {
 /// Writes one summary at a time, and none that shows what the log does not hold.
 pub(crate) struct Reporter {
     due_ms: u64,
+    /// When the next summary is needed even if it has no news.
+    latest_ms: u64,
     is_busy: bool,
     last: Option<JobStatus>,
     /// A summary that waits for the append in flight.
@@ -25,21 +28,31 @@ pub(crate) struct Reporter {
 
 impl Reporter {
     pub(crate) fn new(now_ms: u64) -> Self {
-        Self { due_ms: now_ms + FIRST_REPORT_MS, is_busy: false, last: None, held: None }
+        Self {
+            due_ms: now_ms + FIRST_REPORT_MS,
+            latest_ms: now_ms + LATEST_FIRST_REPORT_MS,
+            is_busy: false,
+            last: None,
+            held: None,
+        }
     }
 
     pub(crate) fn is_due(&self, now_ms: u64) -> bool {
-        !self.is_busy && now_ms >= self.due_ms
+        !self.is_busy && now_ms >= self.due_ms.min(self.latest_ms)
+    }
+
+    pub(crate) fn is_overdue(&self, now_ms: u64) -> bool {
+        !self.is_busy && now_ms >= self.latest_ms
     }
 
     /// Writes `status` at `moment`, if it has news or the last is getting old.
     pub(crate) fn offer(&mut self, status: JobStatus, moment: Moment, turn: &mut Turn<'_>) {
-        self.due_ms = turn.now_ms + REPORT_INTERVAL_MS;
-        let is_enough =
-            |last: &JobStatus| turn.now_ms < last.updated_ms + REFRESH_INTERVAL_MS && !has_news(&status, last);
+        self.due_ms = turn.now_ms + turn.pace.report_ms;
+        let is_enough = |last: &JobStatus| turn.now_ms < self.latest_ms && !has_news(&status, last);
         if self.last.as_ref().is_some_and(is_enough) {
             return;
         }
+        self.latest_ms = turn.now_ms + REFRESH_INTERVAL_MS;
         self.last = Some(status.clone());
         self.is_busy = true;
         match moment {

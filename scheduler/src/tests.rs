@@ -15,7 +15,7 @@ use mayflow_protocol::{
     usage::Usage,
 };
 
-use crate::{Autoscaling, *};
+use crate::{Autoscaling, team::Team, *};
 
 /// A scheduler with one map-only job, whose appends land at once.
 struct Script {
@@ -215,6 +215,18 @@ fn a_silent_tracker_expires_after_fifteen_seconds_and_charges_no_failure() {
     // The expired attempt's result comes too late to count.
     script.end("a", "0_0", succeeded());
     assert!(script.closed.is_none());
+}
+
+#[test]
+fn a_tracker_is_told_that_a_job_is_over_only_after_a_later_scan_without_it() {
+    let mut team = Team::new(1, &[], |_| {});
+    team.running.push_back(launch("000000_0"));
+    team.beat(None);
+    for (started_ms, is_told) in [(team.now_ms, false), (team.now_ms + 1, true)] {
+        team.feed(Input::Scanned { listing: Listing::new(), started_ms });
+        let tells = |effect: &Effect| matches!(effect, Effect::Send(_, actions) if *actions == [TaskTrackerAction::KillJob(job())]);
+        assert_eq!(team.effects.iter().any(tells), is_told);
+    }
 }
 
 #[test]

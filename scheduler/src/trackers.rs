@@ -26,6 +26,7 @@ struct Tracker {
     version: String,
     level: FeatureLevel,
     pythons: Vec<Python>,
+    /// The jobs whose end it must be told of.
     jobs: BTreeSet<JobId>,
     /// Attempts that it runs, or has been told to.
     wanted: BTreeSet<AttemptId>,
@@ -40,7 +41,7 @@ impl Tracker {
         self.health == Health::Ready && !self.suspect
     }
 
-    fn meets(&self, needs: Needs<'_>) -> bool {
+    fn meets(&self, needs: &Needs) -> bool {
         needs.are_met_by(self.level, &self.pythons)
     }
 
@@ -108,7 +109,7 @@ impl Trackers {
                 Some(function) if function.fresh => TimeLeft::WholeFunction,
                 Some(_) => TimeLeft::Little,
             };
-            tracker.jobs = heartbeat.jobs.iter().copied().collect();
+            tracker.jobs.extend(heartbeat.named_jobs());
             // An attempt that is not mentioned may be one whose launch is still on its way.
             tracker.stopping.retain(|attempt, since_ms| {
                 let runs = heartbeat.running.iter().any(|(launch, _)| launch.attempt == *attempt);
@@ -157,16 +158,20 @@ impl Trackers {
         self.free.iter().map(|(_, id)| id)
     }
 
+    pub(crate) fn has_free_slot_for(&self, needs: &Needs) -> bool {
+        self.with_free_slot().any(|id| self.meets(id, needs))
+    }
+
     pub(crate) fn time_left_of(&self, id: &TrackerId) -> TimeLeft {
         self.all.get(id).map_or(TimeLeft::Little, |tracker| tracker.time_left)
     }
 
-    pub(crate) fn meets(&self, id: &TrackerId, needs: Needs<'_>) -> bool {
+    pub(crate) fn meets(&self, id: &TrackerId, needs: &Needs) -> bool {
         self.all.get(id).is_some_and(|tracker| tracker.meets(needs))
     }
 
     /// How many of those that take new tasks meet `needs`.
-    pub(crate) fn ready_for(&self, needs: Needs<'_>) -> usize {
+    pub(crate) fn ready_for(&self, needs: &Needs) -> usize {
         if needs.are_met_by_all() {
             return self.ready.len();
         }
@@ -191,7 +196,7 @@ impl Trackers {
     }
 
     /// The free slots that make a new function needless for a job. An unfit function's do: the next would be unfit too.
-    pub(crate) fn free_slots(&self, needs: Needs<'_>) -> usize {
+    pub(crate) fn free_slots(&self, needs: &Needs) -> usize {
         let free = self.free.iter().filter_map(|(_, id)| self.all.get(id));
         let useful = free.filter(|tracker| tracker.meets(needs) || tracker.time_left < TimeLeft::Unlimited);
         useful.map(|tracker| tracker.slots as usize - tracker.busy()).sum()

@@ -1,10 +1,11 @@
 //! What a job may use and change while it has the scheduler's attention.
 
-use crate::{Effect, trackers::Trackers};
+use crate::{Effect, pace::Pace, trackers::Trackers};
 
 /// One job's turn, within the handling of one input.
 pub(crate) struct Turn<'a> {
     pub(crate) now_ms: u64,
+    pub(crate) pace: Pace,
     pub(crate) trackers: &'a mut Trackers,
     pub(crate) effects: &'a mut Vec<Effect>,
 }

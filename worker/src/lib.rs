@@ -12,6 +12,8 @@ mod runner;
 mod scratch;
 mod task_role;
 mod tracker;
+#[cfg(test)]
+mod tracker_tests;
 
 pub use child_runner::{ChildOptions, ChildRunner};
 pub use lifetime::{Lifetime, slots_for};

@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
+    ops::Bound,
     sync::Arc,
     time::Duration,
 };
@@ -27,6 +28,10 @@ use crate::{Attempt, Lifetime, TaskRunner};
 const HEARTBEAT_INTERVAL: Duration = Duration::from_millis(HEARTBEAT_INTERVAL_MS);
 /// Keeps a heartbeat under NATS's limit of 1 MiB, however many counters its results have.
 const RESULTS_PER_HEARTBEAT: usize = 16;
+/// A heartbeat follows every task, so it must not grow with the jobs that a tracker has worked for.
+const JOBS_PER_HEARTBEAT: usize = 4;
+/// The longest that it waits to repeat a result, whatever the JobTracker asks.
+const MAX_REPEAT_INTERVAL: Duration = Duration::from_secs(60);
 /// How many ended jobs are remembered, so that a late launch for one is ignored.
 const ENDED_JOBS_KEPT: usize = 1024;
 /// How long a leaving tracker waits for its last results to be acknowledged.
@@ -89,8 +94,11 @@ pub struct TaskTracker {
     running: BTreeMap<AttemptId, Arc<Attempt>>,
     finishing: FuturesUnordered<BoxFuture<'static, (Arc<Attempt>, Outcome)>>,
     results: BTreeMap<AttemptId, Unacknowledged>,
+    repeat_interval: Duration,
     /// Every attempt that it launched or was told to kill: none runs twice.
     seen: BTreeMap<JobId, BTreeSet<AttemptId>>,
+    /// The last of those jobs that a heartbeat named.
+    last_named: Option<JobId>,
     ended_jobs: VecDeque<JobId>,
     next_heartbeat: Instant,
     /// When it last had an attempt, and when it last heard a JobTracker.
@@ -112,7 +120,9 @@ impl TaskTracker {
             running: BTreeMap::new(),
             finishing: FuturesUnordered::new(),
             results: BTreeMap::new(),
+            repeat_interval: HEARTBEAT_INTERVAL,
             seen: BTreeMap::new(),
+            last_named: None,
             ended_jobs: VecDeque::new(),
             next_heartbeat: Instant::now(),
             worked: Instant::now(),
@@ -207,7 +217,13 @@ impl TaskTracker {
 
     fn on_message(&mut self, message: Message) {
         match message {
-            Message::Leading { epoch, roll_call, .. } => self.follow((epoch, roll_call)),
+            Message::Leading { epoch, roll_call, repeat_ms, .. } => {
+                self.follow((epoch, roll_call));
+                if epoch == self.leader.0 {
+                    self.repeat_interval =
+                        Duration::from_millis(repeat_ms).clamp(HEARTBEAT_INTERVAL, MAX_REPEAT_INTERVAL);
+                }
+            }
             Message::Actions { epoch, actions, level, .. } if epoch >= self.leader.0 => {
                 self.follow((epoch, 0));
                 actions.into_iter().for_each(|action| self.obey(action, level));
@@ -311,15 +327,24 @@ impl TaskTracker {
         self.worked = now;
     }
 
+    fn jobs_in_turn(&mut self) -> Vec<JobId> {
+        let start = self.last_named.map_or(Bound::Unbounded, Bound::Excluded);
+        let in_turn = self.seen.range((start, Bound::Unbounded)).chain(&self.seen);
+        let jobs: Vec<_> = in_turn.map(|(job, _)| *job).take(JOBS_PER_HEARTBEAT.min(self.seen.len())).collect();
+        self.last_named = jobs.last().copied();
+        jobs
+    }
+
     fn send_heartbeat(&mut self) {
         let now = Instant::now();
         let mut results = Vec::new();
         for ended in self.results.values_mut().filter(|ended| ended.due <= now).take(RESULTS_PER_HEARTBEAT) {
-            ended.due = now + HEARTBEAT_INTERVAL;
+            ended.due = now + self.repeat_interval;
             results.push(ended.result.clone());
         }
         self.next_heartbeat = if results.len() == RESULTS_PER_HEARTBEAT { now } else { now + HEARTBEAT_INTERVAL };
         self.sequence += 1;
+        let jobs = self.jobs_in_turn();
         let heartbeat = Heartbeat {
             tracker: self.config.id.clone(),
             sequence: self.sequence,
@@ -330,7 +355,7 @@ impl TaskTracker {
             pythons: self.config.pythons.clone(),
             function: self.config.lifetime.map(|life| Function { token: life.token, fresh: now <= life.fresh_until }),
             health: self.health,
-            jobs: self.seen.keys().copied().collect(),
+            jobs,
             running: self.running.values().map(|attempt| (attempt.launch, attempt.progress())).collect(),
             results,
         };

@@ -91,8 +91,8 @@ impl Autoscaler {
 
 impl Scheduler {
     pub(super) fn autoscale(&mut self) {
-        let unserved = self.unserved();
-        let Some(autoscaler) = &mut self.autoscaler else { return };
+        let unserved = self.autoscaler.is_some().then(|| self.unserved());
+        let (Some(autoscaler), Some(unserved)) = (&mut self.autoscaler, unserved) else { return };
         autoscaler.give_up_overdue(self.now_ms);
         let tokens = autoscaler.invoke_for(unserved, self.trackers.functions(), self.now_ms);
         self.effects.extend(tokens.into_iter().map(Effect::Invoke));
@@ -100,14 +100,14 @@ impl Scheduler {
 
     /// How many waiting tasks no free slot can take. A task can use only a slot that meets its job's needs.
     fn unserved(&self) -> usize {
-        let mut by_needs: BTreeMap<Needs<'_>, usize> = BTreeMap::new();
+        let mut by_needs: BTreeMap<&Needs, usize> = BTreeMap::new();
         for (job, waiting) in self.within_caps(Running::waiting_for_functions) {
-            *by_needs.entry(Needs::of(&job.spec)).or_default() += waiting;
+            *by_needs.entry(&job.needs).or_default() += waiting;
         }
-        let unserved = |needs: &Needs<'_>| {
-            let rivals = by_needs.iter().filter(|(others, _)| others.include(*needs));
-            rivals.map(|(_, tasks)| tasks).sum::<usize>().saturating_sub(self.trackers.free_slots(*needs))
+        let unserved = |needs: &Needs| {
+            let rivals = by_needs.iter().filter(|(others, _)| others.include(needs));
+            rivals.map(|(_, tasks)| tasks).sum::<usize>().saturating_sub(self.trackers.free_slots(needs))
         };
-        by_needs.keys().map(unserved).max().unwrap_or(0)
+        by_needs.keys().copied().map(unserved).max().unwrap_or(0)
     }
 }

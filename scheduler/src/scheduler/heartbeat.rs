@@ -2,7 +2,7 @@
 
 use mayflow_protocol::{
     JobId,
-    message::{Health, Heartbeat, TaskTrackerAction},
+    message::{Health, Heartbeat},
     task::Outcome,
 };
 
@@ -17,7 +17,12 @@ impl Scheduler {
         if !self.trackers.hear(&heartbeat, self.now_ms) {
             return;
         }
-        let Heartbeat { tracker, health, jobs, running, results, function, slots, .. } = heartbeat;
+        for job in heartbeat.named_jobs() {
+            if !self.knows(job) {
+                self.unknown_jobs.entry(job).or_insert(self.now_ms);
+            }
+        }
+        let Heartbeat { tracker, health, running, results, function, slots, .. } = heartbeat;
         if let (Some(autoscaler), Some(function)) = (&mut self.autoscaler, function) {
             autoscaler.on_reported(function.token, slots);
         }
@@ -25,16 +30,7 @@ impl Scheduler {
             self.with_job(launch.attempt.job(), |job, turn| job.on_result(&tracker, launch, outcome, last, turn));
         }
         for (launch, progress) in running {
-            if self.jobs.contains_key(&launch.attempt.job()) {
-                self.with_job(launch.attempt.job(), |job, turn| job.on_progress(&tracker, launch, progress, turn));
-            } else if self.is_over(launch.attempt.job()) {
-                self.trackers.kill(&tracker, launch.attempt, self.now_ms);
-            }
-        }
-        for job in jobs {
-            if self.is_over(job) {
-                self.trackers.send(&tracker, TaskTrackerAction::KillJob(job));
-            }
+            self.with_job(launch.attempt.job(), |job, turn| job.on_progress(&tracker, launch, progress, turn));
         }
         if health == Health::Gone {
             for attempt in self.trackers.wanted_on(&tracker) {
@@ -46,11 +42,16 @@ impl Scheduler {
     }
 
     /// A tracker can only know a job that was already live, so a later scan without it proves that it ended.
-    fn is_over(&mut self, job: JobId) -> bool {
-        if self.jobs.contains_key(&job) || self.in_transit.contains_key(&job) || self.is_held(job) {
-            return false;
+    pub(super) fn end_unknown_jobs(&mut self, scan_started_ms: u64) {
+        let settled: Vec<_> = self.unknown_jobs.extract_if(.., |_, named_ms| *named_ms < scan_started_ms).collect();
+        for (job, _) in settled {
+            if !self.knows(job) {
+                self.trackers.kill_job(job);
+            }
         }
-        let first_named_ms = *self.unknown_jobs.entry(job).or_insert(self.now_ms);
-        self.scan_started_ms > Some(first_named_ms)
+    }
+
+    fn knows(&self, job: JobId) -> bool {
+        self.jobs.contains_key(&job) || self.in_transit.contains_key(&job) || self.is_held(job)
     }
 }

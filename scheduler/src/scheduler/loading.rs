@@ -10,6 +10,9 @@ use mayflow_protocol::{
 use super::{Scheduler, Transit};
 use crate::{Effect, Replayed, job::Job, phase::JobInProgress};
 
+/// After a roll call, how long trackers get to report an adopted job's attempts before its tasks are launched afresh.
+const ADOPTION_GRACE_MS: u64 = 1_000;
+
 impl Scheduler {
     pub(super) fn on_scanned(&mut self, listing: Listing, started_ms: u64) {
         for (&job, listed) in &listing {
@@ -24,10 +27,14 @@ impl Scheduler {
         self.holds.retain(|job, _| listing.contains_key(job));
         self.listing = listing;
         self.scan_started_ms = Some(started_ms);
+        self.end_unknown_jobs(started_ms);
         self.check_earlier_steps();
     }
 
     fn check_earlier_steps(&mut self) {
+        if !self.jobs.values().any(|job| matches!(job, JobInProgress::Waiting(_))) {
+            return;
+        }
         let scheduled: BTreeSet<_> = self.jobs.keys().chain(self.in_transit.keys()).copied().collect();
         for job in self.jobs.values_mut() {
             if let JobInProgress::Waiting(waiting) = job {
@@ -47,10 +54,9 @@ impl Scheduler {
         if replayed.epoch > self.epoch {
             return self.effects.push(Effect::StepDown(replayed.epoch));
         }
-        let job = Job::adopt(id, replayed, self.epoch, &self.config, self.now_ms);
+        let mut job = Job::adopt(id, replayed, self.epoch, &self.config, self.now_ms);
         if job.was_adopted_before() {
-            self.roll_call += 1;
-            self.effects.push(Effect::RollCall);
+            job.opens_ms = self.roll_call.request(self.now_ms) + ADOPTION_GRACE_MS;
         }
         let job = JobInProgress::new(job, &mut self.turn());
         let is_waiting = matches!(job, JobInProgress::Waiting(_));

@@ -4,10 +4,11 @@ mod autoscaler;
 mod heartbeat;
 mod holds;
 mod loading;
+mod roll_call;
 mod shares;
 mod slots;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use autoscaler::Autoscaler;
 use holds::Hold;
@@ -19,12 +20,10 @@ use mayflow_protocol::{
     time::millis,
     usage::Usage,
 };
+use roll_call::RollCall;
 use shares::Shares;
 
-use crate::{Config, Effect, Input, job::Rank, phase::JobInProgress, trackers::Trackers, turn::Turn};
-
-/// How long the scheduler remembers a job that trackers named and the store did not.
-const UNKNOWN_JOB_MEMORY_MS: u64 = 60_000;
+use crate::{Config, Effect, Input, job::Rank, pace::Pace, phase::JobInProgress, trackers::Trackers, turn::Turn};
 
 /// What the driver is doing with a job that the scheduler does not have.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -49,7 +48,10 @@ pub struct Scheduler {
     scan_started_ms: Option<u64>,
     /// When a tracker first named each job that is not here. A later scan shows whether it is over or just new.
     unknown_jobs: BTreeMap<JobId, u64>,
-    roll_call: u64,
+    roll_call: RollCall,
+    pace: Pace,
+    /// The jobs whose timers have yet to be checked in this round of ticks.
+    round: VecDeque<JobId>,
     now_ms: u64,
     effects: Vec<Effect>,
 }
@@ -70,7 +72,9 @@ impl Scheduler {
             listing: Listing::new(),
             scan_started_ms: None,
             unknown_jobs: BTreeMap::new(),
-            roll_call: 0,
+            roll_call: RollCall::default(),
+            pace: Pace::of(0, config),
+            round: VecDeque::new(),
             now_ms,
             effects: Vec::new(),
         }
@@ -79,6 +83,7 @@ impl Scheduler {
     /// Takes in what happened at `now_ms`, and returns what the driver must do.
     pub fn step(&mut self, input: Input, now_ms: u64) -> Vec<Effect> {
         self.now_ms = now_ms;
+        self.pace = Pace::of(self.jobs.len() + self.in_transit.len(), &self.config);
         match input {
             Input::Tick => self.on_tick(),
             Input::Heartbeat(heartbeat) => self.on_heartbeat(heartbeat),
@@ -118,6 +123,9 @@ impl Scheduler {
             Input::Closed(job) => self.on_closed(job),
             Input::LeadLost(epoch) => self.effects.push(Effect::StepDown(epoch)),
         }
+        if self.roll_call.make_if_due(now_ms, self.pace.append_ms) {
+            self.effects.push(Effect::RollCall);
+        }
         self.assign_tasks();
         self.effects.extend(self.trackers.take_mail().map(|(tracker, actions)| Effect::Send(tracker, actions)));
         std::mem::take(&mut self.effects)
@@ -149,7 +157,12 @@ impl Scheduler {
 
     /// A number that grows whenever every tracker should report at once.
     pub fn roll_call(&self) -> u64 {
-        self.roll_call
+        self.roll_call.number
+    }
+
+    /// How long a tracker should wait before it repeats a result.
+    pub fn repeat_ms(&self) -> u64 {
+        self.pace.repeat_ms
     }
 
     /// Whether a scan that began at or after `since_ms` left nothing to do.
@@ -169,15 +182,20 @@ impl Scheduler {
         for attempt in self.trackers.expire(self.now_ms) {
             self.with_job(attempt.job(), |job, turn| job.stop(attempt, Outcome::Killed(silence.clone()), turn));
         }
-        for id in self.jobs.keys().copied().collect::<Vec<_>>() {
+        if self.round.is_empty() {
+            self.round.extend(self.jobs.keys());
+        }
+        for _ in 0..self.pace.jobs_per_tick {
+            let Some(id) = self.round.pop_front() else { break };
             self.with_job(id, JobInProgress::on_tick);
         }
-        self.unknown_jobs.retain(|_, first_named_ms| self.now_ms < *first_named_ms + UNKNOWN_JOB_MEMORY_MS);
-        self.autoscale();
+        if self.round.is_empty() {
+            self.autoscale();
+        }
     }
 
     fn turn(&mut self) -> Turn<'_> {
-        Turn { now_ms: self.now_ms, trackers: &mut self.trackers, effects: &mut self.effects }
+        Turn { now_ms: self.now_ms, pace: self.pace, trackers: &mut self.trackers, effects: &mut self.effects }
     }
 
     /// Changes a job, if it is here, then lets it do whatever that has made possible.

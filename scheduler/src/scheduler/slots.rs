@@ -19,18 +19,19 @@ pub(super) fn demand(job: &JobInProgress, now_ms: u64) -> Demand {
 impl Scheduler {
     pub(super) fn assign_tasks(&mut self) {
         let now_ms = self.now_ms;
-        let mut turn = Turn { now_ms, trackers: &mut self.trackers, effects: &mut self.effects };
+        let mut turn = Turn { now_ms, pace: self.pace, trackers: &mut self.trackers, effects: &mut self.effects };
         let mut passed_over = Vec::new();
         // Otherwise a short job would wait its turn behind a long task twice: for its maps, and again for its reduces.
         let mut kept_free = 0;
         while turn.trackers.with_free_slot().nth(kept_free).is_some()
-            && let Some(job) = self.shares.next().and_then(|id| self.jobs.get_mut(&id))
+            && let Some(id) = self.shares.next(|needs| turn.trackers.has_free_slot_for(needs))
+            && let Some(job) = self.jobs.get_mut(&id)
         {
             let has_launched = launch(job, &mut turn);
             let mut demand = demand(job, now_ms);
             if !has_launched {
                 kept_free += usize::from(job.as_running().is_some_and(|running| running.is_opening(now_ms)));
-                passed_over.push((job.job().id, demand));
+                passed_over.push((id, demand));
                 demand.wants_more = false;
             }
             self.shares.set(job.job(), demand);

@@ -130,8 +130,10 @@ pub fn check_that_no_job_starves(seed: u64) {
                 simulation.until(|state| state.history(short).is_some()).await;
             }
             let state = world.state();
-            let has_started = |job| state.checker.started.iter().filter(|attempt| attempt.job() == job).count() > 1;
-            assert!(long.iter().all(|job| has_started(*job) && state.history(*job).is_none()), "seed {seed}");
+            for job in long {
+                let started = state.checker.started.iter().filter(|attempt| attempt.job() == job).count();
+                assert!(started > 1 && state.history(job).is_none(), "seed {seed}: {job} started {started} attempts");
+            }
         };
         let shape = Shape { coordinators: 1, workers: world.draw(1..3), autoscales: false };
         simulation.with_cluster(shape, timeout(CALM_LIMIT, story)).await.unwrap();
@@ -237,6 +239,7 @@ impl Simulation {
             replica: *self.lives.borrow(),
             tracker_expiry: Duration::from_secs(5),
             snapshot_interval: self.world.draw(2..8),
+            jobs_at_full_pace: self.world.choose(&[1, 50]).try_into().unwrap(),
             autoscaling: functions.as_ref().map(|_| Autoscaling { max_workers: 3, slots_per_worker: 1 }),
             checks_invariants: true,
         };

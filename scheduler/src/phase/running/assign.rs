@@ -46,15 +46,14 @@ impl Running {
             return None;
         }
         let avoided = self.avoided(trackers);
-        let is_usable =
-            |tracker: &&TrackerId| !avoided.contains(tracker) && trackers.meets(tracker, Needs::of(&self.job.spec));
+        let is_usable = |tracker: &&TrackerId| !avoided.contains(tracker) && trackers.meets(tracker, &self.job.needs);
         let free = || trackers.with_free_slot().filter(is_usable);
         free().next()?;
         let able = |task| {
             let TaskInProgress { needs, portion, .. } = self.job.ledger.task(task);
             // A worker of release 1 would reduce the whole partition.
             let is_new = kind == TaskKind::Reduce && portion.is_some();
-            let knows_how = move |tracker| !is_new || trackers.meets(tracker, Needs::SECOND_LEVEL);
+            let knows_how = move |tracker| !is_new || trackers.meets(tracker, &Needs::SECOND_LEVEL);
             free().filter(move |tracker| trackers.time_left_of(tracker) >= *needs && knows_how(tracker))
         };
         let first_try = self.pending(kind).iter().find_map(|(&task, &since_ms)| {
@@ -103,7 +102,7 @@ impl Running {
         }
         let limit = self.job.spec.settings.get(&settings::TRACKER_FAILURES);
         let failing = self.job.ledger.tracker_failures.iter().filter(|(_, failures)| u64::from(**failures) >= limit);
-        let needs = Needs::of(&self.job.spec);
+        let needs = &self.job.needs;
         let is_able = |tracker: &&TrackerId| trackers.ready().contains(tracker) && trackers.meets(tracker, needs);
         let avoided: Vec<_> = failing.map(|(tracker, _)| tracker).filter(is_able).collect();
         if avoided.len() * 2 > trackers.ready_for(needs) { Vec::new() } else { avoided }

@@ -20,9 +20,6 @@ use mayflow_protocol::{
 
 use crate::{Effect, Frozen, TaskInput, job::Job, tasks::TimeLeft, turn::Turn};
 
-/// After a takeover, how long trackers get to report their attempts before tasks are launched afresh.
-const ADOPTION_GRACE_MS: u64 = 1_000;
-
 /// Each unsettled task is pending, or delayed, or has an attempt.
 pub(crate) struct Running {
     pub(super) job: Job,
@@ -47,9 +44,8 @@ pub(crate) struct Running {
 
 impl Running {
     pub(super) fn new(job: Job, now_ms: u64) -> Self {
-        let grace_ms = if job.was_adopted_before() { ADOPTION_GRACE_MS } else { 0 };
         let mut running = Self {
-            opens_ms: now_ms.max(job.adopted_ms + grace_ms),
+            opens_ms: now_ms.max(job.opens_ms),
             job,
             attempts: BTreeMap::new(),
             pending: Default::default(),

@@ -9,7 +9,6 @@ use mayflow_protocol::{
 
 use super::Running;
 use crate::{
-    needs::Needs,
     summary::{self, Activity},
     turn::Turn,
 };
@@ -38,7 +37,7 @@ impl Running {
     }
 
     fn explain_stall(&self, status: &mut JobStatus, turn: &Turn<'_>) {
-        let needs = Needs::of(&self.job.spec);
+        let needs = &self.job.needs;
         if !self.delayed.is_empty() || self.is_probing() {
             status.waiting_for = Some(WaitingFor::Store);
         } else if !turn.trackers.ready().is_empty() && turn.trackers.ready_for(needs) == 0 {

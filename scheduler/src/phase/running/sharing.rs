@@ -9,7 +9,7 @@ use mayflow_protocol::{
 };
 
 use super::{Running, attempt::LiveAttempt};
-use crate::{ledger::PIECES, needs::Needs, turn::Turn};
+use crate::{ledger::PIECES, turn::Turn};
 
 /// What stopping one attempt and starting others may take.
 const RESTART_MS: u64 = 1_500;
@@ -35,7 +35,7 @@ impl Running {
 
     fn idle_slots(&self, turn: &Turn<'_>) -> u64 {
         let running = self.attempts.len() as u64;
-        let free = turn.trackers.free_slots(Needs::of(&self.job.spec)) as u64;
+        let free = turn.trackers.free_slots(&self.job.needs) as u64;
         // Idle functions leave, but a few more can always be had.
         let available = if turn.trackers.is_autoscaled() { free.max(PIECES.saturating_sub(running)) } else { free };
         match self.job.spec.settings.get(&settings::MAP_LIMIT) {
