@@ -11,9 +11,11 @@ use mayflow_io::{
 use mayflow_protocol::Queue;
 use mayflow_tests::{
     cluster::Cluster,
+    fixture,
     probe::Probe,
     process::until,
     sandbox::{BUCKET, project},
+    text::{assert_says, sorted_lines},
 };
 use tokio_util::sync::CancellationToken;
 
@@ -93,6 +95,29 @@ fn a_snapshot_of_format_1_opens_and_its_job_finishes() {
     let status = cluster.client.job(cluster.client.jobs(1).unwrap()[0].id).unwrap().wait().unwrap();
     assert_eq!(cluster.text(&output), "100\t\n150\t\n50\t\n");
     assert_eq!(status.counters.get("Map-Reduce Framework", "MAP_INPUT_RECORDS"), 150);
+}
+
+/// The archive is a store that `mayflow-lab fixture` wrote.
+#[test]
+fn a_store_of_format_2_opens_and_its_job_finishes_from_its_log_or_from_a_snapshot() {
+    let archive = project("tests/fixtures/v2.tar.gz");
+    let output = fixture::output("unfinished");
+    let numbers: String = (1..=fixture::NUMBERS).map(|number| format!("{number}\t\n")).collect();
+    for left_out in ["store/jobs/*/snapshots", "$(dirname store/jobs/*/snapshots)/log/0000000001.json"] {
+        let cluster = Cluster::default();
+        cluster.mayflow(&["fs", "rm", "-rf", &output]).ok();
+        cluster.shell(&format!("tar -xzf '{}' && rm -r {left_out}", archive.display())).ok();
+        cluster.mayflow(&["fs", "put", "store", &cluster.s3("store")]).ok();
+        let jobs = cluster.client.jobs(10).unwrap();
+        let states: Vec<_> = jobs.iter().map(|job| job.state.to_string()).collect();
+        assert_eq!(states, ["SUCCEEDED", "SUCCEEDED", "KILLED", "RUNNING"]);
+        assert_says(&cluster.run(&format!("job history {}", jobs[2].id)).ok().stdout, &["commit was refused"]);
+
+        let _servers = (cluster.leader(&["--retire-after", "100years"]), cluster.worker(2, &[]));
+        let status = cluster.client.job(jobs[3].id).unwrap().wait().unwrap();
+        assert_eq!(status.reduces.total, 8);
+        assert_eq!(sorted_lines(&cluster.text(&output)), sorted_lines(&numbers));
+    }
 }
 
 #[test]

@@ -4,6 +4,7 @@ pub mod chaos;
 pub mod cluster;
 pub mod data;
 pub mod failover;
+pub mod fixture;
 pub mod http;
 pub mod lambda;
 pub mod probe;

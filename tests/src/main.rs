@@ -2,7 +2,7 @@
 
 use clap::Parser;
 use mayflow_tests::{
-    chaos, data, failover,
+    chaos, data, failover, fixture,
     probe::Probe,
     proxy::{Fault, Proxy},
     sandbox::s3_endpoint,
@@ -42,6 +42,8 @@ enum Lab {
     },
     /// Upgrades a cluster in the middle of jobs, from the release whose programs are in FOLDER. tests/upgrade starts it
     Upgrade { folder: std::path::PathBuf },
+    /// Writes a store that has what format 2 added. Start it through tests/with-servers
+    Fixture { archive: std::path::PathBuf },
     /// Writes seeded data
     Generate { shape: data::Shape, folder: std::path::PathBuf, bytes: usize, files: usize },
     /// Prints an endpoint at which each S3 request waits first, and then each request. Start it through tests/with-servers
@@ -68,6 +70,7 @@ fn main() {
             }
         }
         Lab::Upgrade { folder } => upgrade::run(&folder),
+        Lab::Fixture { archive } => fixture::write(&archive),
         Lab::Failover => failover::measure(),
     }
 }
