@@ -26,13 +26,11 @@ impl JobTracker {
         let store = &self.store;
         let job = ticket.job;
         let started_ms = self.clock.now_ms();
-        let permit = self.loads.acquire().await;
         let (finished, replayed) = tokio::join!(
             biased;
-            retry::while_unavailable(|| store.is_finished(job)),
-            retry::while_unavailable(|| job_log::replay(store, ticket, self.config.level)),
+            retry::while_unavailable(|| self.in_turn(store.is_finished(job))),
+            retry::while_unavailable(|| self.in_turn(job_log::replay(store, ticket, self.config.level))),
         );
-        drop(permit);
         match replayed {
             _ if finished? => self.forget_finished(job).await?,
             Ok(mut replayed) => {
@@ -49,6 +47,12 @@ impl JobTracker {
             Err(error) => return Err(error),
         }
         Ok(Input::Closed(job))
+    }
+
+    /// Each try takes a turn of its own, so that a job which waits to retry holds up no other.
+    async fn in_turn<T>(&self, read: impl Future<Output = T>) -> T {
+        let _permit = self.loads.acquire().await;
+        read.await
     }
 
     /// Ends a job that a user has killed, and that `cause` keeps from ending through its log.

@@ -10,7 +10,7 @@ use tokio::sync::Semaphore;
 use crate::Config;
 
 /// Enough to keep the store busy. If a thousand jobs were read together, none could start until all had been.
-const LOADS_AT_ONCE: usize = 32;
+const LOADS_AT_ONCE: usize = 64;
 
 /// Starts functions. A call that succeeds may start one, several or none, at any later time.
 #[async_trait]

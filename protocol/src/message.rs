@@ -64,7 +64,7 @@ impl Message {
     }
 }
 
-/// A TaskTracker's whole state.
+/// What a TaskTracker is, and what it is doing.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Heartbeat {
     /// The sender.
@@ -96,9 +96,11 @@ pub struct Heartbeat {
 }
 
 impl Heartbeat {
-    /// Those of `jobs`, and those of its running attempts.
+    /// Those of `jobs`, and those of its attempts.
     pub fn named_jobs(&self) -> impl Iterator<Item = JobId> {
-        self.jobs.iter().copied().chain(self.running.iter().map(|(launch, _)| launch.attempt.job()))
+        let running = self.running.iter().map(|(launch, _)| launch.attempt.job());
+        let ended = self.results.iter().map(|(launch, ..)| launch.attempt.job());
+        self.jobs.iter().copied().chain(running).chain(ended)
     }
 }
 

@@ -25,8 +25,8 @@ impl Pace {
     pub(crate) fn of(jobs: usize, config: &Config) -> Self {
         let stretch = jobs.div_ceil(config.jobs_at_full_pace.get()).clamp(1, MAX_STRETCH);
         let append_ms = APPEND_INTERVAL_MS * stretch as u64;
-        // A result that was lost must come again before its attempt is given up.
-        let repeat_ms = (2 * append_ms).min(millis(config.tracker_expiry) / 2);
+        // A result that was lost must get two more chances before its attempt is given up.
+        let repeat_ms = (2 * append_ms).min(millis(config.tracker_expiry) / 3);
         Self {
             jobs_per_tick: config.jobs_at_full_pace.get().max(jobs.div_ceil(MAX_STRETCH)),
             append_ms,

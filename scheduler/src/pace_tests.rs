@@ -76,7 +76,7 @@ fn in_a_crowd_each_summary_is_written_about_every_ten_seconds() {
 
 #[test]
 fn a_result_is_repeated_after_it_should_have_been_logged_and_before_its_attempt_expires() {
-    assert_eq!([1, 50, 200, 1000].map(|jobs| crowd(jobs).scheduler.repeat_ms()), [1000, 1000, 2000, 7500]);
+    assert_eq!([1, 50, 200, 1000].map(|jobs| crowd(jobs).scheduler.repeat_ms()), [1000, 1000, 2000, 5000]);
 }
 
 #[test]

@@ -34,8 +34,8 @@ const JOBS_PER_HEARTBEAT: usize = 4;
 const MAX_REPEAT_INTERVAL: Duration = Duration::from_secs(60);
 /// How many ended jobs are remembered, so that a late launch for one is ignored.
 const ENDED_JOBS_KEPT: usize = 1024;
-/// How long a leaving tracker waits for its last results to be acknowledged.
-const LAST_ACK_WAIT: Duration = Duration::from_secs(3);
+/// How long a leaving tracker waits for its last results to be acknowledged, beyond the usual time.
+const LAST_ACK_WAIT: Duration = Duration::from_secs(2);
 
 /// A function leaves after this long with no task, which outlasts the gap between two phases.
 const IDLE_LIMIT: Duration = Duration::from_secs(3);
@@ -99,6 +99,7 @@ pub struct TaskTracker {
     seen: BTreeMap<JobId, BTreeSet<AttemptId>>,
     /// The last of those jobs that a heartbeat named.
     last_named: Option<JobId>,
+    jobs_per_heartbeat: usize,
     ended_jobs: VecDeque<JobId>,
     next_heartbeat: Instant,
     /// When it last had an attempt, and when it last heard a JobTracker.
@@ -123,6 +124,7 @@ impl TaskTracker {
             repeat_interval: HEARTBEAT_INTERVAL,
             seen: BTreeMap::new(),
             last_named: None,
+            jobs_per_heartbeat: JOBS_PER_HEARTBEAT,
             ended_jobs: VecDeque::new(),
             next_heartbeat: Instant::now(),
             worked: Instant::now(),
@@ -159,7 +161,7 @@ impl TaskTracker {
                     if drain.is_cancelled() { Some(now + self.config.drain_timeout) } else { self.function_ends(now) };
                 if kill_at.is_some() {
                     self.health = Health::Draining;
-                    self.next_heartbeat = now;
+                    self.report_all(now);
                 }
             }
             if kill_at.is_some_and(|kill_at| now >= kill_at) {
@@ -169,8 +171,8 @@ impl TaskTracker {
                 // A function has until its deadline to outwait a JobTracker's handover.
                 let last_chance =
                     self.config.lifetime.filter(|_| now < self.heard + ORPHAN_LIMIT).map(|life| life.leave);
-                let leave_at =
-                    *leave_at.get_or_insert(last_chance.unwrap_or(now + LAST_ACK_WAIT).min(now + ORPHAN_LIMIT));
+                let last_ack = now + self.repeat_interval + LAST_ACK_WAIT;
+                let leave_at = *leave_at.get_or_insert(last_chance.unwrap_or(last_ack).min(now + ORPHAN_LIMIT));
                 if self.results.is_empty() || now >= leave_at {
                     break;
                 }
@@ -217,9 +219,11 @@ impl TaskTracker {
 
     fn on_message(&mut self, message: Message) {
         match message {
-            Message::Leading { epoch, roll_call, repeat_ms, .. } => {
+            Message::Leading { epoch, roll_call, repeat_ms, level } => {
                 self.follow((epoch, roll_call));
                 if epoch == self.leader.0 {
+                    // Release 1's JobTracker takes each heartbeat's jobs to be all of them.
+                    self.jobs_per_heartbeat = if level > FeatureLevel::FIRST { JOBS_PER_HEARTBEAT } else { usize::MAX };
                     self.repeat_interval =
                         Duration::from_millis(repeat_ms).clamp(HEARTBEAT_INTERVAL, MAX_REPEAT_INTERVAL);
                 }
@@ -232,15 +236,19 @@ impl TaskTracker {
         }
     }
 
-    /// A new leader, or one that has just loaded a job, knows nothing yet: tell it everything now.
+    /// A new leader, or one that has just loaded a job, knows nothing yet. One that was out of reach may have missed results.
     fn follow(&mut self, leader: (u64, u64)) {
         let now = Instant::now();
-        self.heard = now;
-        if leader > self.leader {
-            self.leader = leader;
-            self.next_heartbeat = now;
-            self.results.values_mut().for_each(|result| result.due = now);
+        if leader > self.leader || now > self.heard + 2 * HEARTBEAT_INTERVAL {
+            self.report_all(now);
         }
+        self.leader = self.leader.max(leader);
+        self.heard = now;
+    }
+
+    fn report_all(&mut self, now: Instant) {
+        self.next_heartbeat = now;
+        self.results.values_mut().for_each(|result| result.due = now);
     }
 
     fn obey(&mut self, action: TaskTrackerAction, level: FeatureLevel) {
@@ -330,16 +338,17 @@ impl TaskTracker {
     fn jobs_in_turn(&mut self) -> Vec<JobId> {
         let start = self.last_named.map_or(Bound::Unbounded, Bound::Excluded);
         let in_turn = self.seen.range((start, Bound::Unbounded)).chain(&self.seen);
-        let jobs: Vec<_> = in_turn.map(|(job, _)| *job).take(JOBS_PER_HEARTBEAT.min(self.seen.len())).collect();
+        let jobs: Vec<_> = in_turn.map(|(job, _)| *job).take(self.jobs_per_heartbeat.min(self.seen.len())).collect();
         self.last_named = jobs.last().copied();
         jobs
     }
 
     fn send_heartbeat(&mut self) {
         let now = Instant::now();
+        let repeat_interval = if self.health == Health::Draining { HEARTBEAT_INTERVAL } else { self.repeat_interval };
         let mut results = Vec::new();
         for ended in self.results.values_mut().filter(|ended| ended.due <= now).take(RESULTS_PER_HEARTBEAT) {
-            ended.due = now + self.repeat_interval;
+            ended.due = now + repeat_interval;
             results.push(ended.result.clone());
         }
         self.next_heartbeat = if results.len() == RESULTS_PER_HEARTBEAT { now } else { now + HEARTBEAT_INTERVAL };

@@ -1,4 +1,4 @@
-//! Reconciling a tracker's whole state with what the scheduler wants of it.
+//! Reconciling what a tracker is doing with what the scheduler wants of it.
 
 use mayflow_protocol::{
     JobId,

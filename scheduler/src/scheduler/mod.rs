@@ -123,7 +123,7 @@ impl Scheduler {
             Input::Closed(job) => self.on_closed(job),
             Input::LeadLost(epoch) => self.effects.push(Effect::StepDown(epoch)),
         }
-        if self.roll_call.make_if_due(now_ms, self.pace.append_ms) {
+        if self.roll_call.make_if_due(now_ms) {
             self.effects.push(Effect::RollCall);
         }
         self.assign_tasks();

@@ -1,5 +1,8 @@
 //! Asking every tracker for all that it holds. Jobs that are adopted at about the same time share one call.
 
+/// The least time between two calls.
+const PAUSE_MS: u64 = 500;
+
 #[derive(Default)]
 pub(super) struct RollCall {
     pub(super) number: u64,
@@ -15,11 +18,11 @@ impl RollCall {
         self.next_ms.max(now_ms)
     }
 
-    /// Returns whether a call is to be made now. The next is then at least `pause_ms` away.
-    pub(super) fn make_if_due(&mut self, now_ms: u64, pause_ms: u64) -> bool {
+    /// Returns whether a call is to be made now.
+    pub(super) fn make_if_due(&mut self, now_ms: u64) -> bool {
         let is_due = self.is_wanted && now_ms >= self.next_ms;
         if is_due {
-            *self = Self { number: self.number + 1, next_ms: now_ms + pause_ms, is_wanted: false };
+            *self = Self { number: self.number + 1, next_ms: now_ms + PAUSE_MS, is_wanted: false };
         }
         is_due
     }
