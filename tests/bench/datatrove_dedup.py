@@ -1,6 +1,6 @@
-"""datatrove_dedup.py INPUT OUTPUT spacy|split: datatrove's MinHash, with the parameters of the example `dedup.py`.
+"""datatrove_dedup.py INPUT OUTPUT: datatrove's MinHash, with the parameters of the example `dedup.py`.
 
-`spacy` is its own way to find English words, and `split` is the fastest that it can be given.
+It splits words at spaces, as the example does, in place of its default, spaCy.
 """
 
 import os
@@ -19,10 +19,10 @@ class Split(WordTokenizer):
 
 
 if __name__ == "__main__":
-    source, output, words = sys.argv[1:]
+    source, output = sys.argv[1:]
     config = minhash.MinhashConfig(n_grams=5, num_buckets=14, hashes_per_bucket=8)
     cores = os.cpu_count()
-    signatures = minhash.MinhashDedupSignature("signatures", config, Split() if words == "split" else "en")
+    signatures = minhash.MinhashDedupSignature("signatures", config, Split())
     for pipeline, tasks in [
         ([JsonlReader(source), signatures], cores),
         ([minhash.MinhashDedupBuckets("signatures", "buckets", config=config)], config.num_buckets),

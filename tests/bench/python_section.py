@@ -82,15 +82,11 @@ def dedup(runs: int) -> None:
     header("Near duplicates in 100,000 documents", "Engine", "Wall s", "Precision", "Recall", "Lines of code")
     data = made("corpus", lambda folder: [PYTHON, HERE / "corpus.py", folder, "100000"])
     example, peer = HERE.parents[1] / "sdk/python/examples/dedup.py", HERE / "datatrove_dedup.py"
-    for name, script, flags, times in [
-        ("Mayflow", example, [], runs),
-        ("datatrove, splitting at spaces", peer, ["split"], 1),
-        ("datatrove, with spaCy", peer, ["spacy"], 1),
-    ]:
+    for name, script, times in [("Mayflow", example, runs), ("datatrove", peer, 1)]:
         results = []
         for _ in range(times):
             shutil.rmtree(OUTPUT, ignore_errors=True)
-            results.append(measure([*NO_NETWORK, PYTHON, script, data, OUTPUT, *flags]))
+            results.append(measure([*NO_NETWORK, PYTHON, script, data, OUTPUT]))
         row(name, wall(results), *(f"{share:.4f}" for share in corpus.score(data, OUTPUT)), lines_of_code(script))
 
 

@@ -131,7 +131,7 @@ def latency(runs: int) -> None:
 def scale(_: int) -> None:
     print("\nScale\n", flush=True)
     subprocess.run([LAB, "scale"], check=True)
-    for jobs in ["1", "1000"]:
+    for jobs in ["1", "50", "1000"]:
         subprocess.run([LAB, "scale", "--tasks", "300000", "--jobs", jobs], check=True)
     with cluster() as variables:
         job = peers.mayflow(WORDCOUNT, Work("", "wordcount", "text", 20_000_000).data(), new_prefix())
