@@ -96,6 +96,22 @@ fn one_key_may_be_larger_than_memory() {
     assert!(sandbox.text("out").as_bytes() == sandbox.read("in"));
 }
 
+#[test]
+fn finished_maps_give_back_the_memory_of_their_combiners() {
+    let mut sandbox = Sandbox::default();
+    // Enough words for a table of 24 MiB in each map.
+    let words: String = (0..140_000).map(|word| format!("{word:x} {word:x}\n")).collect();
+    (0..8).for_each(|file| sandbox.write(&format!("in/{file}"), words.clone()));
+    let job = "run wordcount --slots 1 --reducers 1 -Dmayflow.input.pack=false -Dmapred.min.split.size=100000000 in";
+    let peak = peak_mib(&sandbox, &format!("{job} out"));
+    assert_eq!(sandbox.text("out").lines().filter(|line| line.ends_with("\t16")).count(), 140_000);
+
+    // With this, glibc keeps no large block at all.
+    sandbox.env.insert("MALLOC_MMAP_THRESHOLD_", "1000000".into());
+    let least = peak_mib(&sandbox, &format!("{job} again"));
+    assert!(peak < least + 20, "{peak} MiB, where {least} would do");
+}
+
 /// Starts a job that has written two parts, and whose third reduce waits for the file `gate`. Also returns its command.
 fn start_held_job(sandbox: &Sandbox) -> (Process, Command) {
     sandbox.write("in", random_text(5, 2_000));

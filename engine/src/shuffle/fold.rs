@@ -19,6 +19,10 @@ const MAX_KEY_BYTES: usize = 1 << 16;
 /// If a table of this many keys has seen almost no repeat, several times as many records skip it before it is tried again.
 const JUDGED_KEYS: u64 = 100_000;
 const SKIP_FACTOR: u64 = 8;
+/// glibc keeps a freed block of up to this size in one of its many heaps, and each task's thread may get another heap.
+const LARGEST_KEPT_BYTES: usize = 32 << 20;
+/// A table up to this size does no harm there.
+const SMALL_TABLE_BYTES: usize = 1 << 20;
 
 #[derive(Clone, Copy)]
 struct Slot<V> {
@@ -36,6 +40,15 @@ impl<V> Slot<V> {
     fn is_empty(&self) -> bool {
         self.key == SlotKey::EMPTY
     }
+}
+
+/// A large table reserves enough to go back to the system when it is freed. Pages that it never touches cost nothing.
+fn empty_slots<V: Copy>(count: usize, filler: V) -> Vec<Slot<V>> {
+    let is_small = count * size_of::<Slot<V>>() <= SMALL_TABLE_BYTES;
+    let reserved = if is_small { count } else { count.max(LARGEST_KEPT_BYTES / size_of::<Slot<V>>() + 1) };
+    let mut slots = Vec::with_capacity(reserved);
+    slots.resize(count, Slot::empty(filler));
+    slots
 }
 
 /// A [`HashFold`] without the type of its function.
@@ -143,7 +156,7 @@ impl<V: Value + Copy, F: Fn(V, V) -> Result<V>> HashFold<V, F> {
             self.skipping = keys * SKIP_FACTOR;
         }
         let Some(larger) = self.larger_size(collector.fold_budget()) else { return self.drain(collector) };
-        let old = std::mem::replace(&mut self.slots, vec![Slot::empty(filler); larger]);
+        let old = std::mem::replace(&mut self.slots, empty_slots(larger, filler));
         self.room = self.capacity();
         for slot in old.into_iter().filter(|slot| !slot.is_empty()) {
             self.update(slot, |_, _| false)?;
