@@ -22,20 +22,10 @@
 //! Strings are their count, the length of each, all in four bytes, and then their bytes.
 
 use std::{
-    cmp::Ordering,
-    collections::VecDeque,
-    io,
-    os::{
-        fd::OwnedFd,
-        unix::{net::UnixStream, process::ExitStatusExt},
-    },
-    path::{Path, PathBuf},
-    rc::Rc,
-    sync::Arc,
+    cmp::Ordering, collections::VecDeque, io, os::unix::process::ExitStatusExt, path::Path, rc::Rc, sync::Arc,
     time::Duration,
 };
 
-use mayflow_io::pythons;
 use mayflow_protocol::{
     Error, Protocol, Result,
     counters::{Count, FRAMEWORK},
@@ -45,13 +35,15 @@ use mayflow_protocol::{
 use rustix::process::Signal;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use super::stage::PythonStage;
+use super::{
+    interpreter::{start, take_idle},
+    stage::PythonStage,
+};
 use crate::{
     attempt::{Context, Monitor, ProcessLog, TaskEnvironment},
-    subprocess::{self, Exit, Pipes, Process, Server},
+    subprocess::{Exit, Server},
 };
 
-const RUNTIME: &str = ".mayflow/runtime.zip";
 const HEADER_BYTES: usize = 5;
 const READ_BYTES: usize = 256 << 10;
 const LOG_BYTES: usize = 16 << 10;
@@ -432,65 +424,6 @@ pub(super) fn garbled(cause: impl std::fmt::Display) -> Error {
 
 fn broken(error: io::Error) -> Error {
     Error::io("talk to Python", &error)
-}
-
-/// A process that cannot serve `stage` makes way for the one that is started instead.
-fn take_idle(environment: &TaskEnvironment, stage: u32) -> Option<Server> {
-    let mut idle = lock(&environment.idle_servers);
-    let fitting = idle.iter().rposition(|server| server.only_stage.is_none_or(|only| only == stage));
-    let server = (!idle.is_empty()).then(|| idle.remove(fitting.unwrap_or(0)));
-    drop(idle);
-    server.filter(|_| fitting.is_some())
-}
-
-fn start(step: &PythonStage, context: &Context) -> Result<Server> {
-    let environment = &context.environment;
-    let runtime = environment.side_files.as_ref().ok_or_else(|| garbled("it has no side files"))?.join(RUNTIME);
-    let interpreter = find_interpreter(step)?;
-    let spawn = || -> io::Result<Server> {
-        let folder = tempfile::tempdir_in(&environment.scratch)?;
-        let (ours, theirs) = UnixStream::pair()?;
-        let (log, log_writer) = io::pipe()?;
-        let mut command = subprocess::command(&interpreter);
-        // Otherwise the order of a set, and so a job's output, would differ from attempt to attempt.
-        command.env("PYTHONHASHSEED", "0").env("TMPDIR", folder.path());
-        command.envs(shares_of_slot(context)).envs(&step.env).envs(environment.secrets.variables());
-        command.arg(runtime).current_dir(folder.path());
-        command.stdin(OwnedFd::from(theirs)).stdout(log_writer.try_clone()?).stderr(log_writer);
-        // Only an attempt on a thread keeps its own log, and no worker will end what that starts.
-        let process = Process::spawn(command, context.monitor.log().is_some())?;
-        Ok(Server {
-            process,
-            pipes: Pipes::new(ours.try_clone()?.into(), ours.into(), log.into())?,
-            only_stage: None,
-            _folder: folder,
-        })
-    };
-    spawn().map_err(|error| Error::io(format_args!("start {}", interpreter.display()), &error))
-}
-
-/// Each library would otherwise take all of the machine's cores and memory for itself.
-fn shares_of_slot(context: &Context) -> impl Iterator<Item = (&'static str, String)> {
-    // DuckDB has no variables of its own, but heeds those of Slurm.
-    const THREADS: [&str; 7] = [
-        "POLARS_MAX_THREADS",
-        "OMP_NUM_THREADS",
-        "OPENBLAS_NUM_THREADS",
-        "MKL_NUM_THREADS",
-        "VECLIB_MAXIMUM_THREADS",
-        "NUMEXPR_NUM_THREADS",
-        "SLURM_CPUS_ON_NODE",
-    ];
-    let threads = (mayflow_io::process::cores() / context.environment.slot.of.max(1)).max(1);
-    // The other half is for the tables that DuckDB is given, and for the engine.
-    let memory = ("SLURM_MEM_PER_NODE", context.slot_mb().div_ceil(2).to_string());
-    THREADS.into_iter().map(move |name| (name, threads.to_string())).chain([memory])
-}
-
-fn find_interpreter(PythonStage { version, interpreter, .. }: &PythonStage) -> Result<PathBuf> {
-    interpreter.clone().filter(|path| path.exists()).or_else(|| pythons::find(version)).ok_or_else(|| {
-        Error::invalid(format!("the job needs Python {version}, which is not on this machine's PATH. Put it there"))
-    })
 }
 
 #[cfg(test)]

@@ -7,6 +7,7 @@ mod batches;
 mod channel;
 mod code;
 mod formats;
+mod interpreter;
 mod key_text;
 mod map;
 mod pace;
