@@ -372,6 +372,37 @@ def test_a_chain_with_no_function_needs_no_python(empty_cluster):
             mayflow.read_json(f"{out}/5").collect() == table.persist().collect() == table.to_arrow().to_pylist() == rows
         )
         assert (mayflow.read_csv(f"{out}/3").count(), table.take(1)) == (3, rows[:1])
+        mayflow.read_json(source).repartition(2).write_json(f"{out}/6", partition_by="k")
+        assert mayflow.read_json(f"{out}/6").limit(5).collect() == rows
+        mayflow.read_json(f"{out}/6").repartition(1).write_parquet(f"{out}/7")
+        assert mayflow.read_parquet(f"{out}/7").collect() == rows
+        assert mayflow.read_text(source).repartition(3).count() == 2
+
+
+@pytest.mark.parametrize("place", ["in", "in/day=5"])
+def test_a_repartition_gives_the_same_with_and_without_python(place):
+    lines = [
+        '[{"a":1}]',
+        '{"n":NaN,"m":[Infinity]}',
+        '"text"',
+        '{"n":123456789012345678901234567890,"s":"\\ud800"}',
+        "-Infinity",
+    ]
+    write(f"{place}/a.jsonl", "\n".join(['{"n":1,"n":2}', *lines * 3]))
+    write(f"{place}/a.csv", 'Unit Price,b\n1,"x\ny"\n,\u00e9\n3,z\n')
+    sources = mayflow.read_json("in/**/*.jsonl"), mayflow.read_text("in/**/*.csv"), mayflow.read_csv("in/**/*.csv")
+    for source in (*sources, mayflow.read_csv("in/**/*.csv", header=False), sources[0].union(sources[2])):
+        assert repr(source.repartition(3).collect()) == repr(source.filter(lambda _: True).repartition(3).collect())
+        assert repr(source.limit(2).take(3)) == repr(source.collect()[:2])
+
+
+def test_a_file_that_has_only_a_header_gives_its_columns():
+    write("empty.csv", "ID,Unit Price\n")
+    for columns, names in ((None, ["id", "unit_price"]), (["Unit Price"], ["Unit Price"])):
+        side = mayflow.read_csv("empty.csv", columns=columns).broadcast()
+        assert (
+            mayflow.zip_partitions(lambda it: {"name": it.column_names}, side).to_arrow()["name"].to_pylist() == names
+        )
 
 
 def test_only_the_format_of_pyarrow_needs_pyarrow():

@@ -144,6 +144,21 @@ def test_avro_has_pythons_types():
     assert "no column" in failure_of(mayflow.read_avro("in.avro", columns=["cost"]).collect)
 
 
+@pytest.mark.parametrize("count", [0, 2])
+def test_a_copy_of_avro_keeps_its_types(count):
+    millis = {"type": "long", "logicalType": "timestamp-millis"}
+    types = {"n": "int", "unset": ["null", "long"], "xs": {"type": "array", "items": "float"}, "at": millis}
+    schema = {"type": "record", "name": "row", "fields": [{"name": name, "type": it} for name, it in types.items()]}
+    rows = [{"n": 1, "unset": None, "xs": [], "at": datetime(2026, 1, 5, tzinfo=timezone.utc)}] * count
+    with open("in.avro", "wb") as file:
+        fastavro.writer(file, schema, rows)
+    source = mayflow.read_avro("in.avro")
+    for copy in [source, source.filter(bool), source.filter(bool).repartition(2)][: count + 1]:
+        table = copy.to_arrow()
+        assert table.schema.types == [pa.int32(), pa.int64(), pa.list_(pa.float32()), pa.timestamp("ms", "UTC")]
+        assert table.to_pylist() == rows
+
+
 def test_warc_content_is_text_or_bytes():
     record = b"WARC/1.0\r\nWARC-Target-URI: u\r\nContent-Length: 2\r\n\r\n%b\r\n\r\n"
     write("in.warc", record % b"hi" + record % b"\xff\0")

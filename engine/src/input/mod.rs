@@ -7,5 +7,7 @@ mod splits;
 mod tests;
 
 pub(crate) use bad_files::BadFile;
+#[cfg(feature = "python")]
+pub(crate) use split_reader::Declared;
 pub(crate) use split_reader::SplitReader;
 pub(crate) use splits::{Splitter, sample_ranges};

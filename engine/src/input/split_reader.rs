@@ -1,8 +1,11 @@
 //! Feeds a split's records to a map.
 
-use std::{collections::VecDeque, path::Path, rc::Rc, sync::Arc};
+use std::{cell::RefCell, collections::VecDeque, path::Path, rc::Rc, sync::Arc};
 
-use mayflow_formats::input::{Format, Formats, InputFile, Origin, Record, Tally, Unpacker, name_file};
+use mayflow_formats::{
+    columns::Fields,
+    input::{Format, Formats, InputFile, Origin, Record, Tally, Unpacker, name_file},
+};
 use mayflow_io::blocking::Io;
 use mayflow_protocol::{
     Error, ErrorKind, Result,
@@ -28,6 +31,9 @@ const SAMPLE_CHUNK_BYTES: u64 = 64 << 10;
 /// Roughly how long it takes to fetch a byte, and to pass over it in search of a record's end.
 const S3_NANOS_PER_BYTE: u32 = 13;
 const SCAN_NANOS_PER_BYTE: u32 = 1;
+
+/// The columns that the header of the file at hand gives, as Avro's and CSV's do.
+pub(crate) type Declared = Rc<RefCell<Option<Fields>>>;
 
 /// The unread part of a split.
 pub(crate) struct SplitReader {
@@ -57,6 +63,7 @@ pub(crate) struct SplitReader {
     has_handed_back: bool,
     omitted: Omitted,
     block_ranges: Vec<BlockRange>,
+    declared: Declared,
 }
 
 struct Opened {
@@ -125,6 +132,7 @@ impl SplitReader {
             has_handed_back: false,
             omitted: Omitted::default(),
             block_ranges: Vec::new(),
+            declared: Declared::default(),
         }
     }
 
@@ -148,6 +156,11 @@ impl SplitReader {
     #[cfg(feature = "python")]
     pub(crate) fn formats(&self) -> &Formats {
         &self.formats
+    }
+
+    #[cfg(feature = "python")]
+    pub(crate) fn declared_columns(&self) -> Declared {
+        self.declared.clone()
     }
 
     /// Whether Streaming sends its keys by default.
@@ -213,6 +226,7 @@ impl SplitReader {
         let expansion = input.expansion().filter(|_| format.is_sequential && !format.is_opaque);
         monitor.set_reading(self.reading_of(&input, format));
         let Some(mut reader) = self.or_skipped(format.open(input).map(Some), file)? else { return Ok(()) };
+        tally.columns.take().into_iter().for_each(|columns| _ = self.declared.replace(Some(columns)));
         while self.next < limit {
             let raw = match reader.next_record() {
                 Ok(Some(raw)) => raw,

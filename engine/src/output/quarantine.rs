@@ -72,6 +72,12 @@ impl Quarantine {
         }
     }
 
+    /// One that sets nothing aside.
+    #[cfg(feature = "python")]
+    pub(crate) fn closed(context: &Context) -> Self {
+        Self { limit: 0, ..Self::new(context) }
+    }
+
     /// Whether the job sets records aside.
     #[inline]
     pub(crate) fn is_open(&self) -> bool {

@@ -4,26 +4,28 @@ use std::collections::VecDeque;
 
 use arrow_array::RecordBatch;
 use mayflow_formats::{
-    columns::{Style, Written, ipc, parse_columns},
-    input::{Formats, Record},
+    columns::{ipc, parse_columns},
+    input::{Formats, RawRecord, Record},
 };
 use mayflow_protocol::{Error, Result, settings::INPUT_TABLE};
 
 use super::{
     batches::{Gatherer, Origins, Partitions, Shapes, answer, write_piece},
     channel::{Channel, Failure, Receiver, Report, Role, Start, garbled, recount},
+    lines::Line,
     pace::Pace,
     pickle::Pickle,
-    rows::{Columns, RowWriter, text_of},
+    rows::{Columns, RowWriter},
     sink::Sink,
     spelling::Spelling,
-    stage::{Decoding, Input, OutputKind, PythonStage},
+    stage::{Decoding, Input, PythonStage},
     values::write_rows,
 };
 use crate::{
     attempt::{Context, Products},
-    input::SplitReader,
+    input::{Declared, SplitReader},
     output::Quarantine,
+    shuffle::{ReduceInput, SortedRecords},
 };
 
 pub(super) fn run(stage: &PythonStage, mut input: SplitReader, mut context: Context) -> Result<Products> {
@@ -40,6 +42,29 @@ pub(super) fn run(stage: &PythonStage, mut input: SplitReader, mut context: Cont
 
 pub(super) fn sample(stage: &PythonStage, mut input: SplitReader, context: Context) -> Result<Vec<Vec<u8>>> {
     Ok(feed(stage, Role::Sample, &mut input, Sink::of_sample(), &context)?.sink.into_sample())
+}
+
+/// Gives a reduce's `lines`, which are read as `input`, to its sink.
+pub(super) fn pass_on<'a>(
+    stage: &'a PythonStage,
+    input: &'a Input,
+    lines: &mut ReduceInput,
+    sink: Sink<'a>,
+    context: &Context,
+) -> Result<Sink<'a>> {
+    // Only the first line of a file can be mistaken for all of its rows.
+    let mut offset = 1 << 10;
+    let mut feeder = Feeder::new(stage, std::slice::from_ref(input), sink, Quarantine::closed(context), context);
+    feeder.begin(1)?;
+    while let Some((_, line)) = lines.current() {
+        match feeder.push(Record::new(RawRecord::json(offset, line), "the shuffle", &[], 1)) {
+            Err(_) if feeder.stop == Some(Stop::HasEnough) => break,
+            pushed => pushed?,
+        }
+        offset += line.len() as u64;
+        lines.advance()?;
+    }
+    Ok(feeder.finish()?.0.sink)
 }
 
 /// What is left once a split has been read.
@@ -60,27 +85,16 @@ fn feed<'a>(
     context: &Context,
 ) -> Result<Fed<'a>> {
     let numbers: Vec<_> = input.format_numbers().collect();
-    let inputs: Vec<_> = numbers.iter().map(|number| input_of(stage, *number)).collect::<Result<_>>()?;
+    let inputs: Vec<_> = numbers.iter().map(|number| input_of(&stage.inputs, *number)).collect::<Result<_>>()?;
     let needs_python = inputs.iter().any(|input| input.needs_python) || inputs.is_empty();
     let mut feeder = Feeder {
-        stage,
-        formats: input.formats().clone(),
-        channel: None,
-        outputs: Outputs {
-            context,
-            sink,
-            quarantine: Quarantine::new(context),
-            spelling: Spelling::new(stage.inputs.iter().flat_map(|input| input.decoding.unchecked_columns())),
-            sent: VecDeque::new(),
-            first: 0,
-            pace: if needs_python { Pace::new() } else { Pace::full() },
-        },
-        stretch: None,
+        formats: Some(input.formats().clone()),
+        declared: input.declared_columns(),
         has_one_input: numbers.windows(2).all(|pair| pair[0] == pair[1]),
-        stored_rows: None,
-        stop: None,
+        ..Feeder::new(stage, &stage.inputs, sink, Quarantine::new(context), context)
     };
     if needs_python {
+        feeder.outputs.pace = Pace::new();
         let first = input.first_format();
         let like = first.and_then(|number| feeder.like(number));
         let start = Start { role, input: first.map(place_of), like, room_bytes: Partitions::room(context) };
@@ -104,8 +118,8 @@ fn place_of(format: u32) -> usize {
     (format as usize).wrapping_sub(1)
 }
 
-fn input_of(stage: &PythonStage, format: u32) -> Result<&Input> {
-    stage.inputs.get(place_of(format)).ok_or_else(|| garbled("an input has no format"))
+fn input_of(inputs: &[Input], format: u32) -> Result<&Input> {
+    inputs.get(place_of(format)).ok_or_else(|| garbled("an input has no format"))
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -118,7 +132,10 @@ enum Stop {
 
 struct Feeder<'a, 'c> {
     stage: &'a PythonStage,
-    formats: Formats,
+    inputs: &'a [Input],
+    /// None for the lines of a shuffle.
+    formats: Option<Formats>,
+    declared: Declared,
     channel: Option<Channel>,
     outputs: Outputs<'a, 'c>,
     stretch: Option<Stretch<'a>>,
@@ -141,10 +158,25 @@ struct Stretch<'a> {
     columns: Columns<'a>,
 }
 
-impl<'a> Feeder<'a, '_> {
+impl<'a, 'c> Feeder<'a, 'c> {
+    /// One that has no Python.
+    fn new(
+        stage: &'a PythonStage,
+        inputs: &'a [Input],
+        sink: Sink<'a>,
+        quarantine: Quarantine,
+        context: &'c Context,
+    ) -> Self {
+        let spelling = Spelling::new(inputs.iter().flat_map(|input| input.decoding.unchecked_columns()));
+        let outputs =
+            Outputs { context, sink, quarantine, spelling, sent: VecDeque::new(), first: 0, pace: Pace::full() };
+        let (formats, declared, channel, stretch, stored_rows, stop) = Default::default();
+        Self { stage, inputs, formats, declared, channel, outputs, stretch, has_one_input: true, stored_rows, stop }
+    }
+
     /// The columns that planning has found for an input, or that the stage which it reads has reported.
     fn columns_of(&self, format: u32) -> Option<String> {
-        let planned = self.formats.settings_of(format).and_then(|settings| settings.get(&INPUT_TABLE));
+        let planned = self.formats.as_ref().and_then(|formats| formats.settings_of(format)?.get(&INPUT_TABLE));
         planned.map(str::to_owned).or_else(|| Shapes::like_of(&self.outputs.context.environment.schemas))
     }
 
@@ -153,13 +185,14 @@ impl<'a> Feeder<'a, '_> {
     }
 
     fn begin(&mut self, format: u32) -> Result<()> {
-        let input = input_of(self.stage, format)?;
+        let input = input_of(self.inputs, format)?;
         let schema = || match input.decoding {
             Decoding::Stored => Shapes::of(&self.outputs.context.environment.schemas)?.schema(0),
             _ => self.columns_of(format).map(|columns| parse_columns(&columns).map(ipc::schema_of)).transpose(),
         };
         let sets_aside = self.outputs.quarantine.is_open();
-        let gatherer = input.batching.as_ref().map(|it| Gatherer::new(&input.decoding, it, schema()?, sets_aside));
+        let gatherer = |it| Gatherer::new(&input.decoding, it, schema()?, self.declared.clone(), sets_aside);
+        let gatherer = input.batching.as_ref().map(gatherer);
         self.stretch = Some(Stretch {
             format,
             input,
@@ -212,15 +245,25 @@ impl<'a> Feeder<'a, '_> {
             self.send_list()?;
         }
         let (Some(stretch), outputs) = (&mut self.stretch, &mut self.outputs) else { return Ok(()) };
-        if self.channel.is_none() && matches!(self.stage.output.kind, OutputKind::Text | OutputKind::Json) {
-            return write_line(stretch, record, outputs);
+        if let Some(must_be_read) = outputs.sink.reads_lines().filter(|_| self.channel.is_none()) {
+            let Stretch { input, columns, room, .. } = stretch;
+            return match Line::of(record, &input.decoding, must_be_read, columns, &mut outputs.spelling) {
+                Ok(line) => {
+                    *room -= 1;
+                    outputs.sink.write_line(line, |error| record.blame(error), outputs.context)
+                }
+                Err(error) => outputs.quarantine.admit(record, Error::from(error).for_python()),
+            };
         }
         let (writer, pickle, origins) = match &mut stretch.list {
             Some(list) => list,
             None => {
                 let mut pickle = Pickle::new();
                 let writer = RowWriter::new(&stretch.input.decoding, &mut pickle);
-                begin_list(stretch, self.channel.is_some(), Some(record.file()), stretch.like.as_deref(), &mut pickle);
+                let declared = self.declared.borrow().clone().filter(|_| self.stage.carries_types);
+                let of_file = declared.filter(|_| record.typed_row().is_some()).as_ref().map(ipc::pack).transpose()?;
+                let like = of_file.as_deref().or(stretch.like.as_deref());
+                begin_list(stretch, self.channel.is_some(), Some(record.file()), like, &mut pickle);
                 stretch.list.insert((writer, pickle, Origins { file: record.file().to_owned(), ..Origins::default() }))
             }
         };
@@ -320,24 +363,6 @@ fn pickled(stretch: &Stretch<'_>, batch: &RecordBatch, origins: &Origins, carrie
         write_piece(batch, &mut pickle)?;
     }
     Ok(pickle)
-}
-
-/// Copies a line of text, or a record as JSON, to the job's files.
-fn write_line(stretch: &mut Stretch<'_>, record: Record<'_>, outputs: &mut Outputs<'_, '_>) -> Result<()> {
-    let mut json = Vec::new();
-    let line = match stretch.input.decoding {
-        Decoding::Text => text_of(record).map(|text| Ok(text.as_bytes())),
-        _ => stretch.columns.row(record, &mut outputs.spelling).map(|row| {
-            Written(&row, Style::Python).write_json(&mut json).map(|()| &json[..]).map_err(|error| record.blame(error))
-        }),
-    };
-    match line {
-        Ok(line) => {
-            stretch.room -= 1;
-            outputs.sink.write(line?, 1, outputs.context)
-        }
-        Err(error) => outputs.quarantine.admit(record, Error::from(error).for_python()),
-    }
 }
 
 struct Outputs<'a, 'c> {

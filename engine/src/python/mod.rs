@@ -9,6 +9,7 @@ mod code;
 mod formats;
 mod interpreter;
 mod key_text;
+mod lines;
 mod map;
 mod pace;
 mod pickle;

@@ -8,10 +8,11 @@ use mayflow_protocol::{Error, Result, settings::REDUCES};
 use super::{
     batches::{Partitions, Rebatcher, Shapes, Sides, answer, groups_of, selected, write_piece},
     channel::{Channel, Failure, Receiver, Role, Start, recount},
+    map,
     pace::Pace,
     pickle::Pickle,
     sink::{Sink, group_of},
-    stage::{Batching, Exchange, PythonStage, Reading},
+    stage::{Batching, Exchange, Partitioner, PythonStage, Reading},
 };
 use crate::{
     attempt::{Context, Products},
@@ -30,6 +31,12 @@ pub(super) fn run(stage: &PythonStage, shuffle: &Objects, mut context: Context) 
     };
     let mut input = ReduceInput::fetch(shuffle, is_boundary, &mut context)?;
     let sink = Sink::of_output(stage, &context)?;
+    if let Some(Partitioner::Dealt(lines)) = &stage.partitioner {
+        let sink = map::pass_on(stage, lines, &mut input, sink, &context)?;
+        input.count(Groups::counted(0), &mut context);
+        sink.finish(None, &mut context)?;
+        return context.finish();
+    }
     let mut outputs = Outputs { context: &context, sink, sent: VecDeque::new(), pace: Pace::new() };
     let like = stage.carries_types.then(|| Shapes::like_of(&context.environment.schemas)).flatten();
     let start = Start { role: Role::Reduce, input: None, like, room_bytes: Partitions::room(&context) };

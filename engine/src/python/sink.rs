@@ -5,9 +5,10 @@ use mayflow_formats::output::Target;
 use mayflow_protocol::{Error, Result, TaskKind};
 
 use super::{
-    batches::{Rebatcher, Scatter, Shapes, TableWriter, read_piece, slices, stored, target_of},
+    batches::{Rebatcher, Scatter, Shapes, TableWriter, read_pieces, slices, stored, target_of},
     channel::{garbled, parse, recount, strings},
     key_text::key_text,
+    lines::{Gathered, Line},
     pickle::Pickle,
     stage::{Output, OutputKind, Partitioner, PythonStage},
     values::write_rows,
@@ -34,6 +35,8 @@ pub(super) struct Sink<'a> {
 
 enum End<'a> {
     Shuffle(Box<Collector>),
+    /// With the reduce that gets the next line.
+    Deal(Box<Collector>, u32),
     Scatter(Box<Scatter<'a>>),
     Sample(Sample),
     Files(Box<Files<'a>>),
@@ -45,6 +48,7 @@ struct Files<'a> {
     parts: Option<Parts>,
     /// That of Python's next items.
     folder: Option<Target>,
+    lines: Gathered,
     table: TableWriter<'a>,
     shapes: Shapes,
 }
@@ -56,14 +60,20 @@ impl<'a> Sink<'a> {
             None => return Self::of_output(stage, context),
             Some(Partitioner::Columns(exchange)) => End::Scatter(Scatter::new(&exchange.keys, context)?.into()),
             Some(of_keys) => {
-                End::Shuffle(Collector::new(context, bind(of_keys, context), Combining::Never, name_group)?.into())
+                let collector = Collector::new(context, bind(of_keys, context), Combining::Never, name_group)?.into();
+                match of_keys {
+                    // Each map starts at another, so that those with few lines spread them too.
+                    Partitioner::Dealt(_) => End::Deal(collector, context.partition() % context.environment.reduces),
+                    _ => End::Shuffle(collector),
+                }
             }
         }))
     }
 
     pub(super) fn of_output(PythonStage { output, .. }: &'a PythonStage, context: &Context) -> Result<Self> {
         let table = TableWriter::new(output, context)?;
-        Ok(Self::new(End::Files(Files { output, parts: None, folder: None, table, shapes: Shapes::default() }.into())))
+        let (lines, shapes) = (Gathered::new(context), Shapes::default());
+        Ok(Self::new(End::Files(Files { output, parts: None, folder: None, lines, table, shapes }.into())))
     }
 
     pub(super) fn of_sample() -> Self {
@@ -90,18 +100,48 @@ impl<'a> Sink<'a> {
             (End::Files(files), b'I') => strings(&mut body)?.iter().try_for_each(|item| files.write(item, context))?,
             (End::Files(files), b'F') => files.folder = target_of(parse(body)?),
             (_, b'W') if let Some(&side) = body.split_off_first() => {
-                for [header, bytes] in strings(&mut body)?.as_chunks().0 {
-                    read_piece(header, bytes)?
-                        .into_iter()
-                        .try_for_each(|batch| self.write_batch(side, batch, context))?;
-                }
+                read_pieces(&strings(&mut body)?, |batch| self.write_batch(side, batch, context))?;
             }
             _ => return Err(garbled(format_args!("a frame of the kind {}", kind.escape_ascii()))),
         }
         Ok(())
     }
 
-    /// Takes a line, or a block that stands for this many `items`.
+    /// Whether it takes records as [lines](Self::write_line), and if so whether it looks inside their JSON.
+    pub(super) fn reads_lines(&self) -> Option<bool> {
+        match &self.end {
+            End::Deal(..) => Some(false),
+            End::Files(files) if matches!(files.output.kind, OutputKind::Text | OutputKind::Json) => Some(true),
+            _ => None,
+        }
+    }
+
+    /// `blame` names the line's record in an error that it has caused.
+    pub(super) fn write_line(
+        &mut self,
+        line: Line<'_>,
+        blame: impl Fn(Error) -> Error,
+        context: &Context,
+    ) -> Result<()> {
+        *self.records.get_or_insert(0) += 1;
+        match &mut self.end {
+            End::Deal(collector, next) => {
+                let reduce = std::mem::replace(next, (*next + 1) % context.environment.reduces);
+                // Its digits, and the length of what orders its values.
+                collector.collect(format!("{reduce}\0").as_bytes(), &line.in_transit().map_err(blame)?)
+            }
+            End::Files(files) => match line.in_folder(&files.output.partition_by).map_err(blame)? {
+                (folder, line) if folder.is_empty() => files.write(&line, context),
+                (folder, line) => match files.lines.push(folder, line) {
+                    true => files.flush_lines(context),
+                    false => Ok(()),
+                },
+            },
+            _ => Err(garbled("a line is among batches")),
+        }
+    }
+
+    /// Takes a block that stands for this many `items`.
     pub(super) fn write(&mut self, bytes: &[u8], items: usize, context: &Context) -> Result<()> {
         *self.records.get_or_insert(0) += items as u64;
         match &mut self.end {
@@ -141,6 +181,10 @@ impl<'a> Sink<'a> {
         self.pass_on(true, context)?;
         match self.end {
             End::Shuffle(collector) => collector.finish(context)?,
+            End::Deal(collector, _) => {
+                collector.finish(context)?;
+                context.products.success.hot_keys.clear();
+            }
             End::Scatter(scatter) => scatter.finish(context)?,
             End::Files(files) => files.finish(self.records.unwrap_or(0), context)?,
             End::Sample(_) => return Err(Error::other("a sample has no output")),
@@ -162,6 +206,11 @@ impl Files<'_> {
         let parts =
             self.parts.take().map_or_else(|| Parts::new(context, self.output.kind.format(), Naming::WithKind), Ok);
         Ok(self.parts.insert(parts?))
+    }
+
+    fn flush_lines(&mut self, context: &Context) -> Result<()> {
+        self.parts(context)?;
+        self.parts.iter_mut().try_for_each(|parts| self.lines.flush(parts))
     }
 
     #[inline]
@@ -198,7 +247,7 @@ impl Files<'_> {
         if let Some(empty) = self.table.declared().filter(|_| self.parts.is_none()) {
             self.table.write(empty, &mut self.parts, context)?;
         }
-        self.parts(context)?;
+        self.flush_lines(context)?;
         // Only a later stage of this job reads it.
         context.products.success.schema = self.shapes.report()?.filter(|_| context.environment.feeds_stages);
         self.parts
@@ -249,7 +298,7 @@ fn bind(partitioner: &Partitioner, context: &Context) -> Partition {
             let ranges = Ranges::new(context.environment.cuts.to_vec());
             Box::new(move |key| Ok(ranges.find(group_of(key))))
         }
-        Partitioner::Number => Box::new(move |key| {
+        Partitioner::Number | Partitioner::Dealt(_) => Box::new(move |key| {
             let digits = group_of(key).iter().filter(|byte| byte.is_ascii_digit());
             Ok(digits.fold(0, |number, digit| (number * 10 + u32::from(digit - b'0')) % reduces))
         }),

@@ -90,6 +90,8 @@ pub(super) enum Partitioner {
     Range,
     /// The key has the reduce's number, in decimal digits.
     Number,
+    /// The same, where no function sees the records. The shuffle has their lines, which each reduce reads as this input.
+    Dealt(Input),
     /// Batches are shuffled.
     Columns(Exchange),
 }

@@ -43,7 +43,8 @@ pub fn list_of(item: DataType) -> DataType {
     DataType::List(field("element", item).into())
 }
 
-pub(super) fn map_of(key: DataType, value: DataType) -> DataType {
+/// Its parts have Parquet's own names.
+pub fn map_of(key: DataType, value: DataType) -> DataType {
     let entry = DataType::Struct([Field::new("key", key, false), field("value", value)].into_iter().collect());
     DataType::Map(Arc::new(Field::new("key_value", entry, false)), false)
 }

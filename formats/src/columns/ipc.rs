@@ -21,7 +21,8 @@ pub(super) const PACKED: char = ':';
 const ALIGNMENT: usize = 16;
 const MAX_SCHEMA_BYTES: u64 = 64 << 20;
 
-pub(super) fn refused(error: ArrowError) -> Error {
+/// One of the library's errors, as ours.
+pub fn refused(error: ArrowError) -> Error {
     Error::invalid(error.to_string())
 }
 

@@ -35,6 +35,6 @@ pub use {
 pub use {
     datum::Datum,
     fit::{Fit, fit, from_text, in_column},
-    grammar::{MAX_DEPTH, field, list_of, parse_columns, type_name, utc_micros, write_columns},
+    grammar::{MAX_DEPTH, field, list_of, map_of, parse_columns, type_name, utc_micros, write_columns},
     text::{Style, Written},
 };

@@ -270,6 +270,12 @@ impl<'a> RawRecord<'a> {
         Self { offset, bytes, key: None, form: Form::Bytes }
     }
 
+    /// One that should be JSON.
+    #[doc(hidden)]
+    pub fn json(offset: u64, bytes: &'a [u8]) -> Self {
+        Self::new(offset, bytes).of_form(Form::Json)
+    }
+
     pub(super) fn of_form(self, form: Form<'a>) -> Self {
         Self { form, ..self }
     }

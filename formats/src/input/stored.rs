@@ -49,6 +49,8 @@ pub struct Tally {
     pub is_guess_wrong: Cell<Option<Check>>,
     /// Those of a range of bzip2, once it has been read.
     pub checksums: Cell<Option<Checksums>>,
+    /// The columns that the header of Avro or CSV gives, once it has been opened.
+    pub columns: Cell<Option<crate::columns::Fields>>,
 }
 
 type Check = Box<dyn FnOnce() -> crate::Result<bool>>;

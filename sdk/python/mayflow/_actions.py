@@ -48,7 +48,7 @@ class Output:
 
 
 def persist(node: Node) -> Stored:
-    if not node.traits:
+    if not node.fits_batches:
         return _store(Action("persist", node, Blocks()), None)[0]
     stored, _ = _store(Action("persist", uniform(node), Pieces("batches")), None)
     stored.traits = Traits.BATCHES | Traits.UNIFORM

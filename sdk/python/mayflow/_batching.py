@@ -37,7 +37,7 @@ def as_batches(node: Node, types: object = None, size: int = ROWS) -> Node:
     """`types` are the engine's, for rows. Those that are given make every batch alike."""
     if node.has_batches:
         return node
-    chosen = types or ("like" if Traits.HAS_TYPES in node.traits else "inferred")
+    chosen = types or ("like" if node.traits else "inferred")
     is_given = isinstance(types, dict) and "text" not in types
     traits = Traits.BATCHES | Traits.UNIFORM if is_given else Traits.BATCHES
     return Narrow(node, Operator(batches.as_batches, (chosen, size), is_per_item=False), traits=traits)

@@ -129,7 +129,7 @@ class Dataset(Generic[T_co]):
             return Dataset(narrowed)
         if not node.has_batches:
             node = Narrow(node, Operator(rows.selected, (names,)), sharing=sharing_of(node), traits=node.traits)
-        if not node.traits:
+        if not node.fits_batches:
             return Dataset(node)
         # Rows that have types have columns even where there are none of them.
         node = as_batches(node)

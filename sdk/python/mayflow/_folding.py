@@ -8,7 +8,7 @@ from typing import Any
 
 from ._plan import Listed, Narrow, Source, Stored
 from ._stages import Stage
-from ._task import batches, operators, sinks
+from ._task import batches, operators, shuffles, sinks
 from ._task.operators import Operator
 
 
@@ -68,12 +68,32 @@ def fold_reduce(narrows: list[Narrow]) -> Folded:
     return folded
 
 
+def fold_deal(stage: Stage, folds: list[Folded]) -> tuple[object, Folded] | None:
+    """For a `repartition` of records that no function sees: how its reduces decode them, and what they then do."""
+    if not stage.shuffled or not isinstance(stage.shuffled.shuffle, shuffles.Repartition):
+        return None
+    origins = [each.origin for each in stage.inputs]
+    sources = [it for it in origins if isinstance(it, Source) and not it.traits]
+    if len(sources) < len(origins) or any(folded.operators for folded in folds):
+        return None
+    first = sources[0]
+    if not all(it.has_rows() for it in sources) and not all(it.decoding == "text" for it in sources):
+        return None
+    folded = fold(stage.after_shuffle, has_batches=False, source=first)
+    if folded.operators or not (folded.has_batches or _takes_records(stage.sink, first)):
+        return None
+    return {"rows": None} if first.has_rows() else "text", folded
+
+
 def needs_python(folded: Folded, origin: object, stage: Stage) -> bool:
     if folded.operators or folded.has_batches:
         return bool(folded.operators)
     if stage.shuffled or folded.batching or not isinstance(origin, Source):
         return True
-    sink = stage.sink
+    return not _takes_records(stage.sink, origin)
+
+
+def _takes_records(sink: sinks.Sink, source: Source) -> bool:
     if isinstance(sink, sinks.Json):
-        return bool(sink.partition_by) or not origin.has_rows()
-    return origin.decoding != "text" if isinstance(sink, sinks.Text) else type(sink) not in (sinks.Blocks, sinks.Count)
+        return source.has_rows()
+    return source.decoding == "text" if isinstance(sink, sinks.Text) else type(sink) in (sinks.Blocks, sinks.Count)

@@ -33,6 +33,8 @@ class Traits(Flag):
     NONE = 0
     # Its items are rows that were those of batches, and have been passed on unchanged.
     HAS_TYPES = auto()
+    # The same for the rows of Avro, of which a column may hold several types, as no batch can.
+    HAS_SOME_TYPES = auto()
     BATCHES = auto()
     # All those batches have one schema.
     UNIFORM = auto()
@@ -44,6 +46,10 @@ class HasTraits:
     @property
     def has_batches(self) -> bool:
         return Traits.BATCHES in self.traits
+
+    @property
+    def fits_batches(self) -> bool:
+        return bool(self.traits & (Traits.BATCHES | Traits.HAS_TYPES))
 
 
 @dataclass(eq=False)
@@ -63,6 +69,8 @@ class Source(HasTraits):
             self.settings = {"mayflow.input.columns": json.dumps(names)} | self.given_settings
         is_typed = self.is_parquet() or self.types != "inferred"
         self.traits = Traits.BATCHES | Traits.UNIFORM if is_typed else Traits.NONE
+        if self.settings["mayflow.input.format"] == "avro":
+            self.traits |= Traits.HAS_SOME_TYPES
 
     def is_parquet(self) -> bool:
         return self.settings["mayflow.input.format"] == "parquet"

@@ -9,7 +9,7 @@ from typing import Any
 
 from ._client import Client
 from ._errors import Error
-from ._folding import Folded, fold_input, fold_reduce, needs_python
+from ._folding import Folded, fold_deal, fold_input, fold_reduce, needs_python
 from ._plan import Listed, Node, Source, Stored
 from ._shipping import archives, assignments, interpreters, modules, pickling, script
 from ._shipping.references import References
@@ -112,13 +112,21 @@ class _Submission:
         shuffle = stage.shuffled.shuffle if stage.shuffled else None
         limit = self._action.limit if is_last else None
         folds = [fold_input(each.origin, each.narrows) for each in stage.inputs]
-        readings = [_reading(stage, each, folded) for each, folded in zip(stage.inputs, folds, strict=True)]
+        dealt = fold_deal(stage, folds)
+        readings = [
+            _reading(_decoding(each), folded, each.side, not dealt and needs_python(folded, each.origin, stage))
+            for each, folded in zip(stage.inputs, folds, strict=True)
+        ]
         for reading in readings if limit and not shuffle else ():
             if not reading["needs_python"]:
                 reading["limit"] = min(limit or 0, reading["limit"] or sys.maxsize)
         after_shuffle = [each.operator for each in stage.after_shuffle]
         partitioner: object = shuffle and shuffle.partitioner
-        if isinstance(shuffle, ByColumns):
+        if dealt:
+            decoding, folded = dealt
+            folded.limit = min((it for it in (folded.limit, limit) if it is not None), default=None)
+            partitioner, after_shuffle = {"dealt": _reading(decoding, folded)}, []
+        elif isinstance(shuffle, ByColumns):
             given: object = shuffle.reading
             if given == "streamed":
                 folded = fold_reduce(stage.after_shuffle)
@@ -208,20 +216,21 @@ def _keeps_types(stage: Stage) -> bool:
     return any(it.operator.apply is as_batches and it.operator.arguments[0] == "like" for it in narrows)
 
 
-def _reading(stage: Stage, each: Input, folded: Folded) -> dict[str, Any]:
+def _decoding(each: Input) -> object:
     origin = each.origin
     if isinstance(origin, Source):
-        decoding = origin.decoding
-    elif origin.has_batches:
-        decoding = {"listed": origin.is_loose} if isinstance(origin, Listed) else "stored"
-    else:
-        decoding = "bytes"
-    in_python = needs_python(folded, origin, stage)
+        return origin.decoding
+    if origin.has_batches:
+        return {"listed": origin.is_loose} if isinstance(origin, Listed) else "stored"
+    return "bytes"
+
+
+def _reading(decoding: object, folded: Folded, side: int = 0, in_python: bool = False) -> dict[str, Any]:
     return {
         "decoding": decoding,
         "batching": folded.batching,
         "limit": folded.limit,
-        "side": each.side,
+        "side": side,
         "needs_python": in_python,
     }
 

@@ -8,7 +8,6 @@ use arrow_schema::{DataType, TimeUnit};
 use mayflow_formats::columns::{Datum, Fields, Fit, array_of, datum_in, field, ipc};
 use mayflow_protocol::{Error, Result};
 
-use super::rebatch::refused;
 use crate::python::{pickle::Pickle, values};
 
 /// NumPy's value for a time that is missing.
@@ -120,14 +119,14 @@ pub(super) fn array_from(name: &str, shape: &[usize], bytes: &[u8], mask: Option
             let kind =
                 kind.ok_or_else(|| Error::invalid(format!("no format has NumPy's type {name}. Convert it first")))?;
             let data = arrow_array::new_empty_array(&kind).into_data().into_builder();
-            make_array(data.len(count).buffers(vec![Buffer::from(bytes)]).nulls(nulls).build().map_err(refused)?)
+            make_array(data.len(count).buffers(vec![Buffer::from(bytes)]).nulls(nulls).build().map_err(ipc::refused)?)
         }
     };
     for (place, length) in shape.iter().enumerate().skip(1).rev() {
         let item = field("element", array.data_type().clone()).into();
         let rows = shape[..place].iter().product();
         array = Arc::new(
-            FixedSizeListArray::try_new_with_length(item, *length as i32, array, None, rows).map_err(refused)?,
+            FixedSizeListArray::try_new_with_length(item, *length as i32, array, None, rows).map_err(ipc::refused)?,
         );
     }
     Ok(array)
@@ -138,7 +137,7 @@ pub(super) fn with_zone_of(array: ArrayRef, name: &str, like: &Fields) -> Result
     match (array.data_type(), like.find(name).map(|(_, column)| column.data_type())) {
         (DataType::Timestamp(unit, None), Some(DataType::Timestamp(_, zone))) => {
             let data = array.to_data().into_builder().data_type(DataType::Timestamp(*unit, zone.clone()));
-            data.build().map(make_array).map_err(refused)
+            data.build().map(make_array).map_err(ipc::refused)
         }
         _ => Ok(array),
     }

@@ -3,10 +3,10 @@
 use std::{collections::VecDeque, ops::Range, rc::Rc};
 
 use arrow_array::RecordBatch;
-use arrow_schema::SchemaRef;
+use arrow_schema::{DataType, Field, SchemaRef};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use mayflow_formats::{
-    columns::{Cells, Datum, Fit, Style, Typing, Written, check_conflicts, conform_batch, ipc, row_at},
+    columns::{Cells, Datum, Fit, Style, Typing, Written, check_conflicts, conform_batch, field, ipc, row_at},
     input::{Form, RawRecord, Record},
     types::json::scan::{Fields, GaveUp, Quoted, why_invalid},
 };
@@ -18,6 +18,7 @@ use super::{
     rebatch::{Rebatcher, selected},
 };
 use crate::{
+    input::Declared,
     output::Quarantine,
     python::{
         rows::{Columns, json_of, other_json},
@@ -46,6 +47,7 @@ pub(in crate::python) struct Gatherer<'a> {
     typing: Typing,
     /// That of all the input's batches, if it is known.
     schema: Option<SchemaRef>,
+    declared: Declared,
     columns: Columns<'a>,
     chunk: Chunk,
     batches: Rebatcher,
@@ -85,11 +87,12 @@ impl<'a> Gatherer<'a> {
         decoding: &'a Decoding,
         batching: &'a Batching,
         schema: Option<SchemaRef>,
+        declared: Declared,
         sets_aside: bool,
     ) -> Result<Self> {
         keep_freed_memory();
         let typing = batching.types.typing()?;
-        let declared = match &typing {
+        let given = match &typing {
             Typing::Given { columns, .. } | Typing::Chosen(columns) => Some(ipc::schema_of(columns.clone())),
             _ => None,
         };
@@ -98,7 +101,8 @@ impl<'a> Gatherer<'a> {
             decoding,
             batching,
             typing,
-            schema: declared.or(schema),
+            schema: given.or(schema),
+            declared,
             columns: Columns::new(decoding),
             chunk: Chunk::default(),
             batches: Rebatcher::new(if batching.gives_rows { Some(CHUNK_ROWS) } else { batching.rows }),
@@ -122,6 +126,9 @@ impl<'a> Gatherer<'a> {
                 self.take_batches(true, bad)?;
             }
             self.chunk.file = record.file().into();
+            if let (Typing::Inferred(like), Some(_)) = (&mut self.typing, record.typed_row()) {
+                *like = self.declared.borrow().clone().unwrap_or_default();
+            }
             self.chunk.partition = record.partitions().map(|(key, it)| (key.into(), it.map(Into::into))).collect();
         }
         let batches = match (self.decoding, record.form()) {
@@ -313,12 +320,22 @@ impl<'a> Gatherer<'a> {
     /// Makes the rest ready. An input that has had no rows gives one batch with none, if its columns are known.
     pub(in crate::python) fn finish(&mut self, bad: &mut Quarantine) -> Result<()> {
         self.end_chunk(bad)?;
-        if let Some(schema) = self.schema.clone().filter(|_| self.rows == 0) {
+        if let Some(schema) = self.schema.clone().or_else(|| self.declared_schema()).filter(|_| self.rows == 0) {
             check_conflicts(schema.fields())?;
             let read = selected(RecordBatch::new_empty(schema), self.decoding.columns())?;
             self.batches.push(selected(read, self.batching.columns.as_deref())?);
         }
         self.take_batches(true, bad)
+    }
+
+    /// A column of CSV is named as it was asked for.
+    fn declared_schema(&self) -> Option<SchemaRef> {
+        let declared = self.declared.borrow().clone()?;
+        let column =
+            |name: &String| declared.find(name).map_or(field(name, DataType::Utf8), |(_, it)| Field::clone(it));
+        Some(ipc::schema_of(
+            self.decoding.columns().map_or(declared.clone(), |names| names.iter().map(column).collect()),
+        ))
     }
 
     /// The next batch that is ready.

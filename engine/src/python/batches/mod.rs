@@ -13,8 +13,8 @@ mod unpickle;
 
 pub(super) use gather::{Gatherer, Origins};
 pub(super) use partitions::{Partitions, Sides, groups_of};
-pub(super) use pieces::{answer, read_piece, stored, write_piece};
+pub(super) use pieces::{answer, read_pieces, stored, write_piece};
 pub(super) use rebatch::{Rebatcher, selected, slices};
 pub(super) use scatter::Scatter;
 pub(super) use shapes::Shapes;
-pub(super) use table::{TableWriter, target_of};
+pub(super) use table::{TableWriter, folder_name, target_of};

@@ -21,7 +21,7 @@ use mayflow_protocol::{
 
 use super::{
     allocator::keep_freed_memory,
-    rebatch::{bytes_of, joined, refused},
+    rebatch::{bytes_of, joined},
     scatter::{cut_by, key_columns, order_by, place_of, plain_schema, take},
     shapes::Shapes,
 };
@@ -349,5 +349,5 @@ fn comparator<'a>(
             batch.column_by_name(name).ok_or_else(|| no_column(name, &known()).context("cannot sort a group"))?;
         Ok(SortColumn { values: values.clone(), options: Some(SortOptions { descending, nulls_first: false }) })
     };
-    LexicographicalComparator::try_new(&columns.map(column).collect::<Result<Vec<_>>>()?).map_err(refused)
+    LexicographicalComparator::try_new(&columns.map(column).collect::<Result<Vec<_>>>()?).map_err(ipc::refused)
 }

@@ -93,19 +93,30 @@ pub(super) fn stream_in(block: &[u8]) -> Result<&[u8]> {
     stream.ok_or_else(|| Error::corrupt("a stored batch is cut short"))
 }
 
-/// The batches of one piece.
-pub(in crate::python) fn read_piece(header: &[u8], bytes: &[u8]) -> Result<Vec<RecordBatch>> {
-    let Header { form, types, like, rows, columns } =
-        if header.is_empty() { Header::default() } else { parse(header)? };
-    let typing = types.typing()?;
+/// Passes on the batches of some pieces, each of which is a header and its bytes.
+pub(in crate::python) fn read_pieces(parts: &[&[u8]], mut take: impl FnMut(RecordBatch) -> Result<()>) -> Result<()> {
+    for alike in parts.as_chunks().0.chunk_by(|[one, _], [other, _]| one == other) {
+        let header = if alike[0][0].is_empty() { Header::default() } else { parse(alike[0][0])? };
+        let schemas: Vec<_> = header.like.iter().map(|packed| ipc::unpack(packed)).collect::<Result<_>>()?;
+        let like = schemas.iter().flat_map(|schema| schema.fields().iter().cloned()).collect();
+        let typing = header.types.typing()?;
+        for [_, bytes] in alike {
+            read_piece(&header, &typing, &like, bytes)?.into_iter().try_for_each(&mut take)?;
+        }
+    }
+    Ok(())
+}
+
+fn read_piece(header: &Header, typing: &Typing, like: &Fields, bytes: &[u8]) -> Result<Vec<RecordBatch>> {
+    let Header { form, rows, columns, .. } = header;
     let mut batches = match form {
         Form::Arrow => ipc::decode(bytes)?,
         Form::Loose => ipc::decode(bytes)?.iter().map(loosened).collect::<Result<_>>()?,
-        Form::Rows => vec![of_rows(bytes, &typing)?],
-        Form::Columns => vec![of_columns(bytes, &like)?],
+        Form::Rows => vec![of_rows(bytes, typing)?],
+        Form::Columns => vec![of_columns(bytes, like)?],
     };
     batches.first().map_or(Ok(()), |batch| check_names(batch.schema_ref().fields()))?;
-    if let Some((first, count)) = rows {
+    if let Some((first, count)) = *rows {
         let whole = joined(batches)?.filter(|whole| first + count <= whole.num_rows());
         batches = vec![whole.ok_or_else(|| garbled("a piece lacks rows"))?.slice(first, count)];
     }
@@ -136,15 +147,13 @@ fn of_rows(pickles: &[u8], typing: &Typing) -> Result<RecordBatch> {
     cells.finish(typing)
 }
 
-fn of_columns(pickles: &[u8], like: &[String]) -> Result<RecordBatch> {
-    let schemas: Vec<_> = like.iter().map(|packed| ipc::unpack(packed)).collect::<Result<_>>()?;
-    let like: Fields = schemas.iter().flat_map(|schema| schema.fields().iter().cloned()).collect();
+fn of_columns(pickles: &[u8], like: &Fields) -> Result<RecordBatch> {
     let mut pickles = Unpickler::new(pickles);
     let mut columns = Vec::new();
     while let Some(Pickled::Value(Datum::Text(name))) = pickles.next()? {
         let array = match pickles.next().map_err(|error| in_column(error, &name))? {
-            Some(Pickled::Array(array)) => with_zone_of(array, &name, &like)?,
-            Some(Pickled::Value(Datum::List(values))) => Cells::column(&name, values, &like)?,
+            Some(Pickled::Array(array)) => with_zone_of(array, &name, like)?,
+            Some(Pickled::Value(Datum::List(values))) => Cells::column(&name, values, like)?,
             _ => {
                 return Err(Error::invalid(format!(
                     "the column {name:?} is no list or array. Put its one value in a list"
@@ -160,8 +169,12 @@ fn of_columns(pickles: &[u8], like: &[String]) -> Result<RecordBatch> {
 /// The pickle that answers a question: what is wanted, and then the header and the bytes of each piece.
 pub(in crate::python) fn answer(question: &[&[u8]]) -> Result<Vec<u8>> {
     let (wanted, pieces) = question.split_first().ok_or_else(|| garbled("a question is empty"))?;
-    let pieces = pieces.as_chunks().0.iter().map(|[header, bytes]| read_piece(header, bytes));
-    let batch = joined(pieces.collect::<Result<Vec<_>>>()?.concat())?.map_or_else(|| batch_of(Vec::new(), 0), Ok)?;
+    let mut batches = Vec::new();
+    read_pieces(pieces, |batch| {
+        batches.push(batch);
+        Ok(())
+    })?;
+    let batch = joined(batches)?.map_or_else(|| batch_of(Vec::new(), 0), Ok)?;
     let mut pickle = Pickle::new();
     match parse(wanted)? {
         Wanted::Arrow => write_piece(&batch, &mut pickle)?,

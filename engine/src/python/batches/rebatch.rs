@@ -3,10 +3,10 @@
 use std::collections::VecDeque;
 
 use arrow_array::{RecordBatch, cast::AsArray};
-use arrow_schema::{ArrowError, DataType};
+use arrow_schema::DataType;
 use arrow_select::concat::concat_batches;
-use mayflow_formats::columns::{Fit, batch_of, conform_batch, logical_bytes};
-use mayflow_protocol::{Error, Result};
+use mayflow_formats::columns::{Fit, batch_of, conform_batch, ipc::refused, logical_bytes};
+use mayflow_protocol::Result;
 
 use super::shapes::Shapes;
 use crate::python::spelling::no_column;
@@ -15,10 +15,6 @@ use crate::python::spelling::no_column;
 const MAX_BATCH_BYTES: usize = 64 << 20;
 /// Small batches are joined only up to this.
 const JOINED_BYTES: usize = 4 << 20;
-
-pub(super) fn refused(error: ArrowError) -> Error {
-    Error::invalid(error.to_string())
-}
 
 pub(super) fn bytes_of(batch: &RecordBatch) -> usize {
     batch.columns().iter().map(|column| logical_bytes(column)).sum()

@@ -13,7 +13,7 @@ use mayflow_protocol::{
 };
 
 use super::{
-    rebatch::{bytes_of, joined, refused, slices},
+    rebatch::{bytes_of, joined, slices},
     shapes::Shapes,
 };
 use crate::{
@@ -89,7 +89,7 @@ pub(super) fn take(batch: &RecordBatch, rows: Vec<u32>) -> Result<RecordBatch> {
     if batch.num_columns() == 0 {
         return Ok(batch.slice(0, rows.len()));
     }
-    take_record_batch(batch, &UInt32Array::from(rows)).map_err(refused)
+    take_record_batch(batch, &UInt32Array::from(rows)).map_err(ipc::refused)
 }
 
 impl<'a> Scatter<'a> {

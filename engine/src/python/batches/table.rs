@@ -160,22 +160,21 @@ impl<'a> TableWriter<'a> {
 
 /// The text of each of one row's values.
 fn folder_of(folders: &RecordBatch, row: usize) -> Result<Vec<Option<String>>> {
-    let text = |(column, array): (&arrow_schema::FieldRef, &arrow_array::ArrayRef)| {
-        let value = datum_in(column, array, row)?;
-        let text = table::folder_text(&value)?;
-        let fault = match value {
-            _ if text.as_deref() == Some("") => "empty text, which a folder's name cannot tell from null",
-            _ if text.as_deref() == Some(mayflow_tables::DEFAULT_PARTITION) => "the name of the folder for null",
-            Datum::Float(_) | Datum::Double(_) if text.as_deref() == Some("NaN") => "NaN",
-            Datum::List(_) | Datum::Struct(_) | Datum::Map(_) => "a list or a dict",
-            _ => return Ok(text),
-        };
-        Err(Error::invalid(format!(
-            "`partition_by` names {:?}, which has {fault}. Make that None, or other text",
-            column.name()
-        )))
+    let columns = folders.schema_ref().fields().iter().zip(folders.columns());
+    columns.map(|(column, array)| folder_name(column.name(), &datum_in(column, array, row)?)).collect()
+}
+
+/// What stands for the `value` of a `column` of `partition_by`. None for null.
+pub(in crate::python) fn folder_name(column: &str, value: &Datum<'_>) -> Result<Option<String>> {
+    let text = table::folder_text(value)?;
+    let fault = match value {
+        _ if text.as_deref() == Some("") => "empty text, which a folder's name cannot tell from null",
+        _ if text.as_deref() == Some(mayflow_tables::DEFAULT_PARTITION) => "the name of the folder for null",
+        Datum::Float(_) | Datum::Double(_) if text.as_deref() == Some("NaN") => "NaN",
+        Datum::List(_) | Datum::Struct(_) | Datum::Map(_) => "a list or a dict",
+        _ => return Ok(text),
     };
-    folders.schema_ref().fields().iter().zip(folders.columns()).map(text).collect()
+    Err(Error::invalid(format!("`partition_by` names {column:?}, which has {fault}. Make that None, or other text")))
 }
 
 /// The folder of these names and values. An empty value is null.

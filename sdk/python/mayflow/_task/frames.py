@@ -13,6 +13,7 @@ from .pieces import Piece
 
 # A larger result is passed on in several pieces.
 PIECE_BYTES = 8 << 20
+_PLAIN_COLUMNS = frozenset(["list", "ndarray"])
 
 
 class Format(ABC):
@@ -163,7 +164,10 @@ class Results:
         self._writer = cells.Writer()
 
     def of(self, result: Any) -> Iterator[Piece]:
-        if isinstance(result, Iterator | list) and not hasattr(result, "__arrow_c_stream__"):
+        # `map_groups` may have millions of these, so they skip the slower checks.
+        if type(result) is dict and _PLAIN_COLUMNS.issuperset([type(it).__name__ for it in result.values()]):
+            yield self._of_columns(result)
+        elif isinstance(result, Iterator | list) and not hasattr(result, "__arrow_c_stream__"):
             for each in result:
                 yield from self._of_one(each)
         else:
@@ -189,7 +193,7 @@ class Results:
         for name, column in columns.items():
             if not isinstance(name, str):
                 raise Error(f"the function of {self._operator} returned {name!r} as a column's name. Make it a str")
-            if not isinstance(column, list | tuple | range) and not getattr(column, "ndim", 0):
+            if not isinstance(column, (list, tuple, range)) and not getattr(column, "ndim", 0):
                 shown = f"{values.show(column)} as the column {name!r}"
                 raise Error(f"the function of {self._operator} returned {shown}. Put that one value in a list")
             lengths.add(len(column))

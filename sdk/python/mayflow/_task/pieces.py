@@ -14,8 +14,8 @@ Piece = tuple[dict[str, Any] | None, bytes, int]
 
 def converted(pieces: Sequence[Piece], wanted: str) -> Any:
     """All of them together, as `arrow`, `rows` or `arrays`."""
-    parts = [json.dumps(wanted).encode(), *(part for piece in pieces for part in _parts(piece))]
-    return context.current().ask(*strings(parts))
+    parts = [part for header, content, _ in pieces for part in (_encoded(header), content)]
+    return context.current().ask(*strings([json.dumps(wanted).encode(), *parts]))
 
 
 def streams_of(pieces: Sequence[Piece]) -> list[bytes]:
@@ -43,10 +43,13 @@ def send(pieces: Iterable[Piece], side: int, channel: Channel) -> int:
     total = 0
     parts: list[bytes] = []
     room = FRAME_BYTES
-    for piece in pieces:
-        parts += _parts(piece)
-        total += piece[2]
-        room -= len(piece[1])
+    last_header, encoded = None, b""
+    for header, content, rows in pieces:
+        if header != last_header:
+            last_header, encoded = header, _encoded(header)
+        parts += encoded, content
+        total += rows
+        room -= len(content)
         if room < 0:
             channel.send(b"W", bytes([side]), *strings(parts))
             parts = []
@@ -55,8 +58,8 @@ def send(pieces: Iterable[Piece], side: int, channel: Channel) -> int:
     return total
 
 
-def _parts(piece: Piece) -> tuple[bytes, bytes]:
-    return json.dumps(piece[0]).encode() if piece[0] else b"", piece[1]
+def _encoded(header: dict[str, Any] | None) -> bytes:
+    return json.dumps(header).encode() if header else b""
 
 
 def _schema_in(stream: bytes) -> bytes:

@@ -234,7 +234,7 @@ class Repartition(Shuffle):
 
     def map(self, items: Items, side: int, out: Collector) -> None:
         task = context.current()
-        numbers = islice(cycle(map(str, range(task.reduces))), task.partition % task.reduces, None)
+        numbers = islice(cycle(map(str, range(task.reduces))), (task.partition + out.records) % task.reduces, None)
         out.add_all(zip(numbers, repeat(None), map(dumps, items)))
 
     def reduce(self, feed: ReduceFeed) -> Items:

@@ -4,6 +4,7 @@
 
 mod container;
 mod names;
+mod types;
 
 use std::{borrow::Cow, collections::VecDeque, io::Cursor, rc::Rc};
 
@@ -13,14 +14,14 @@ use apache_avro::{
     schema::{NamesRef, ResolvedSchema},
     types::Value,
 };
-use arrow_schema::TimeUnit;
+use arrow_schema::{DataType, TimeUnit};
 use container::{Block, Header};
 use names::unescape;
 
 use super::marked::Source;
 use crate::{
     Result,
-    columns::{Datum, Style, Written},
+    columns::{Datum, Style, Written, field},
     input::{
         Declaration, Form, InputFile, InputFormat, RawRecord, RecordReader, Splitting,
         file::damaged,
@@ -66,6 +67,12 @@ impl InputFormat for Avro {
         };
         let own: Vec<_> = own.iter().map(String::as_str).collect();
         let added = AddedColumns::new(own.len(), AddedColumns::candidates(&source.file().range, &own))?;
+        let of_folders = added.columns.iter().map(|(name, _)| field(name, DataType::Utf8).into());
+        source
+            .file()
+            .tally
+            .columns
+            .set(Some(types::columns_of(&header.schema).iter().cloned().chain(of_folders).collect()));
         let block = Block { offset: 0, rows: 0, bytes: Cursor::default() };
         Ok(Box::new(Rows {
             source,

@@ -133,6 +133,7 @@ impl Rows {
     fn new(csv: Csv, layout: Layout, lines: Lines, partition: Partition, tally: Rc<Tally>) -> Result<Self> {
         let mut row = Row::default();
         row.header = layout.header.as_ref().map(|names| Header::new(names.fields.iter(), &partition)).transpose()?;
+        tally.columns.set(row.header.as_ref().map(Header::columns));
         let reader = FieldReader::new(layout.dialect);
         Ok(Self {
             csv,

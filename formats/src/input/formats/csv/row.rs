@@ -5,6 +5,7 @@ use std::{
     collections::{HashMap, HashSet},
 };
 
+use arrow_schema::{DataType, Fields};
 use csv::{ByteRecord, DeserializeErrorKind};
 use mayflow_protocol::{
     BoxError, Error, Remedy, abridge,
@@ -20,6 +21,7 @@ use unicode_normalization::{UnicodeNormalization, char::is_combining_mark};
 use super::fields::CsvFields;
 use crate::{
     Result,
+    columns::field,
     input::struct_plan::{Columns, Plans, Shape, shape_of},
     types::json::{
         scan::GaveUp,
@@ -149,6 +151,12 @@ impl Header {
         }
         let partition = partition.iter().filter(|(key, _)| !seen.contains(&letters_of(key))).cloned().collect();
         Ok(Self { names, partition, spellings: Memo::default() })
+    }
+
+    /// All are text.
+    pub(super) fn columns(&self) -> Fields {
+        let names = self.names.iter().chain(self.partition.iter().map(|(name, _)| name));
+        names.map(|name| field(name, DataType::Utf8)).collect()
     }
 
     #[inline]
