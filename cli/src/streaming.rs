@@ -42,10 +42,10 @@ pub(crate) struct StreamingArgs {
     /// Hadoop's KeyFieldBasedPartitioner or HashPartitioner
     #[arg(long, value_name = "CLASS")]
     partitioner: Option<String>,
-    /// Hadoop's class, or text, keyvalue, nline, wholefile, jsonl, json, csv, warc, sequencefile, avro or parquet
+    /// Hadoop's class, or text, keyvalue, nline, wholefile, jsonl, json, csv, warc, sequencefile, avro, parquet, delta or iceberg
     #[arg(long, value_name = "FORMAT")]
     inputformat: Option<String>,
-    /// Hadoop's class, or text, jsonl, csv, sequencefile or parquet
+    /// Hadoop's class, or text, jsonl, csv, sequencefile, parquet, delta or iceberg
     #[arg(long, value_name = "FORMAT")]
     outputformat: Option<String>,
     /// A variable for the commands

@@ -158,15 +158,15 @@ impl Job {
         self
     }
 
-    /// Adds an input: a file, a folder or a glob, as a path or an `s3://` URL.
+    /// Adds an input: a file, a folder or a glob, as a path or an `s3://` URL, or `iceberg://namespace.table`.
     pub fn input(self, input: impl AsRef<Path>) -> Self {
-        self.attempt(|job| locate_given(input.as_ref()).map(|location| job.inputs.push(Input { location, format: 0 })))
+        self.attempt(|job| locate_data(input.as_ref()).map(|location| job.inputs.push(Input { location, format: 0 })))
     }
 
     /// Adds an input that has a format of its own.
     pub fn input_as(self, input: impl AsRef<Path>, format: ReadAs) -> Self {
         self.attempt(|job| {
-            let location = locate_given(input.as_ref())?;
+            let location = locate_data(input.as_ref())?;
             let format = settings_of(format)?;
             let known = job.formats.iter().position(|known| *known == format).unwrap_or_else(|| {
                 job.formats.push(format);
@@ -214,14 +214,24 @@ impl Job {
         })
     }
 
-    /// Sets the folder for the parts. It must not exist, unless the job has a [mode](Self::mode).
+    /// Sets the folder for the parts, or a table as `iceberg://namespace.table`. It must not exist, unless the job has a [mode](Self::mode).
     pub fn output(self, output: impl AsRef<Path>) -> Self {
-        self.attempt(|job| locate_given(output.as_ref()).map(|output| job.output = Some(output)))
+        self.attempt(|job| locate_data(output.as_ref()).map(|output| job.output = Some(output)))
     }
 
     /// Says what to do if the output already has files.
     pub fn mode(self, mode: OutputMode) -> Self {
         self.set(settings::OUTPUT_MODE.name, mode)
+    }
+
+    /// Replaces exactly these partitions, such as `day=2026-01-05`, even by nothing. A record outside them fails the job.
+    pub fn replace_partitions(self, partitions: &str) -> Self {
+        self.mode(OutputMode::ReplacePartitions).set(settings::OUTPUT_PARTITIONS.name, partitions)
+    }
+
+    /// Names the Iceberg catalog of its tables by its REST properties, such as `uri`. A token is kept out of the store.
+    pub fn catalog(self, properties: &[(&str, &str)]) -> Self {
+        self.set(settings::CATALOG.name, serde_json::Value::from_iter(properties.iter().copied()))
     }
 
     /// Sets one of the settings in `docs/settings.md`, or any other for [`Context::setting`](mayflow_engine::attempt::Context::setting).
@@ -254,6 +264,8 @@ impl Job {
 
     /// Makes sure that the job with this key has run. A submit gives the key's last job if that is unfinished, or has
     /// succeeded and its files are still there. Otherwise it runs the job again. Submits that race get one job.
+    ///
+    /// In a mode that replaces rows, it also runs again if its input files or its code have changed.
     pub fn ensure(self, key: impl Into<String>) -> Self {
         Self { key: Some(key.into()), ensures: true, ..self }
     }
@@ -288,6 +300,11 @@ impl Job {
         }
         self
     }
+}
+
+/// Reads the name of an input or an output.
+fn locate_data(path: &Path) -> Result<Location> {
+    path.to_str().and_then(Location::of_table).unwrap_or_else(|| locate_given(path))
 }
 
 /// Reads a path or a URL.

@@ -11,7 +11,7 @@ use mayflow_protocol::{
     Error, ErrorKind, Result,
     cost::list_requests,
     counters::{BAD_FILES, BAD_RECORDS, Counters, FRAMEWORK},
-    spec::BAD_RECORDS_FOLDER,
+    output::BAD_RECORDS_FOLDER,
     status::{AttemptFailure, JobState, JobStatus, TaskCounts},
     summary,
 };
@@ -131,6 +131,7 @@ fn closing_lines(status: &JobStatus) -> String {
         lines +=
             &format!("Damaged files: {} set aside, and listed in {output}/{BAD_RECORDS_FOLDER}\n", count(BAD_FILES));
     }
+    lines.extend(status.replaced.iter().map(|partition| format!("Replaced {partition}\n")));
     if let Some(note) = &status.diagnostic {
         lines += &format!("Warning: {note}\n");
     }

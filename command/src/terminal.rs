@@ -74,6 +74,7 @@ pub fn init_logging(level: &str) {
     let subscriber = tracing_subscriber::fmt()
         .with_env_filter(filter)
         .with_writer(io::stderr)
+        .with_ansi(false)
         .with_target(false)
         .log_internal_errors(false);
     let is_json = std::env::var_os("MAYFLOW_LOG_FORMAT").is_some_and(|format| format == "json");

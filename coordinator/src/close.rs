@@ -6,7 +6,8 @@ use mayflow_protocol::{
     counters::{Count, FILE_OUTPUT, FILES_WRITTEN},
     live::Request,
     message::Message,
-    spec::{BAD_RECORDS_FOLDER, JobSpec},
+    output::BAD_RECORDS_FOLDER,
+    spec::JobSpec,
     status::{JobState, JobStatus},
     summary,
     usage::{RequestKind, Usage},
@@ -29,10 +30,10 @@ impl JobTracker {
         let Closing { spec, mut status, usage, output } = closing;
         let store = &self.store;
         let job = status.id;
-        let mut committed: &[_] = &[];
+        let mut committed = Vec::new();
         match &output {
             Output::Untouched => {}
-            Output::Committed(uploads) => committed = uploads,
+            Output::Committed(uploads) => committed.extend(uploads.iter().filter(|it| !it.is_only_layout()).cloned()),
             Output::GivenUp { winners, is_sole_committer } => {
                 let known = retry::while_unavailable(|| commit::read_manifests(store, winners)).await?;
                 self.take_back(&mut status, &spec, &known, *is_sole_committer).await?;
@@ -43,8 +44,11 @@ impl JobTracker {
             let parts = committed.iter().filter(|upload| !upload.location.is_within(&bad_records));
             status.counters.add(FILE_OUTPUT, FILES_WRITTEN, parts.count() as i64);
         }
-        retry::while_unavailable(|| tidy::clear_output(Writer { store, job, spec: &spec }, status.state, committed))
-            .await?;
+        let (writer, state) = (Writer { store, job, spec: &spec }, status.state);
+        let committer = writer.committer(&self.clock);
+        let replaced = retry::while_unavailable(|| committer.conclude(state)).await;
+        unless_refused(replaced.map(|replaced| status.replaced = replaced))?;
+        retry::while_unavailable(|| tidy::clear_output(writer, state, &committed)).await?;
         let to_come = if store.is_billed() { Usage::of(REQUESTS_TO_FINISH) } else { Usage::default() };
         status.receipt = (usage + Meter::current().usage() + to_come).receipt(&spec.settings);
         let span =
@@ -92,7 +96,7 @@ impl JobTracker {
         known: &KnownUploads,
         is_sole: bool,
     ) -> Result<()> {
-        let committer = Writer { store: &self.store, job: status.id, spec }.committer();
+        let committer = Writer { store: &self.store, job: status.id, spec }.committer(&self.clock);
         match retry::while_unavailable(|| committer.abort(known, is_sole)).await? {
             Remains::Nothing => {}
             Remains::MarkedOutput => {

@@ -13,7 +13,8 @@ use mayflow_protocol::{
     live::Ticket,
     log::{Event, Record},
     message::InvokeToken,
-    spec::{JobSpec, SUCCESS_FILE},
+    output::SUCCESS_FILE,
+    spec::JobSpec,
     status::JobState,
     task::{FrozenId, Outcome},
 };
@@ -112,7 +113,11 @@ impl JobTracker {
     pub(crate) async fn check_files(&self, job: JobId, spec: Arc<JobSpec>, winners: Vec<AttemptId>) -> Result<Input> {
         let check = async || {
             let uploads = commit::read_checked_manifests(&self.store, &spec, &winners).await?;
-            Writer { store: &self.store, job, spec: &spec }.committer().check(&uploads).await.map(|()| uploads)
+            Writer { store: &self.store, job, spec: &spec }
+                .committer(&self.clock)
+                .check(&uploads)
+                .await
+                .map(|()| uploads)
         };
         match retry::while_unavailable(check).await {
             Ok(uploads) => Ok(Input::FilesChecked(job, Ok(uploads.into()))),
@@ -132,7 +137,7 @@ impl JobTracker {
                 Some(uploads) => uploads.clone(),
                 None => commit::read_checked_manifests(store, &spec, &winners).await?.into(),
             };
-            Writer { store, job, spec: &spec }.committer().commit(&uploads).await.map(|()| uploads)
+            Writer { store, job, spec: &spec }.committer(&self.clock).commit(&uploads).await.map(|()| uploads)
         };
         let commit_unless_ended = async || match commit().await {
             // Another JobTracker has ended the job, and deleted its manifests. A later job may have replaced its files.

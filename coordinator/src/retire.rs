@@ -4,7 +4,8 @@ use std::fmt::Display;
 
 use mayflow_protocol::{
     JobId, Location, Result,
-    spec::{JobSpec, SUCCESS_FILE},
+    output::SUCCESS_FILE,
+    spec::JobSpec,
     summary,
     time::{millis, minute_stamp},
 };

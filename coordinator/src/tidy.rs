@@ -5,10 +5,7 @@ use std::collections::BTreeSet;
 use futures::{FutureExt, StreamExt, TryStreamExt};
 use mayflow_io::store::{PARALLEL_REQUESTS, Store};
 use mayflow_protocol::{
-    ErrorKind, JobId, Location, Result,
-    file::PendingUpload,
-    spec::{JobSpec, STAGING_FOLDER},
-    status::JobState,
+    ErrorKind, JobId, Location, Result, file::PendingUpload, output::STAGING_FOLDER, spec::JobSpec, status::JobState,
 };
 
 use crate::commit::Writer;
@@ -22,7 +19,9 @@ pub(crate) async fn clear_output(writer: Writer<'_>, state: JobState, committed:
 
 /// Deletes the job's lock and its staged files from the output, and a local output too if those were all it held.
 pub(crate) async fn tidy_output(writer: Writer<'_>, state: JobState) -> Result<()> {
-    unless_refused(writer.unlock(state).await)?;
+    if writer.spec.table.is_none() {
+        unless_refused(writer.unlock(state).await)?;
+    }
     unless_refused(delete_staged(writer.store, writer.spec).await)
 }
 

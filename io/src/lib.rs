@@ -1,10 +1,11 @@
-//! All that Mayflow's processes touch: files, the store, the bus, AWS, clocks, child processes and telemetry.
+//! All that Mayflow's processes touch: files, the store, the bus, AWS, catalogs, clocks, child processes and telemetry.
 //!
 //! This crate is internal and its API changes freely. Applications use the `mayflow` crate.
 
 pub mod aws;
 pub mod blocking;
 pub mod bus;
+pub mod catalog;
 mod clock;
 pub mod fs;
 mod meter;

@@ -41,10 +41,16 @@ pub fn install_tls() {
     }
 }
 
-/// The variables that tasks must not inherit: the keys of the bus, the API and webhooks, and the way to Lambda's events.
+/// The variables that tasks must not inherit: the keys of the bus, the API, catalogs and webhooks, and the way to Lambda's events.
 pub fn private_variables() -> impl Iterator<Item = OsString> {
-    let prefixes =
-        ["MAYFLOW_NATS", "MAYFLOW_API_TOKEN", "MAYFLOW_WEBHOOK", "AWS_LAMBDA_RUNTIME_API", "OTEL_EXPORTER_OTLP"];
+    let prefixes = [
+        "MAYFLOW_NATS",
+        "MAYFLOW_API_TOKEN",
+        "MAYFLOW_CATALOG",
+        "MAYFLOW_WEBHOOK",
+        "AWS_LAMBDA_RUNTIME_API",
+        "OTEL_EXPORTER_OTLP",
+    ];
     let is_private = move |name: &OsString| prefixes.iter().any(|prefix| name.to_string_lossy().starts_with(prefix));
     std::env::vars_os().map(|(name, _)| name).filter(is_private)
 }

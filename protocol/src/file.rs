@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::Location;
+use crate::{Location, is_default, table::TableEntry};
 
 /// What a listing knows of a file.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -36,4 +36,22 @@ pub struct PendingUpload {
     pub parts: Vec<String>,
     /// Its size in bytes.
     pub size: u64,
+    /// How many records it has, if it is a part.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub rows: Option<u64>,
+    /// What its table's log is to say of it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub entry: Option<Box<TableEntry>>,
+}
+
+impl PendingUpload {
+    /// One that has just begun.
+    pub fn new(location: Location, id: String) -> Self {
+        Self { location, id, parts: Vec::new(), size: 0, rows: None, entry: None }
+    }
+
+    /// Whether it is there only to give a table its columns, and so never becomes visible.
+    pub fn is_only_layout(&self) -> bool {
+        self.entry.is_some() && self.rows == Some(0)
+    }
 }

@@ -1,4 +1,4 @@
-//! The full name of a file or folder, local or on S3.
+//! The full name of a file or folder, local or on S3, or of a table in a catalog.
 
 use std::{fmt, path::Path, sync::Arc};
 
@@ -7,11 +7,12 @@ use serde::{Deserialize, Serialize};
 use crate::{Error, Result};
 
 const S3: &str = "s3://";
+const TABLE: &str = "iceberg://";
 const MAX_BUCKET_BYTES: usize = 255;
 /// How the name of a directory bucket ends.
 const S3_EXPRESS: &str = "--x-s3";
 
-/// An absolute path or `s3://bucket/key`, with no slash at the end. Nothing in it is escaped.
+/// An absolute path, `s3://bucket/key` or `iceberg://namespace.table`, with no slash at the end. Nothing in it is escaped.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Location(Arc<str>);
 
@@ -45,6 +46,16 @@ impl Location {
         Ok(Self(format!("{S3}{rest}").into()))
     }
 
+    /// The location of the table that `url` names, if it starts as such a one does. No file system has it.
+    pub fn of_table(url: &str) -> Option<Result<Self>> {
+        let name = url.strip_prefix(TABLE)?;
+        let is_sound = |part: &str| !part.is_empty() && !part.contains(|it: char| it == '/' || it.is_control());
+        Some(match name.contains('.') && name.split('.').all(is_sound) {
+            true => Ok(Self(url.into())),
+            false => Err(Error::invalid(format!("{name:?} is no name of a table. Write such as web.clicks"))),
+        })
+    }
+
     /// The location of `name`, which may hold slashes, in this folder.
     #[must_use]
     pub fn join(&self, name: impl fmt::Display) -> Self {
@@ -59,7 +70,7 @@ impl Location {
     /// The folder that it is in, unless it is a [root](Self::root).
     pub fn parent(&self) -> Option<Self> {
         let root = self.root();
-        let (folder, _) = self.0.rsplit_once('/').filter(|_| *self != root)?;
+        let (folder, _) = self.0.rsplit_once('/').filter(|_| *self != root && self.as_table().is_none())?;
         Some(if folder.is_empty() { root } else { Self(folder.into()) })
     }
 
@@ -81,7 +92,12 @@ impl Location {
 
     /// The path, if this is local.
     pub fn as_path(&self) -> Option<&Path> {
-        self.as_s3().is_none().then(|| Path::new(&*self.0))
+        self.as_s3().is_none().then(|| Path::new(&*self.0)).filter(|_| self.as_table().is_none())
+    }
+
+    /// The name in its catalog, if this is such a table.
+    pub fn as_table(&self) -> Option<&str> {
+        self.0.strip_prefix(TABLE)
     }
 
     /// The bucket and key, if this is on S3.

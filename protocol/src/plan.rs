@@ -4,7 +4,12 @@ use std::{ops::Range, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Location, file::FileStatus, is_default};
+use crate::{
+    Location,
+    file::FileStatus,
+    is_default,
+    table::{TableFile, TableRead, TableVersion},
+};
 
 /// The most maps that a job may be planned with.
 pub const MAX_MAPS: usize = 1_000_000;
@@ -32,7 +37,7 @@ pub struct FileRange {
     /// Which of the spec's formats it has.
     #[serde(default, skip_serializing_if = "is_default")]
     pub format: u32,
-    /// What the log of its Delta table says of it.
+    /// What the log of its table says of it. Such a file never changes, so it may have no ETag.
     #[serde(default, skip_serializing_if = "is_default")]
     pub table: Option<Arc<TableFile>>,
 }
@@ -44,22 +49,46 @@ impl FileRange {
         Self { location, etag, size, start: 0, end: size, format: 0, table: None }
     }
 
+    /// That of its Delta or Iceberg table.
+    pub fn table_version(&self) -> Option<&Arc<TableVersion>> {
+        self.table.as_ref()?.version.as_ref()
+    }
+
     /// Whether it is all of its file.
     pub fn is_whole(&self) -> bool {
         self.start == 0 && self.end == self.size
     }
 }
 
-/// The columns that have one value in a whole file, by name. None is null.
-pub type Partition = Vec<(String, Option<String>)>;
+/// Some splits, as they are stored. A table's version may be large, so it is not repeated for each file.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(from = "Vec<Split>", into = "Vec<Split>")]
+pub struct Page(pub Vec<Split>);
 
-/// A file of a Delta table.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct TableFile {
-    /// It stands in place of what the file's folders say.
-    pub partition: Partition,
-    /// The table's other columns. A file that is older than one of them lacks it.
-    pub columns: Arc<[String]>,
+impl From<Vec<Split>> for Page {
+    fn from(mut splits: Vec<Split>) -> Self {
+        let mut last = None;
+        for file in splits.iter_mut().flatten().filter_map(|range| range.table.as_mut()) {
+            match &file.version {
+                None => Arc::make_mut(file).version.clone_from(&last),
+                own => last.clone_from(own),
+            }
+        }
+        Self(splits)
+    }
+}
+
+impl From<Page> for Vec<Split> {
+    fn from(Page(mut splits): Page) -> Self {
+        let mut last = None;
+        for file in splits.iter_mut().flatten().filter_map(|range| range.table.as_mut()) {
+            match file.version == last {
+                true => Arc::make_mut(file).version = None,
+                false => last.clone_from(&file.version),
+            }
+        }
+        splits
+    }
 }
 
 /// The size of some ranges.
@@ -85,17 +114,23 @@ pub struct Planned {
     pub before_parents: Vec<u32>,
     /// See [`Plan::buckets`].
     pub buckets: u32,
-    /// The columns of the tables that it reads and adds to.
+    /// What it has found of the tables that it reads and adds to.
     pub tables: Tables,
 }
 
-/// The columns of tables of Parquet, as the settings for those take them.
+/// What planning has found of a stage's tables.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Tables {
-    /// By the number of each input's format.
+    /// The columns of Parquet, as the setting takes them, by the number of each input's format.
     pub inputs: Vec<(u32, String)>,
     /// Those of the files that the output has and will keep.
     pub output: Option<String>,
+    /// Its scans of Delta and Iceberg tables.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub reads: Vec<TableRead>,
+    /// Each input of which it takes only new files, after the number of its format.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub followed: Vec<(u32, Location)>,
 }
 
 /// The part of that which the JobTracker needs. The rest is stored under its ID.
@@ -123,7 +158,7 @@ pub struct Plan {
     /// Unless it is 0, the maps write this many segments, and only their size decides how many reduces share them.
     #[serde(default, skip_serializing_if = "is_default")]
     pub buckets: u32,
-    /// The columns of the tables that it reads and adds to.
+    /// What it has found of the tables that it reads and adds to.
     #[serde(default, skip_serializing_if = "is_default")]
     pub tables: Tables,
 }

@@ -8,10 +8,12 @@ use crate::{
     Error, JobId, Location, OutputMode, Protocol, Queue, Result,
     file::FileStatus,
     is_default,
-    plan::FileRange,
+    output::{STAGING_FOLDER, tag_of},
+    plan::{Page, Split},
     python::Python,
     settings::{OUTPUT_MODE, POOL, REDUCES, Scope, Settings, WEBHOOK},
     stage::{Input, StageSpec},
+    table::TableOutput,
     trace::TraceParent,
 };
 
@@ -52,6 +54,15 @@ pub struct JobSpec {
     pub pins: Option<ProgramHash>,
     /// The folder that receives the parts.
     pub output: Location,
+    /// The Delta or Iceberg table whose files those become, if any.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub table: Option<TableOutput>,
+    /// The number of the output's list of the files that it had taken in, when the job was submitted.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub taken: Option<i64>,
+    /// A digest of its code and of its input files, if `ensure` runs it again when those change.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub fingerprint: Option<String>,
     /// Its place in a pipeline.
     pub step: Option<PipelineStep>,
     /// The finished jobs whose intermediate outputs it reads.
@@ -90,6 +101,9 @@ impl JobSpec {
             last: StageSpec::default(),
             pins: None,
             output,
+            table: None,
+            taken: None,
+            fingerprint: None,
             step: None,
             persisted: Vec::new(),
             trace: TraceParent::default(),
@@ -161,14 +175,24 @@ impl JobSpec {
         self.settings.get(&OUTPUT_MODE)
     }
 
-    /// Whether its output may already have files.
-    pub fn is_in_place(&self) -> bool {
-        self.mode() != OutputMode::Create
+    /// Its output, as a later job would name that.
+    pub fn named_output(&self) -> &Location {
+        self.table.as_ref().map_or(&self.output, |table| &table.name)
     }
 
-    /// Whether its commit deletes files.
-    pub fn replaces_files(&self) -> bool {
+    /// Whether its output may already have files.
+    pub fn is_in_place(&self) -> bool {
+        self.mode() != OutputMode::Create || self.table.is_some()
+    }
+
+    /// Whether its commit takes rows away.
+    pub fn replaces_rows(&self) -> bool {
         matches!(self.mode(), OutputMode::Overwrite | OutputMode::ReplacePartitions)
+    }
+
+    /// Whether it deletes their files, which a table keeps for its earlier versions.
+    pub fn replaces_files(&self) -> bool {
+        self.replaces_rows() && self.table.is_none()
     }
 
     /// What stands in the name of each file that it writes in place, so that none takes the place of another job's.
@@ -194,7 +218,24 @@ impl JobSpec {
 }
 
 /// The files of some of a job's inputs, by their place in its spec. Each step of a run reads a source as it was then.
-pub type Pins = BTreeMap<usize, Vec<FileRange>>;
+pub type Pins = BTreeMap<usize, Pinned>;
+
+/// The files of one input. They are stored as a [`Page`] is.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(from = "Split", into = "Split")]
+pub struct Pinned(pub Split);
+
+impl From<Split> for Pinned {
+    fn from(stored: Split) -> Self {
+        Self(Page::from(vec![stored]).0.concat())
+    }
+}
+
+impl From<Pinned> for Split {
+    fn from(Pinned(files): Pinned) -> Self {
+        Vec::from(Page(vec![files])).concat()
+    }
+}
 
 /// A file of Hadoop's distributed cache. It is stored beside the programs of its job's day.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -255,6 +296,16 @@ pub enum ProgramRef {
     Cached(ProgramHash, u64),
 }
 
+impl ProgramRef {
+    /// That of its content, if it is stored.
+    pub fn hash(&self) -> Option<ProgramHash> {
+        match self {
+            Self::Host => None,
+            Self::Published(hash) | Self::Cached(hash, _) => Some(*hash),
+        }
+    }
+}
+
 /// The BLAKE3 hash of an executable or a side file, which names it in the store.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct ProgramHash(blake3::Hash);
@@ -280,107 +331,3 @@ impl FromStr for ProgramHash {
 }
 
 crate::serde_as_text!(ProgramHash);
-
-/// The folder of an output that holds the records which were set aside.
-pub const BAD_RECORDS_FOLDER: &str = "_bad_records";
-/// The name of the file that marks an output as whole.
-pub const SUCCESS_FILE: &str = "_SUCCESS";
-/// Claims keep apart the jobs of one store. This file in the output keeps apart those of different stores.
-pub const LOCK_FILE: &str = "_COMMITTING";
-/// The folder below a local output in which attempts stage their files.
-pub const STAGING_FOLDER: &str = "_temporary";
-
-/// The [tag](JobSpec::tag) of a job with this write ID, if it writes in place.
-pub fn tag_of(write_id: u64) -> String {
-    format!("-{write_id:016x}")
-}
-
-/// The [tag](JobSpec::tag) in the name of a file, if it has one.
-pub fn tag_in(name: &str) -> Option<&str> {
-    let name = name.rsplit('/').next()?;
-    // A dot at the start of a name begins no extension.
-    let stem = &name[..name.match_indices('.').map(|(at, _)| at).find(|at| *at > 0).unwrap_or(name.len())];
-    let tag = &stem[stem.rfind('-')?..];
-    u64::from_str_radix(&tag[1..], 16).is_ok_and(|write_id| tag_of(write_id) == tag).then_some(tag)
-}
-
-/// `name`, with any [tag](JobSpec::tag) before its extensions.
-pub fn with_tag(name: &str, tag: Option<&str>) -> String {
-    let start = name.rfind('/').map_or(0, |slash| slash + 1);
-    // A dot at the start of a name begins no extension.
-    let dot = name[start..].match_indices('.').map(|(at, _)| start + at).find(|at| *at > start);
-    let (stem, extensions) = name.split_at(dot.unwrap_or(name.len()));
-    [stem, tag.unwrap_or_default(), extensions].concat()
-}
-
-/// Refuses the name, below `output`, of a file that would stand where the commit has its own.
-pub fn check_file_name(output: &Location, name: &str) -> Result<()> {
-    let first = name.split('/').next().unwrap_or_default();
-    let is_staging = first == STAGING_FOLDER && output.as_path().is_some();
-    if first == SUCCESS_FILE || first == LOCK_FILE || is_staging {
-        return Err(Error::invalid(format!("a task wrote {name}, but {first} is Mayflow's own name. Choose another")));
-    }
-    Ok(())
-}
-
-/// What [`LOCK_FILE`] holds.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct CommitLock {
-    /// The job that is committing.
-    pub job: JobId,
-    /// Its spec's write ID.
-    pub write_id: u64,
-}
-
-impl CommitLock {
-    /// None if no job wrote `content`.
-    pub fn parse(content: &[u8]) -> Option<Self> {
-        let (job, write_id) = str::from_utf8(content).ok()?.trim().split_once(' ')?;
-        Some(Self { job: job.parse().ok()?, write_id: u64::from_str_radix(write_id, 16).ok()? })
-    }
-}
-
-impl fmt::Display for CommitLock {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(formatter, "{} {:016x}", self.job, self.write_id)
-    }
-}
-
-/// What `_SUCCESS` holds.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct SuccessMarker {
-    /// The format's version. The marker has no envelope, because other tools read it.
-    pub version: u32,
-    /// The spec's write ID, since jobs of two stores can have one ID.
-    pub write_id: u64,
-    /// The job that wrote the output.
-    pub job: JobId,
-    /// The names of the output's files, below its folder. They include those that earlier jobs wrote and this one kept.
-    pub parts: Vec<String>,
-    /// The size of each part that a job wrote, by its name. Markers of earlier releases have none.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub sizes: BTreeMap<String, u64>,
-    /// The names of the files that hold the records which were set aside.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub bad_records: Vec<String>,
-    /// Every append with a key that the table has had, by that key's digest. Each commit carries them over.
-    /// Those of an output inside it, whose marker a commit has replaced, are under `<folder>/<digest>`.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub appends: BTreeMap<String, Append>,
-}
-
-/// What a table remembers of an append.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Append {
-    /// Its job, which may be of any store.
-    pub job: JobId,
-    /// What stands in its files' names.
-    pub tag: String,
-    /// How many of those no later job has replaced.
-    pub files: u64,
-}
-
-impl SuccessMarker {
-    /// The version that this release writes.
-    pub const VERSION: u32 = 1;
-}

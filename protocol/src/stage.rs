@@ -38,6 +38,9 @@ pub struct StageSpec {
     /// The earlier stages that each of its tasks gets a copy of, each under a name.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub broadcasts: Vec<(String, u32)>,
+    /// Whether only its reduces use those, so that its maps can be incremental.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub broadcasts_to_reduces: bool,
     /// How many reduces it has, if it does not follow the job's settings.
     #[serde(default, skip_serializing_if = "is_default")]
     pub reduces: Option<u32>,
@@ -81,6 +84,9 @@ pub struct Parent {
     pub format: u32,
     /// Whether even an empty partition gets a map, as it must if a function is called for each.
     pub keeps_empty: bool,
+    /// Whether small partitions share a map, so that the files which it writes are not tiny.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_packed: bool,
 }
 
 impl Parent {
@@ -89,6 +95,7 @@ impl Parent {
     /// An empty one goes with the one before, and is not left out: if it is lost and made again, it may not be empty.
     pub fn first_partitions(&self, output: &StageOutput) -> Vec<u32> {
         let mut firsts: Vec<_> = match self.keeps_empty {
+            _ if self.is_packed => output.firsts_of_packs(),
             true => (0..output.partitions).collect(),
             false => output.objects.iter().map(|(partition, _)| *partition).collect(),
         };
@@ -116,6 +123,19 @@ pub struct StageOutput {
 }
 
 impl StageOutput {
+    /// An eighth of it goes in each pack, within limits that give files of some tens or hundreds of megabytes.
+    fn firsts_of_packs(&self) -> Vec<u32> {
+        let total: u64 = self.objects.iter().map(|(_, object)| object.bytes).sum();
+        let goal = (total / 8).clamp(64 << 20, 512 << 20);
+        let mut packed = goal;
+        let starts_pack = |(_, object): &&(u32, MapOutput)| {
+            let is_first = packed >= goal;
+            packed = object.bytes + if is_first { 0 } else { packed };
+            is_first
+        };
+        self.objects.iter().filter(starts_pack).map(|(partition, _)| *partition).collect()
+    }
+
     /// The objects of some `partitions`.
     pub fn objects_in(&self, partitions: Range<u32>) -> impl Iterator<Item = &MapOutput> {
         let place = |wanted| self.objects.partition_point(|(partition, _)| *partition < wanted);
@@ -148,7 +168,7 @@ mod tests {
             let writers = TaskSet { stage: 0, kind: TaskKind::Reduce };
             let objects = filled.iter().map(object).collect();
             let output = StageOutput { writers, partitions, objects, schemas: Vec::new() };
-            Parent { stage: 0, format: 1, keeps_empty }.first_partitions(&output)
+            Parent { stage: 0, format: 1, keeps_empty, is_packed: false }.first_partitions(&output)
         };
         assert_eq!(firsts(true, 3, &[1]), [0, 1, 2]);
         assert_eq!(firsts(false, 9, &[2, 2, 5, 6]), [0, 5, 6]);

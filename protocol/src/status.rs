@@ -89,6 +89,30 @@ pub struct JobStatus {
     pub running: Vec<RunningAttempt>,
     /// Why nothing is happening, if nothing is.
     pub waiting_for: Option<WaitingFor>,
+    /// The first thousand partitions that it has replaced.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub replaced: Vec<ReplacedPartition>,
+}
+
+/// A partition that a job has replaced.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct ReplacedPartition {
+    /// Such as `day=2026-01-05/region=eu`. It is empty if the output has no partitions.
+    pub partition: String,
+    /// How many rows it had. None if some of its files came with no count.
+    pub rows_before: Option<u64>,
+    /// How many it has now.
+    pub rows_after: u64,
+}
+
+impl fmt::Display for ReplacedPartition {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let name = if self.partition.is_empty() { "the output" } else { &self.partition };
+        let before = self.rows_before.map_or("uncounted".to_owned(), |rows| rows.to_string());
+        write!(f, "{name}: {before} rows before, {} after", self.rows_after)
+    }
 }
 
 /// One stage of a job at one moment.

@@ -106,6 +106,7 @@ pub fn without_spec(id: JobId) -> JobStatus {
         failures: Vec::new(),
         running: Vec::new(),
         waiting_for: None,
+        replaced: Vec::new(),
     }
 }
 

@@ -42,7 +42,10 @@ pub use mayflow_protocol::{
     cost::Receipt,
     counters::Counters,
     spec::ProgramHash,
-    status::{AttemptFailure, JobState, JobStatus, RunningAttempt, StageState, StageStatus, TaskCounts, WaitingFor},
+    status::{
+        AttemptFailure, JobState, JobStatus, ReplacedPartition, RunningAttempt, StageState, StageStatus, TaskCounts,
+        WaitingFor,
+    },
 };
 
 /// The version of Arrow that [`Record::batch`] gives. It needs the cargo feature `parquet`.

@@ -4,19 +4,27 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
-    sync::Arc,
+    sync::{Arc, Mutex},
 };
 
 use futures::{FutureExt, future::BoxFuture};
-use mayflow_io::fs::{self, FileSystem, TableKind};
-use mayflow_protocol::{
-    Error, ErrorKind, Location, Result,
-    plan::FileRange,
-    settings::{INPUT_LIST, INPUT_LIST_BASE, PARTITION_FILTER, REQUESTER_PAYS, Settings},
+use mayflow_io::{
+    catalog::Rest,
+    fs::{self, FileSystem, TableKind},
 };
+use mayflow_protocol::{
+    Error, ErrorKind, Location, Result, lock,
+    plan::FileRange,
+    settings::{
+        CATALOG, INPUT_FILTERS, INPUT_FORMAT, INPUT_LIST, INPUT_LIST_BASE, INPUT_VERSION, PARTITION_FILTER,
+        REQUESTER_PAYS, Settings,
+    },
+    table::TableFormat,
+};
+use tokio::sync::OnceCell;
 
 use crate::{
-    delta, list,
+    list,
     listing::{self, Listing, in_parallel, no_such_input},
     local::Link,
     logged::Logged,
@@ -26,6 +34,7 @@ use crate::{
     sink,
     snapshot::{Folder, Snapshot, Table},
     survey::{Owner, Place, Survey},
+    version::{Opener, Version, can_open},
 };
 
 /// How often the inputs are listed before a job that keeps committing to them is given up on.
@@ -34,25 +43,42 @@ const MAX_LISTINGS: usize = 5;
 /// One input.
 #[derive(Clone, Debug)]
 pub struct Source {
-    /// A file, a folder or a glob.
+    /// A file, a folder, a glob or a table.
     pub location: Location,
     /// Those of its format, which say whether it is a list, and which partitions are wanted.
     pub settings: Settings,
+    /// That of its job, under which the secrets of its catalog are kept.
+    pub write_id: u64,
 }
 
 impl Source {
+    /// One that has no settings and no job.
+    pub fn plain(location: Location) -> Self {
+        Self { location, settings: Settings::default(), write_id: 0 }
+    }
+
     /// All that decides which files it has.
-    fn key(&self) -> (&Location, &str, bool, Option<&str>) {
-        let Self { location, settings } = self;
-        (location, settings.get(&PARTITION_FILTER), settings.get(&INPUT_LIST), settings.get(&INPUT_LIST_BASE))
+    fn key(&self) -> impl Eq + std::hash::Hash {
+        let Self { location, settings, .. } = self;
+        let deciding = [&*PARTITION_FILTER, &INPUT_LIST, &INPUT_LIST_BASE, &INPUT_FILTERS, &INPUT_VERSION, &CATALOG];
+        (location, self.format(), deciding.map(|setting| settings.text(setting)))
+    }
+
+    /// That of the table that it is, if it is known to be one without a listing.
+    fn format(&self) -> Option<TableFormat> {
+        let named = self.location.as_table().map(|_| TableFormat::Iceberg);
+        named.or_else(|| TableFormat::named(self.settings.get(&INPUT_FORMAT)))
     }
 }
+
+/// The tables that have been opened, so that all inputs see one version of each.
+type Versions = Mutex<HashMap<(Location, [Option<String>; 2]), Arc<OnceCell<Box<dyn Version>>>>>;
 
 /// Takes snapshots.
 #[derive(Clone, Copy)]
 pub struct Finder<'a> {
     /// Where the files are.
-    pub fs: &'a dyn FileSystem,
+    pub fs: &'a Arc<dyn FileSystem>,
     /// What reads lists and logs.
     pub decode: Decode,
     /// If not, a table gives the files of its log, which is enough to tell that it exists and whether it has changed.
@@ -84,16 +110,32 @@ impl<'a> Finder<'a> {
                 distinct.len() - 1
             });
         }
-        let snapshots = self.take(&distinct).await?;
-        Ok(sources.iter().map(|source| snapshots[numbers[&source.key()]].clone()).collect())
+        let mut snapshots = self.take(&distinct).await?;
+        // A snapshot may have a million files, so it is copied only for a source that comes again.
+        let places: Vec<_> = sources.iter().map(|source| numbers[&source.key()]).collect();
+        let lasts: HashMap<_, _> = places.iter().zip(0..).collect();
+        let snapshot = |(at, place): (usize, &usize)| match lasts[place] == at {
+            true => std::mem::take(&mut snapshots[*place]),
+            false => snapshots[*place].clone(),
+        };
+        Ok(places.iter().enumerate().map(snapshot).collect())
     }
 
     async fn take(self, sources: &[&Source]) -> Result<Vec<Snapshot>> {
+        let versions = &Versions::default();
         let (places, survey) = self.settle(self.list_sources(sources).await?).await?;
-        let wanted: BTreeSet<_> = places.iter().flat_map(|place| survey.tables_of(place).foreign).cloned().collect();
-        let logs = in_parallel(Vec::from_iter(wanted), |table| self.open(table)).await?;
-        let logs: BTreeMap<_, _> = logs.iter().map(|log| (&log.table.root, log)).collect();
-        let take = |at: usize| self.snapshot_of(&places[at], &survey, &logs);
+        let source_of = |place: &Place| match place.owner {
+            Owner::Place(owner, _) => places[owner].owner.source(),
+            ref owner => owner.source(),
+        };
+        let tables_of =
+            |place| survey.tables_of(place).foreign.into_iter().map(move |it| (source_of(place), it.clone()));
+        let wanted: BTreeSet<_> = places.iter().flat_map(tables_of).collect();
+        let open = |(source, table): (usize, fs::Table)| async move {
+            Ok(((source, table.root.clone()), self.open(table, sources[source], versions).await?))
+        };
+        let logs: BTreeMap<_, _> = in_parallel(Vec::from_iter(wanted), open).await?.into_iter().collect();
+        let take = |at: usize| self.snapshot_of(&places[at], source_of(&places[at]), &survey, &logs);
         let taken = in_parallel((0..places.len()).collect(), take).await?;
         let taken = follow_links(&places, &survey, taken)?;
         let finish = |(at, snapshot): (usize, Snapshot)| self.finish(&places[at], &survey, snapshot);
@@ -104,24 +146,38 @@ impl<'a> Finder<'a> {
                 parts[source].push(part);
             }
         }
-        let mut snapshots: Vec<_> = parts.into_iter().map(Snapshot::union).collect();
+        let named =
+            in_parallel((0..sources.len()).collect(), |source| self.named_table(sources[source], versions)).await?;
+        let whole = |(named, parts): (Option<_>, _)| named.unwrap_or_else(|| Snapshot::union(parts));
+        let mut snapshots: Vec<_> = named.into_iter().zip(parts).map(whole).collect();
         agree_on_versions(&mut snapshots);
         for (source, snapshot) in sources.iter().zip(&snapshots) {
             tracing::debug!(input = %source.location, version = snapshot.version, "took a snapshot");
             check_filter_passes_some(source, snapshot)?;
+            if source.settings.has(&INPUT_VERSION)
+                && self.opens_logs
+                && snapshot.files.iter().any(|it| it.table.is_none())
+            {
+                let name = INPUT_VERSION.name;
+                return Err(Error::invalid(format!(
+                    "{} is no Delta or Iceberg table, so it has no {name}",
+                    source.location
+                )));
+            }
         }
         Ok(snapshots)
     }
 
     fn reader(self) -> Reader<'a> {
-        Reader { fs: self.fs, decode: self.decode }
+        Reader { fs: &**self.fs, decode: self.decode }
     }
 
     async fn list_sources(self, sources: &[&Source]) -> Result<Vec<Place>> {
         let name_places = |number: usize| async move {
-            let Source { location, settings } = sources[number];
+            let Source { location, settings, .. } = sources[number];
             let filter = Arc::new(Filter::new(settings)?);
             let named = match settings.get(&INPUT_LIST) {
+                _ if sources[number].format().is_some() => Vec::new(),
                 true => list::read_lists(self.reader(), location, settings).await?,
                 false => vec![location.clone()],
             };
@@ -139,18 +195,18 @@ impl<'a> Finder<'a> {
     }
 
     async fn list(self, owner: Owner, filter: Arc<Filter>, location: Location) -> Result<Place> {
-        Ok(Place { owner, listing: listing::list(self.fs, &location, &filter).await?, filter })
+        Ok(Place { owner, listing: listing::list(&**self.fs, &location, &filter).await?, filter })
     }
 
     /// Lists again until each output agrees with its marker, or no commit has moved since before the listing.
     async fn settle(self, mut places: Vec<Place>) -> Result<(Vec<Place>, Survey)> {
         let mut before = Survey::default();
         for _ in 0..MAX_LISTINGS {
-            let survey = Survey::take(self.fs, &places).await?;
-            if places.iter().all(|place| survey.explains(self.fs, place, &before)) {
+            let survey = Survey::take(&**self.fs, &places).await?;
+            if places.iter().all(|place| survey.explains(&**self.fs, place, &before)) {
                 return Ok((places, survey));
             }
-            before = survey.confirm(self.fs).await?;
+            before = survey.confirm(&**self.fs).await?;
             places = in_parallel(places, |place| self.list_again(place)).await?;
         }
         Err(Error::new(
@@ -170,33 +226,69 @@ impl<'a> Finder<'a> {
         Ok(again)
     }
 
-    async fn open(self, table: fs::Table) -> Result<Logged> {
-        if matches!(table.kind, TableKind::Iceberg | TableKind::Hudi) {
+    /// None unless `source` is known to be a table. It has no files if only the job's own program can open it.
+    async fn named_table(self, source: &Source, versions: &Versions) -> Result<Option<Snapshot>> {
+        let Some(format) = source.format() else { return Ok(None) };
+        if !self.opens_logs && !can_open(format) {
+            return Ok(Some(Snapshot::default()));
+        }
+        let kind = if format == TableFormat::Delta { TableKind::Delta } else { TableKind::Iceberg };
+        let logged = self.scan(fs::Table { root: source.location.clone(), kind }, format, source, versions).await?;
+        logged.whole(&Filter::new(&source.settings)?).map(Some)
+    }
+
+    async fn scan(self, table: fs::Table, format: TableFormat, source: &Source, versions: &Versions) -> Result<Logged> {
+        let Source { settings, write_id, .. } = source;
+        let key = (table.root.clone(), [&INPUT_VERSION, &CATALOG].map(|it| settings.get(it).map(str::to_owned)));
+        let opened = lock(versions).entry(key).or_default().clone();
+        let opener = Opener { fs: self.fs, catalogs: &Rest, settings, write_id: *write_id };
+        let scan = async {
+            let version =
+                opened.get_or_try_init(|| opener.open(format, &table.root, settings.get(&INPUT_VERSION))).await?;
+            Logged::scan(table.clone(), &**version, settings).await
+        };
+        scan.await.map_err(|error| error.context(format_args!("cannot read {table}")))
+    }
+
+    /// One that a listing has shown.
+    async fn open(self, table: fs::Table, source: &Source, versions: &Versions) -> Result<Logged> {
+        let advice = match table.kind {
+            TableKind::Delta if self.opens_logs => return self.scan(table, TableFormat::Delta, source, versions).await,
+            TableKind::Iceberg => {
+                Some("Read it as Iceberg, by its name in its catalog or by a metadata.json".to_owned())
+            }
+            TableKind::Hudi => {
+                Some(format!("Export it to Parquet, or list its current files in a file and set {}", INPUT_LIST.name))
+            }
+            _ => None,
+        };
+        if let Some(advice) = advice {
             return Err(Error::invalid(format!(
-                "{table} cannot be read as a folder, which holds its deleted rows too. Export it to Parquet, or list its current files in a file and set {}",
-                INPUT_LIST.name
+                "{table} cannot be read as a folder, which holds its deleted rows too. {advice}"
             )));
         }
         let log = self.fs.children(&table.root.join(table.kind.folder())).await?.unwrap_or_default().files;
-        let opened = match table.kind {
-            _ if !self.opens_logs => {
-                let files = log.into_iter().map(FileRange::whole).collect();
-                return Ok(Logged { table, version: None, columns: None, files });
-            }
-            TableKind::Delta => delta::open(self.reader(), table.clone(), log).await,
-            _ => sink::open(self.reader(), table.clone(), log).await,
-        };
+        if !self.opens_logs {
+            return Ok(Logged {
+                table,
+                version: None,
+                files: log.into_iter().map(FileRange::whole).collect(),
+                shared: None,
+            });
+        }
+        let opened = sink::open(self.reader(), table.clone(), log).await;
         opened.map_err(|error| error.context(format_args!("cannot read {table}")))
     }
 
     async fn snapshot_of(
         self,
         place: &Place,
+        source: usize,
         survey: &Survey,
-        logs: &BTreeMap<&Location, &Logged>,
+        logs: &BTreeMap<(usize, Location), Logged>,
     ) -> Result<Snapshot> {
         let tables = survey.tables_of(place);
-        let (loose, outputs) = tables.views(self.fs, place);
+        let (loose, outputs) = tables.views(&**self.fs, place);
         let mut parts = vec![Folder.snapshot(&loose).await?];
         for (output, view) in &outputs {
             let part = output.snapshot(view).await?;
@@ -204,7 +296,7 @@ impl<'a> Finder<'a> {
             parts.push(part);
         }
         for table in &tables.foreign {
-            let log = logs[&table.root];
+            let log = &logs[&(source, table.root.clone())];
             parts.push(if self.opens_logs {
                 log.snapshot(&loose).await?
             } else {
@@ -293,7 +385,7 @@ fn agree_on_versions(snapshots: &mut [Snapshot]) {
         return;
     }
     let mut versions = HashMap::new();
-    for file in snapshots.iter_mut().flat_map(|snapshot| &mut snapshot.files) {
+    for file in snapshots.iter_mut().flat_map(|snapshot| &mut snapshot.files).filter(|file| !file.etag.is_empty()) {
         let (etag, size) = versions.entry(file.location.clone()).or_insert_with(|| (file.etag.clone(), file.size));
         file.etag.clone_from(etag);
         file.size = *size;
@@ -301,8 +393,10 @@ fn agree_on_versions(snapshots: &mut [Snapshot]) {
     }
 }
 
-fn check_filter_passes_some(Source { location, settings }: &Source, snapshot: &Snapshot) -> Result<()> {
-    if !snapshot.files.is_empty() || Filter::new(settings)?.is_empty() {
+fn check_filter_passes_some(Source { location, settings, .. }: &Source, snapshot: &Snapshot) -> Result<()> {
+    // A table's statistics may have ruled out the rest.
+    let counts = |file: &FileRange| file.size > 0 || file.table.is_none() || settings.has(&INPUT_FILTERS);
+    if snapshot.files.iter().any(counts) || Filter::new(settings)?.is_empty() {
         return Ok(());
     }
     let partitions = settings.get(&PARTITION_FILTER);

@@ -14,7 +14,7 @@ use mayflow_protocol::{
     Error, ErrorKind, Location, Result,
     file::FileStatus,
     lock,
-    spec::{LOCK_FILE, SUCCESS_FILE},
+    output::{LOCK_FILE, SUCCESS_FILE},
 };
 
 use crate::{

@@ -8,8 +8,8 @@ use std::{collections::BTreeSet, iter::successors};
 use mayflow_io::fs::{TableKind, has_hidden_name, resolve};
 use mayflow_protocol::{
     Location,
+    output::{LOCK_FILE, SUCCESS_FILE},
     plan::FileRange,
-    spec::{LOCK_FILE, SUCCESS_FILE},
 };
 
 /// Hidden names that change what the files beside them mean.

@@ -6,25 +6,67 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use mayflow_io::fs;
-use mayflow_protocol::{Error, Result, plan::FileRange};
+use mayflow_protocol::{
+    Error, ErrorKind, Result,
+    file::FileStatus,
+    plan::FileRange,
+    settings::{INPUT_FILTERS, INPUT_VERSION, PARTITION_FILTER, Settings},
+    table::{TableFile, TableVersion},
+};
 
 use crate::{
+    Filter,
     listing::in_parallel,
     pattern::starting_with,
     snapshot::{Snapshot, Table, View},
+    version::{Version, file_of, scan},
 };
 
 /// What a log adds up to.
 pub(crate) struct Logged {
     pub(crate) table: fs::Table,
     /// That of its last commit, if it has had one.
-    pub(crate) version: Option<u64>,
-    pub(crate) columns: Option<Arc<[String]>>,
+    pub(crate) version: Option<String>,
     /// In order. They have no ETags yet.
     pub(crate) files: Vec<FileRange>,
+    /// What those share, if the table has a schema.
+    pub(crate) shared: Option<Arc<TableVersion>>,
 }
 
 impl Logged {
+    /// The files of a Delta or an Iceberg table that an input with these `settings` may need.
+    pub(crate) async fn scan(table: fs::Table, version: &dyn Version, settings: &Settings) -> Result<Self> {
+        if version.id().is_none() {
+            return Err(Error::new(ErrorKind::NotFound, "there is no such table. Check its name"));
+        }
+        let (filters, partitions) = (settings.get(&INPUT_FILTERS), settings.get(&PARTITION_FILTER));
+        let (files, shared) = scan(version, filters, partitions, !settings.has(&INPUT_VERSION)).await?;
+        Ok(Self { table, version: Some(version.place().1), files, shared: Some(shared) })
+    }
+
+    /// All of it, with no listing. It costs no request to ask a local file for its size, which a log may have wrong.
+    pub(crate) fn whole(mut self, filter: &Filter) -> Result<Snapshot> {
+        let mut files = filter.keep(std::mem::take(&mut self.files).into_iter())?;
+        for file in &mut files {
+            let size = file.location.as_path().and_then(|path| path.metadata().ok()).map_or(file.size, |it| it.len());
+            // A file that has been emptied must not pass for one that has no rows.
+            (file.size, file.end) = if size > 0 { (size, size) } else { (file.size, file.end) };
+        }
+        Ok(self.with_files(files))
+    }
+
+    /// Even a table that has no rows has columns, so an empty file then stands for it.
+    fn with_files(&self, mut files: Vec<FileRange>) -> Snapshot {
+        if files.is_empty() && self.shared.is_some() {
+            let file = TableFile { version: self.shared.clone(), ..TableFile::default() };
+            files.push(file_of(FileStatus::new(self.table.root.clone(), 0, String::new()), file));
+        }
+        match self.version.clone() {
+            Some(version) => Snapshot { version, files },
+            None => Snapshot::of_files(files),
+        }
+    }
+
     /// The files that `view` names. All of a table includes any files outside its folder, as a clone has.
     fn named(&self, view: &View<'_>) -> Vec<FileRange> {
         let pattern = &view.listing.pattern;
@@ -51,10 +93,6 @@ impl Logged {
 impl Table for Logged {
     async fn snapshot(&self, view: &View<'_>) -> Result<Snapshot> {
         let wanted = view.filter.keep(self.named(view).into_iter())?;
-        let files = in_parallel(wanted, |file| self.pin(file, view)).await?;
-        Ok(match self.version {
-            Some(version) => Snapshot { version: version.to_string(), columns: self.columns.clone(), files },
-            None => Snapshot::of_files(files),
-        })
+        Ok(self.with_files(in_parallel(wanted, |file| self.pin(file, view)).await?))
     }
 }

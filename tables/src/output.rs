@@ -18,7 +18,7 @@ use mayflow_io::fs::{Children, FileSystem, has_hidden_name, if_found};
 use mayflow_protocol::{
     Error, ErrorKind, Location, Result,
     file::FileStatus,
-    spec::{CommitLock, LOCK_FILE, SUCCESS_FILE, SuccessMarker, tag_in, tag_of},
+    output::{CommitLock, LOCK_FILE, SUCCESS_FILE, SuccessMarker, tag_in, tag_of},
 };
 
 use crate::{
@@ -213,7 +213,7 @@ impl Table for Output {
 /// A job that created its output has no tag in its files' names, and replaced nothing.
 fn may_replace_files(marker: &SuccessMarker) -> bool {
     let tag = tag_of(marker.write_id);
-    marker.parts.is_empty() || marker.parts.iter().any(|name| name.contains(&tag))
+    marker.parts.is_empty() || !marker.replaced.is_empty() || marker.parts.iter().any(|name| name.contains(&tag))
 }
 
 fn being_committed(root: &Location) -> Error {

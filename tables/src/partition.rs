@@ -4,8 +4,9 @@ use std::cmp::Ordering;
 
 use mayflow_protocol::{
     Error, Location, Result,
-    plan::{FileRange, Partition},
+    plan::FileRange,
     settings::{PARTITION_FILTER, Settings},
+    table::Partition,
 };
 use percent_encoding::percent_decode_str;
 
@@ -31,10 +32,21 @@ pub fn partition_of(file: &FileRange) -> Partition {
     }
 }
 
-/// Of two folders with one key, the inner wins.
+/// Such as `day=2026-01-05/region=eu`, for people to read.
+pub fn name_of_partition(partition: &Partition) -> String {
+    let name =
+        |(key, value): &(String, Option<String>)| format!("{key}={}", value.as_deref().unwrap_or(DEFAULT_PARTITION));
+    Vec::from_iter(partition.iter().map(name)).join("/")
+}
+
 fn of_folder(folder: &Location) -> Partition {
+    partition_in(folder.as_str())
+}
+
+/// What the names in the path of a `folder` say. Of two with one key, the inner wins.
+pub fn partition_in(folder: &str) -> Partition {
     let mut partition = Partition::new();
-    let pairs = folder.as_str().split('/').filter_map(|name| name.split_once('='));
+    let pairs = folder.split('/').filter_map(|name| name.split_once('='));
     for (key, value) in pairs.filter(|(key, _)| !key.is_empty()) {
         let key = unescape(key);
         partition.retain(|(outer, _)| *outer != key);
@@ -66,12 +78,49 @@ struct Condition {
 impl Filter {
     /// The filter that `settings` give.
     pub fn new(settings: &Settings) -> Result<Self> {
-        let conditions = settings.get(&PARTITION_FILTER).split(',').filter(|text| !text.trim().is_empty());
+        Self::parse(settings.get(&PARTITION_FILTER))
+    }
+
+    /// Reads such as `dt>=2026-01-05,region=eu`.
+    pub fn parse(text: &str) -> Result<Self> {
+        let conditions = text.split(',').filter(|text| !text.trim().is_empty());
         conditions.map(Condition::parse).collect::<Result<_>>().map(Self)
     }
 
-    pub(crate) fn is_empty(&self) -> bool {
+    /// Whether it has no conditions.
+    pub fn is_empty(&self) -> bool {
         self.0.is_empty()
+    }
+
+    /// Fails if it has a key that is none of the `columns` that an output is partitioned by.
+    pub fn check_keys(&self, columns: &[String]) -> Result<()> {
+        match self.0.iter().find(|condition| !columns.contains(&condition.key)) {
+            None => Ok(()),
+            Some(Condition { key, .. }) => Err(Error::invalid(format!(
+                "the partitions to replace are chosen by {key:?}, but it is partitioned by {columns:?}. Check that name"
+            ))),
+        }
+    }
+
+    /// None if that depends on a key which `partition` lacks.
+    pub fn holds_in(&self, partition: &Partition) -> Option<bool> {
+        let each = || self.0.iter().map(|condition| condition.holds_in(partition));
+        if each().any(|holds| holds == Some(false)) {
+            Some(false)
+        } else {
+            each().all(|it| it.is_some()).then_some(true)
+        }
+    }
+
+    /// Fails unless a job that replaces exactly these partitions may write to the one that is `written`.
+    pub fn check_written(&self, written: &Partition, text: &str) -> Result<()> {
+        if self.holds_in(written) == Some(true) {
+            return Ok(());
+        }
+        let place = if written.is_empty() { "no partition".to_owned() } else { name_of_partition(written) };
+        Err(Error::invalid(format!(
+            "a row is in {place}, and the job replaces only {text}. Filter such rows out, or name more partitions"
+        )))
     }
 
     /// Whether any file below `folder` may pass.
@@ -115,7 +164,7 @@ impl Condition {
     fn parse(text: &str) -> Result<Self> {
         let malformed = || {
             let example = "Write conditions such as dt>=2026-01-05,region=eu|us";
-            Error::invalid(format!("{} cannot have {text:?}. {example}", PARTITION_FILTER.name))
+            Error::invalid(format!("the partitions cannot be chosen by {text:?}. {example}"))
         };
         let (key, rest) = text.split_at(text.find(['=', '<', '>', '!']).ok_or_else(malformed)?);
         let (operator, orders) =

@@ -47,7 +47,7 @@ pub(crate) async fn open(reader: Reader<'_>, table: Table, log: Vec<FileStatus>)
         };
     }
     let files = files.into_iter().map(|file| FileRange::whole(FileStatus::new(file, 0, String::new()))).collect();
-    Ok(Logged { table, version, columns: None, files })
+    Ok(Logged { table, version: version.map(|it| it.to_string()), files, shared: None })
 }
 
 /// The last compaction and the batches after it, by number.

@@ -1,6 +1,6 @@
 //! The one interface of every kind of table, and the plainest kind.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::collections::BTreeSet;
 
 use async_trait::async_trait;
 use mayflow_io::fs::FileSystem;
@@ -9,12 +9,10 @@ use mayflow_protocol::{Location, Result, digest, file::FileStatus, plan::FileRan
 use crate::{listing::Listing, partition::Filter};
 
 /// What an input holds, at one moment.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Snapshot {
     /// Changes when the table does: the number of a commit, or else a digest of the files.
     pub version: String,
-    /// The table's columns, but for those of its partitions. None unless it has a schema of its own.
-    pub columns: Option<Arc<[String]>>,
     /// Its files, whole, each with its size and its ETag. [`partition_of`](crate::partition_of) gives their values.
     pub files: Vec<FileRange>,
 }
@@ -23,7 +21,7 @@ impl Snapshot {
     /// That of files which no commit names.
     pub(crate) fn of_files(files: Vec<FileRange>) -> Self {
         let versions: String = files.iter().flat_map(|file| [file.location.as_str(), "\n", &file.etag, "\n"]).collect();
-        Self { version: digest(&versions), columns: None, files }
+        Self { version: digest(&versions), files }
     }
 
     /// That of an input which spans tables, as a list or a glob may. A file that two of them have counts once.

@@ -29,6 +29,14 @@ pub(crate) enum Owner {
     Place(usize, Link),
 }
 
+impl Owner {
+    /// The number of the source, or else of the place.
+    pub(crate) fn source(&self) -> usize {
+        let (Self::Source(number) | Self::Place(number, _)) = self;
+        *number
+    }
+}
+
 /// A path or a glob that a source is, or that its list names.
 pub(crate) struct Place {
     pub(crate) owner: Owner,

@@ -27,21 +27,21 @@ fn write_day(cluster: &Cluster, day: usize, word: &str) -> String {
 }
 
 #[test]
-fn only_what_changed_is_mapped_again_though_files_are_packed() {
+fn only_what_changed_is_mapped_again_wherever_it_sorts() {
     let cluster = Cluster::default();
     let _servers = cluster.serve(2);
     let job = "run wordcount -D mapred.max.split.size=150";
-    let mut days = Vec::from_iter((1..=12).map(|day| write_day(&cluster, day, "old")));
-    assert_eq!(rerun(&cluster, job, &days), (4, 0));
-    days.push(write_day(&cluster, 13, "old"));
-    assert_eq!(rerun(&cluster, job, &days), (1, 4));
-    days.push(write_day(&cluster, 0, "old"));
-    assert_eq!(rerun(&cluster, job, &days), (1, 5));
-    days[4] = write_day(&cluster, 5, "new");
+    let mut days = Vec::from_iter([1, 2, 4].map(|day| write_day(&cluster, day, "old")));
+    assert_eq!(rerun(&cluster, job, &days), (3, 0));
+    for (day, reused) in [(5, 3), (0, 4), (3, 5)] {
+        days.push(write_day(&cluster, day, "old"));
+        assert_eq!(rerun(&cluster, job, &days), (1, reused));
+    }
+    days[2] = write_day(&cluster, 4, "new");
     assert_eq!(rerun(&cluster, job, &days), (1, 5));
     cluster.run(&format!("fs rm {}", cluster.s3("in/01"))).ok();
     days.remove(0);
-    assert_eq!(rerun(&cluster, job, &days), (1, 5));
+    assert_eq!(rerun(&cluster, job, &days), (0, 5));
     assert_eq!(rerun(&cluster, &format!("{job} -D any.setting=1"), &days).1, 0);
 }
 

@@ -140,10 +140,10 @@ write([{'id': 5, 'p': 'c', 'later': True}], mode='append', schema_mode='merge')"
     );
     sandbox.run(&format!("fs put lake {}", sandbox.s3("lake"))).ok();
     let rows = [
-        r#"{"id":1,"later":null,"p":"a b/%"}"#,
-        r#"{"id":2,"later":null,"p":null}"#,
-        r#"{"id":3,"later":null,"p":"c"}"#,
-        r#"{"id":5,"later":true,"p":"c"}"#,
+        r#"{"id":1,"p":"a b/%","later":null}"#,
+        r#"{"id":2,"p":null,"later":null}"#,
+        r#"{"id":3,"p":"c","later":null}"#,
+        r#"{"id":5,"p":"c","later":true}"#,
     ];
     for lake in ["lake".to_owned(), sandbox.s3("lake")] {
         for (input, rows) in [
@@ -161,7 +161,7 @@ write([{'id': 5, 'p': 'c', 'later': True}], mode='append', schema_mode='merge')"
     sandbox.shell("tar czf lake.tgz lake").ok();
     sandbox.refuses("-inputformat parquet -input lake.tgz", &["the Delta table", "inside an archive"]);
     sandbox.shell("rm lake/table/_delta_log/*2.json").ok();
-    sandbox.refuses("-inputformat parquet -input lake/table", &["lacks version 2"]);
+    sandbox.refuses("-inputformat parquet -input lake/table", &["the Delta table", "2"]);
 }
 
 /// Sends the sandbox's requests through a proxy, which makes `change` just before the first that has `words`.
@@ -435,7 +435,7 @@ pq.write_table(checkpoint[2:], f'{log}.checkpoint.{2:010}.{2:010}.parquet')
 pq.write_table(checkpoint[:1], f'{log}.checkpoint.{1:010}.{3:010}.parquet')
 os.makedirs('sidecars/_delta_log/_sidecars')
 pq.write_table(checkpoint.select(['add', 'remove']), 'sidecars/_delta_log/_sidecars/a.parquet')
-open(f'sidecars/_delta_log/{2:020}.checkpoint.uuid.json', 'w').write(''.join(head) + '\\n' + json.dumps({'sidecar': {'path': 'a.parquet'}}))",
+open(f'sidecars/_delta_log/{2:020}.checkpoint.3a0d65cd-4056-49b8-937b-95f9e3ee90e5.json', 'w').write(''.join(head) + '\\n' + json.dumps({'sidecar': {'path': 'a.parquet', 'modificationTime': 0, 'sizeInBytes': os.path.getsize('sidecars/_delta_log/_sidecars/a.parquet')}}))",
     );
     for table in ["parts", "sidecars"] {
         let mut rows = sandbox.records(&format!("-inputformat parquet -input {table}"));
@@ -448,18 +448,10 @@ open(f'sidecars/_delta_log/{2:020}.checkpoint.uuid.json', 'w').write(''.join(hea
 fn a_table_that_cannot_be_read_rightly_is_refused_by_name() {
     let sandbox = Sandbox::default();
     sandbox.python(ROWS);
-    let start = r#"{"protocol":{"minReaderVersion":1}}
-        {"metaData":{"schemaString":"{\"fields\":[]}"}}
-        {"add":{"path":"data/a.parquet","size":1}}"#;
-    let log = "_delta_log/00000000000000000000.json";
+    let start = r#"{"metaData":{"id":"t","format":{"provider":"parquet","options":{}},"partitionColumns":[],"configuration":{},"schemaString":"{\"type\":\"struct\",\"fields\":[{\"name\":\"a\",\"type\":\"long\",\"nullable\":true,\"metadata\":{}}]}"}}"#;
+    let protocol = r#"{"protocol":{"minReaderVersion":3,"minWriterVersion":7,"readerFeatures":["teleport"],"writerFeatures":["teleport"]}}"#;
     for (table, (file, action, name)) in [
-        (log, r#"{"add":{"path":"b","size":1,"deletionVector":{"cardinality":1}}}"#, "deletion vectors"),
-        (log, r#"{"protocol":{"minReaderVersion":3,"readerFeatures":["catalogManaged"]}}"#, "catalogManaged"),
-        (
-            log,
-            r#"{"metaData":{"schemaString":"","configuration":{"delta.columnMapping.mode":"name"}}}"#,
-            "column mapping",
-        ),
+        ("_delta_log/00000000000000000000.json", protocol, "teleport"),
         ("metadata/v1.metadata.json", "", "the Iceberg table"),
         (".hoodie/hoodie.properties", "", "the Hudi table"),
     ]
@@ -472,7 +464,7 @@ fn a_table_that_cannot_be_read_rightly_is_refused_by_name() {
             sandbox.refuses(&format!("-inputformat parquet -input {input}"), &[name]);
         }
     }
-    sandbox.write("current", "3/data/a.parquet\n");
+    sandbox.write("current", "1/data/a.parquet\n");
     assert_eq!(sandbox.records("-inputformat parquet -input current -D mayflow.input.list=true").len(), 1);
 }
 

@@ -1,7 +1,10 @@
 //! Values keep their types and their meaning, on the way in and on the way out.
 
 use chrono::{DateTime, NaiveDate, Utc};
-use mayflow::{Emitter, Json, MapReduce, Record, Result, WriteAs, testing::TestJob};
+use mayflow::{
+    ClientOptions, Emitter, Job, Json, MapReduce, OutputMode, ReadAs, Record, Result, WriteAs, blocking::JobClient,
+    testing::TestJob,
+};
 use mayflow_tests::{sandbox::Sandbox, text::assert_says};
 use serde::{Deserialize, Serialize};
 
@@ -105,6 +108,47 @@ for row in rows:
         "1969-12-31 23:59:59+00:00|None|-7.00|b''|0.5|[]",
     ];
     assert_eq!(read.lines().collect::<Vec<_>>(), expected);
+}
+
+#[derive(Serialize, Deserialize)]
+struct Visit {
+    day: NaiveDate,
+    count: i64,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Doubled;
+
+impl MapReduce for Doubled {
+    const NAME: &'static str = "doubled";
+    type Key = str;
+    type Value = ();
+
+    fn map(&mut self, record: Record<'_>, out: &mut Emitter<Self>) -> Result<()> {
+        let Visit { day, count } = record.parse()?;
+        out.emit(serde_json::to_string(&Visit { day, count: count * 2 })?.as_str(), &())
+    }
+
+    fn output_format(&self) -> WriteAs {
+        WriteAs::delta().columns_of::<Visit>().partition_by(&["day"])
+    }
+}
+
+#[test]
+fn rust_takes_new_files_into_a_delta_table_and_replaces_a_partition_of_it() {
+    let sandbox = Sandbox::default();
+    let client = JobClient::connect(ClientOptions::default().store(sandbox.path("store")).local()).unwrap();
+    let run = |job: Job| client.submit(job.output(sandbox.path("table")).reducers(0)).unwrap().wait().unwrap();
+    for day in ["2026-01-05", "2026-01-06"] {
+        sandbox.write(&format!("in/{day}"), format!(r#"{{"day":"{day}","count":1}}"#));
+        run(Job::new(Doubled).input_as(sandbox.path("in"), ReadAs::json_lines().only_new()).mode(OutputMode::Append));
+    }
+    let of_day = ReadAs::delta().filter("day", "=", "2026-01-05");
+    let status = run(Job::new(Doubled).input_as(sandbox.path("table"), of_day).replace_partitions("day=2026-01-05"));
+    assert_eq!(status.replaced[0].to_string(), "day=2026-01-05: 1 rows before, 1 after");
+    let read = "import deltalake; print(deltalake.DeltaTable('table').to_pyarrow_table().sort_by('day').to_pydict())";
+    let expected = "{'day': [datetime.date(2026, 1, 5), datetime.date(2026, 1, 6)], 'count': [4, 2]}";
+    assert_eq!(sandbox.python(read).trim(), expected);
 }
 
 #[test]

@@ -3,6 +3,8 @@
 mod copy;
 
 use bytes::Bytes;
+use std::sync::Arc;
+
 use clap::Subcommand;
 pub(crate) use copy::Copy;
 use futures::{Stream, StreamExt, TryStreamExt};
@@ -11,7 +13,7 @@ use mayflow_client::access::Endpoints;
 use mayflow_command::{print, print_bytes, print_json};
 use mayflow_formats::input::decode;
 use mayflow_io::fs::{FileSystem, Storage, StorageOptions, locate};
-use mayflow_protocol::{Error, ErrorKind, Location, Result, file::FileStatus, plan::FileRange, settings::Settings};
+use mayflow_protocol::{Error, ErrorKind, Location, Result, file::FileStatus, plan::FileRange};
 use mayflow_tables::{Finder, Source, find_files};
 
 use crate::format::Format;
@@ -75,13 +77,13 @@ impl FsArgs {
     }
 }
 
-pub(crate) fn open(options: &ClientOptions, requester_pays: bool) -> Result<Storage> {
+pub(crate) fn open(options: &ClientOptions, requester_pays: bool) -> Result<Arc<Storage>> {
     let s3_endpoint = Endpoints(options).s3_endpoint();
-    Storage::new(StorageOptions { s3_endpoint, requester_pays, ..StorageOptions::default() })
+    Storage::new(StorageOptions { s3_endpoint, requester_pays, ..StorageOptions::default() }).map(Arc::new)
 }
 
 impl FsCommand {
-    async fn run(self, storage: &Storage) -> Result<()> {
+    async fn run(self, storage: &Arc<Storage>) -> Result<()> {
         match self {
             Self::Ls { recursive, path, format } => list(storage, &locate(&path)?, recursive, format).await,
             Self::Cat { paths } => {
@@ -101,9 +103,10 @@ impl FsCommand {
     }
 }
 
-pub(crate) async fn print_files(storage: &Storage, location: &Location) -> Result<()> {
-    let source = [Source { location: location.clone(), settings: Settings::default() }];
-    let snapshots = Finder { fs: storage, decode, opens_logs: true }.snapshots(&source).await?;
+pub(crate) async fn print_files(storage: &Arc<Storage>, location: &Location) -> Result<()> {
+    let source = [Source::plain(location.clone())];
+    let fs: Arc<dyn FileSystem> = storage.clone();
+    let snapshots = Finder { fs: &fs, decode, opens_logs: true }.snapshots(&source).await?;
     for FileRange { location, size, etag, .. } in snapshots.into_iter().flat_map(|snapshot| snapshot.files) {
         let file = FileStatus::new(location, size, etag);
         chunks(storage, &file, CHUNK_BYTES).try_for_each(async |chunk| print_bytes(&chunk)).await?;

@@ -25,7 +25,7 @@ pub(crate) struct FsArgs {
 }
 
 struct Shell<'a> {
-    storage: Storage,
+    storage: std::sync::Arc<Storage>,
     layout: Layout,
     flags: Vec<&'a str>,
 }

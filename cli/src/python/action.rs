@@ -61,6 +61,7 @@ struct Stage {
     /// What the engine makes of each one's records. It reads this, the partitioner and the output itself.
     readings: Vec<Value>,
     broadcasts: Vec<(String, u32)>,
+    broadcasts_to_reduces: bool,
     partitioner: Value,
     partitions: Option<u32>,
     output: Value,
@@ -76,7 +77,7 @@ enum Input {
     /// The output of a job that has succeeded.
     Persisted { job: JobId, location: Location, is_uncut: bool },
     /// The output of an earlier stage.
-    Stage { stage: u32, keeps_empty: bool },
+    Stage { stage: u32, keeps_empty: bool, is_packed: bool },
 }
 
 #[derive(Deserialize)]
@@ -169,6 +170,7 @@ impl Action {
             }),
             needs_every_file: !stage.inputs.iter().any(|input| matches!(input, Input::Source { .. })),
             broadcasts: stage.broadcasts.clone(),
+            broadcasts_to_reduces: stage.broadcasts_to_reduces,
             reduces: stage.partitions,
             ..StageSpec::default()
         };
@@ -177,8 +179,8 @@ impl Action {
             spec.formats.push(input.format(of_sources)?);
             let locations = input.locations(client).await?.into_iter();
             spec.inputs.extend(locations.map(|location| stage::Input { location, format }));
-            if let Input::Stage { stage, keeps_empty } = *input {
-                spec.parents.push(Parent { stage, format, keeps_empty });
+            if let Input::Stage { stage, keeps_empty, is_packed } = *input {
+                spec.parents.push(Parent { stage, format, keeps_empty, is_packed });
             }
         }
         Ok(spec)
@@ -204,7 +206,9 @@ impl Input {
 
     async fn locations(&self, client: &JobClient) -> Result<Vec<Location>> {
         match self {
-            Self::Source { paths, .. } => paths.iter().map(|path| locate(path)).collect(),
+            Self::Source { paths, .. } => {
+                paths.iter().map(|path| Location::of_table(path).unwrap_or_else(|| locate(path))).collect()
+            }
             Self::Items { files } => {
                 let uploads = futures::stream::iter(files).map(|file| upload(client, file));
                 uploads.buffered(PARALLEL_REQUESTS).try_collect().await

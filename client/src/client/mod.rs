@@ -5,6 +5,7 @@ mod job_plan;
 pub(crate) mod payload;
 mod persisted;
 pub(crate) mod pipeline;
+mod rerun;
 mod running;
 mod running_pipeline;
 mod submission;

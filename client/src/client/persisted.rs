@@ -19,7 +19,7 @@ use mayflow_protocol::{
 
 /// Fails if `writer` would replace files that `origins`, which are finished jobs, read or should have read.
 pub(super) async fn check_origins(store: &Store, writer: &JobSpec, origins: &[JobId]) -> Result<()> {
-    if !writer.replaces_files() {
+    if !writer.replaces_rows() {
         return Ok(());
     }
     for &job in origins {
@@ -27,7 +27,8 @@ pub(super) async fn check_origins(store: &Store, writer: &JobSpec, origins: &[Jo
             Error::invalid(format!("{job}, which read a source of a persisted dataset, has retired. Compute it again"))
         };
         let reader = if_found(store.spec(job).await)?.ok_or_else(retired)?;
-        for stage in reader.stages() {
+        // The commit to a table checks what was read of it.
+        for stage in reader.stages().filter(|_| writer.table.is_none()) {
             check_origin(store, writer, job, stage).await?;
         }
     }

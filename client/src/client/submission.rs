@@ -9,6 +9,7 @@ use mayflow_engine::{
 use mayflow_formats::{input, output};
 use mayflow_io::{
     Clock, Meter,
+    catalog::conceal,
     fs::FileSystem,
     process::user_name,
     store::{Store, check_spares_inputs},
@@ -16,15 +17,21 @@ use mayflow_io::{
     webhook,
 };
 use mayflow_protocol::{
-    Error, JobId, Location, Result, abridge, digest,
+    Error, ErrorKind, JobId, Location, Result, abridge, digest,
     plan::{FileRange, Planned},
-    settings::{self, REDUCES},
-    spec::{JobSpec, Pins},
+    settings::{self, OUTPUT_FORMAT, PARTITION_BY, REDUCES},
+    spec::{JobSpec, Pinned, Pins},
     stage::MAX_STAGES,
+    table::{TableFormat, TableOutput},
 };
-use mayflow_tables::Source;
+use mayflow_tables::{Destination, Filter, Finder, Source};
 
-use super::{Cluster, JobClient, JobPlan, payload::Payload, persisted::check_origins};
+use super::{
+    Cluster, JobClient, JobPlan,
+    payload::Payload,
+    persisted::check_origins,
+    rerun::{find_earlier, fingerprint},
+};
 use crate::{Job, embedded::Embedded};
 
 const MAX_NAME_BYTES: usize = 256;
@@ -43,6 +50,8 @@ pub(super) struct Submission {
     pub(super) waits: bool,
     /// The files of those inputs that its run has found already.
     pub(super) pins: Pins,
+    /// Its output, once that has been [opened](Self::open_output).
+    output: Destination,
 }
 
 impl Submission {
@@ -88,6 +97,8 @@ impl Submission {
             python: job.chain.as_ref().and_then(|chain| chain.python.clone()).filter(|_| !client.is_embedded()),
             ..JobSpec::new(&job.job_type, output)
         };
+        choose_table(&mut spec, job.local_code())?;
+        conceal_catalogs(&mut spec, client.is_embedded())?;
         check_spares_inputs(&spec, job.side_files.iter().map(|file| &file.source))?;
         if spec.last.parameters.to_string().len() > MAX_PARAMETER_BYTES {
             return Err(Error::invalid("the job's parameters pass the limit of 16 MiB. Keep large data in side files"));
@@ -102,13 +113,19 @@ impl Submission {
         let payload = Payload::read(&job, &mut spec, &store, client.is_embedded()).await?;
         let caches = (0..=spec.last_stage()).map(|stage| cache_name(&spec, stage)).collect::<Result<Vec<_>>>()?;
         spec.stages_mut().zip(caches).for_each(|(stage, cache)| stage.cache = cache);
-        Ok(Self { spec, storage, job, payload, waits: false, pins: Pins::new() })
+        Ok(Self { spec, storage, job, payload, waits: false, pins: Pins::new(), output: Destination::default() })
+    }
+
+    /// It must come before the input is found, which may depend on what the output has taken in.
+    pub(super) async fn open_output(&mut self, store: &Store) -> Result<()> {
+        self.output = Destination::open(store, &mut self.spec).await?;
+        Ok(())
     }
 
     /// The files of each stage's inputs.
     pub(super) async fn find_inputs(&self) -> Result<Vec<Vec<FileRange>>> {
         let code = self.job.local_code();
-        let files = find_inputs(&*self.storage, &self.spec, code, self.pins.clone()).await?;
+        let files = find_inputs(&self.storage, &self.spec, code, self.pins.clone()).await?;
         check_spares_inputs(&self.spec, files.iter().flatten().map(|file| &file.location))?;
         Ok(files)
     }
@@ -122,18 +139,40 @@ impl Submission {
     }
 
     /// Fails unless the job may write to its output, as that is now.
-    async fn check_output(&self, store: &Store) -> Result<()> {
+    pub(super) async fn check_output(&self, store: &Store) -> Result<()> {
         if let Some(chain) = &self.job.chain {
-            store.check_partitioning(&self.spec, &chain.partition_by).await?;
+            if self.spec.table.is_none() {
+                Filter::parse(self.spec.settings.get(&settings::OUTPUT_PARTITIONS))?.check_keys(&chain.partition_by)?;
+                store.check_partitioning(&self.spec, &chain.partition_by).await?;
+            }
             check_origins(store, &self.spec, &chain.origins).await?;
         }
-        store.check_output(&self.spec).await
+        self.output.check(store, &self.spec, &self.sources()?).await
+    }
+
+    pub(super) fn takes_only_new(&self) -> Result<bool> {
+        Ok(self.sources()?.iter().any(|source| source.settings.get(&settings::ONLY_NEW)))
+    }
+
+    /// A setup task has none of a catalog's secrets, so the files of its tables are found here.
+    async fn pin_tables(&mut self) -> Result<()> {
+        let sources = self.sources()?.into_iter().enumerate();
+        let (places, tables): (Vec<_>, Vec<_>) = sources
+            .filter(|(place, source)| source.location.as_table().is_some() && !self.pins.contains_key(place))
+            .unzip();
+        let snapshots =
+            Finder { fs: &self.storage, decode: input::decode, opens_logs: false }.snapshots(&tables).await?;
+        // Only a program that was built without Iceberg finds none.
+        let found = places.into_iter().zip(snapshots).filter(|(_, snapshot)| !snapshot.files.is_empty());
+        self.pins.extend(found.map(|(place, snapshot)| (place, Pinned(snapshot.files))));
+        Ok(())
     }
 
     /// The plan, with nothing written.
-    pub(super) async fn show(self, client: &JobClient) -> Result<JobPlan> {
+    pub(super) async fn show(mut self, client: &JobClient) -> Result<JobPlan> {
         let absent = || Error::invalid("planning needs the job's code, so a job that is only named has no dry run");
         let code = self.job.local_code().ok_or_else(absent)?;
+        self.open_output(client.store()).await?;
         self.check_output(client.store()).await?;
         let files = self.find_inputs().await?;
         let planned = plan(client, self.storage, code, self.spec.clone(), files, Purpose::Show).await?;
@@ -150,54 +189,67 @@ impl Submission {
         result
     }
 
-    /// The job that stands for this one, because it has the same key.
-    async fn find_earlier(&mut self, client: &JobClient) -> Result<Option<JobId>> {
-        let shared = &client.0;
-        let store = client.store();
-        if let Cluster::Embedded(cluster) = &shared.cluster {
-            // Starting also ends the jobs of embedded clusters that died, which may hold this key or this output.
-            self.spec.queue = cluster
-                .get_or_try_init(|| Embedded::start(store.layout.root().clone(), &shared.options))
-                .await?
-                .queue()?;
-        }
-        // Only once, so that a rival's job which fails meanwhile is still this caller's too.
-        let ensures = std::mem::take(&mut self.job.ensures);
-        let earlier = match store.append_with_key_of(&self.spec).await? {
-            Some(append) => {
-                if ensures {
-                    store.check_still_there(&append, &self.spec.output).await?;
-                }
-                Some(store.job_for(&append, &self.spec).await?)
+    /// The job that stands for this one, because it has the same key. Also returns its input, if that had to be found.
+    async fn find_earlier(&mut self, store: &Store) -> Result<(Option<JobId>, Option<Result<Vec<Vec<FileRange>>>>)> {
+        let follows_input = self.job.ensures && self.spec.replaces_rows();
+        let files = if follows_input { Some(self.find_inputs().await) } else { None };
+        match &files {
+            Some(Ok(files)) => {
+                let (storage, code) = (self.storage.clone(), self.job.local_code());
+                self.spec.fingerprint = fingerprint(store, storage, &self.spec, code, files).await?;
             }
-            None => {
-                if let Some(key) = self.spec.key.as_mut().filter(|_| ensures) {
-                    *key = store.key_to_ensure(key).await?;
-                }
-                store.resume_by_key(&self.spec).await?
+            // An input that is gone altogether has only been tidied away.
+            Some(Err(error)) if error.kind() != ErrorKind::NotFound => return Err(error.clone()),
+            _ => {}
+        }
+        let earlier = find_earlier(store, &mut self.spec, &self.output, self.job.ensures).await?;
+        match earlier {
+            Some(job) if follows_input => {
+                tracing::warn!("{job} has the same key, files and code, so nothing is run again")
             }
-        };
-        if let Some(job) = earlier.filter(|_| ensures) {
-            tracing::warn!("{job} has the same key, so nothing is run again, even if the input has changed");
+            Some(job) if self.job.ensures => {
+                tracing::warn!("{job} has the same key, so nothing is run again, even if the input has changed");
+            }
+            // Such a retry finds that its files have been taken.
+            None if !self.takes_only_new()? => store.check_no_retry(&self.spec).await?,
+            _ => {}
         }
-        if earlier.is_none() {
-            store.check_no_retry(&self.spec).await?;
-        }
-        Ok(earlier)
+        Ok((earlier, files))
     }
 
     async fn write(mut self, client: &JobClient) -> Result<JobId> {
-        let store = client.store();
-        if let Some(id) = self.find_earlier(client).await? {
-            return Ok(id);
+        let (shared, store) = (&client.0, client.store());
+        if let Cluster::Embedded(cluster) = &shared.cluster {
+            // Starting also ends the jobs of embedded clusters that died, which may hold this key or this output.
+            let start = || Embedded::start(store.layout.root().clone(), &shared.options);
+            self.spec.queue = cluster.get_or_try_init(start).await?.queue()?;
         }
+        self.open_output(store).await?;
         let waits = self.waits;
-        let find = async { if waits { Ok(Vec::new()) } else { self.find_inputs().await } };
+        if !waits {
+            self.pin_tables().await?;
+        }
+        let found = match self.find_earlier(store).await? {
+            (Some(earlier), _) => return Ok(earlier),
+            (None, found) => found,
+        };
+        let find = async {
+            match found {
+                Some(files) => files,
+                None if waits => Ok(Vec::new()),
+                None => self.find_inputs().await,
+            }
+        };
         let (files, output_is_free) = tokio::join!(find, self.check_output(store));
-        let Self { mut spec, storage, job, mut payload, pins, .. } = self;
+        let reads_whole = self.has_code() && !self.takes_only_new()?;
+        let Self { mut spec, storage, job, mut payload, pins, output, .. } = self;
         if let Err(refusal) = output_is_free {
             // A submit with the same key may have got ahead of this one.
             return store.resume_by_key(&spec).await?.ok_or(refusal);
+        }
+        let files = files?;
+        if reads_whole {
+            Destination::check_files(store, &spec, &files).await?;
         }
         // The client has no copy of the side files that a sample's map may open.
         let samples_files = |code: &MakeCode| {
@@ -205,7 +257,6 @@ impl Submission {
             spec.earlier.is_empty() && !has_one_reduce && code(&spec.last.parameters).is_ok_and(|it| it.needs_sample())
         };
         let can_plan = |code: &MakeCode| !waits && (spec.side_files.is_empty() || !samples_files(code));
-        let files = files?;
         let planned = match job.local_code().filter(can_plan) {
             Some(code) => plan(client, storage, code, spec.clone(), files, Purpose::Run).await?,
             None => Vec::new(),
@@ -215,6 +266,7 @@ impl Submission {
         } else if !pins.is_empty() {
             payload.add_pins(&pins, &mut spec)?;
         }
+        output.reserve(store, &mut spec).await?;
         spec.submitted_ms = Clock::system().now_ms();
         payload.upload(&mut spec, store).await?;
         match client.embedded() {
@@ -222,6 +274,44 @@ impl Submission {
             None => store.submit(spec, &planned).await,
         }
     }
+}
+
+/// Notes in `spec` whether its output is a table. The JobTracker has no code, so what that says of it is copied.
+fn choose_table(spec: &mut JobSpec, code: Option<MakeCode>) -> Result<()> {
+    let of_code = code.map(|code| code(&spec.last.parameters)?.output_settings()).transpose()?.unwrap_or_default();
+    let said = of_code.overlaid(&spec.settings);
+    let is_named = spec.output.as_table().is_some();
+    let format = if is_named && !spec.settings.has(&OUTPUT_FORMAT) { "iceberg" } else { said.get(&OUTPUT_FORMAT) };
+    let table = TableFormat::named(format);
+    if is_named != (table == Some(TableFormat::Iceberg)) {
+        return Err(Error::invalid(format!(
+            "{} cannot be written as {format}. An Iceberg table is named iceberg://namespace.table, and has the format iceberg",
+            spec.output
+        )));
+    }
+    if let Some(table) = table {
+        spec.settings.set(OUTPUT_FORMAT.name, format)?;
+        spec.settings.set(PARTITION_BY.name, said.get(&PARTITION_BY))?;
+        spec.table =
+            Some(TableOutput { format: table, name: spec.output.clone(), layout: String::new(), is_new: true });
+    }
+    Ok(())
+}
+
+/// Takes the secrets of any catalogs out of `spec`.
+fn conceal_catalogs(spec: &mut JobSpec, is_embedded: bool) -> Result<()> {
+    let write_id = spec.write_id;
+    let has_secret = conceal(&mut spec.settings, write_id)?;
+    for settings in spec.stages_mut().flat_map(|stage| &mut stage.formats) {
+        conceal(settings, write_id)?;
+    }
+    if has_secret && spec.named_output().as_table().is_some() && !is_embedded {
+        return Err(Error::invalid(
+            "the JobTracker commits to the catalog, and a job cannot carry its secret there. Leave the secret out of \
+             the catalog's properties, and bind it to the catalog in MAYFLOW_CATALOG_SECRETS, here and on the JobTracker",
+        ));
+    }
+    Ok(())
 }
 
 fn check_place(output: &Location, root: &Location) -> Result<()> {

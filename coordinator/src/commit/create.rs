@@ -2,10 +2,11 @@
 
 use async_trait::async_trait;
 use mayflow_io::store::{Created, Mark};
-use mayflow_protocol::{Error, Result, file::PendingUpload, spec::SUCCESS_FILE};
+use mayflow_protocol::{Error, Result, file::PendingUpload, output::SUCCESS_FILE, table::Notes};
 
 use super::{
-    Committer, KnownUploads, Remains, Writer, conflict, marker,
+    Committer, KnownUploads, Remains, Writer, conflict,
+    marker::{self, Inheritance},
     take_back::{TakeBack, or_maybe_left, rolled_forward},
 };
 
@@ -30,7 +31,8 @@ impl Committer for Create<'_> {
         writer.check_unlocked(&enclosing).await?;
         writer.complete_all(uploads).await?;
         marker::sync_names(store, spec, uploads).await?;
-        let content = marker::content(job, spec, uploads, Default::default())?;
+        let notes = writer.changes_to(&Notes::new()).await?;
+        let content = marker::content(job, spec, uploads, Inheritance { notes, ..Inheritance::default() })?;
         if store.create(&spec.output.join(SUCCESS_FILE), content).await? != Created::Ours {
             return Err(taken());
         }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use mayflow_protocol::{Error, ErrorKind, Location, Result, spec::SUCCESS_FILE};
+use mayflow_protocol::{Error, ErrorKind, Location, Result, output::SUCCESS_FILE};
 
 use super::{Writer, marker};
 
@@ -40,6 +40,8 @@ impl Writer<'_> {
         if spec.replaces_files() {
             marker::discount(&mut outer.appends, old.difference(&new).map(String::as_str));
         }
+        outer.rows.retain(|name, _| !name.starts_with(&folder));
+        outer.rows.extend(inner.rows.iter().map(|(name, rows)| (format!("{folder}{name}"), *rows)));
         outer.parts.extend(new);
         outer.sizes.extend(new_sizes);
         match store.fs.replace(&file, marker::encode(&outer)?, &version.etag).await {

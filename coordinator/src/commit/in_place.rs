@@ -15,13 +15,22 @@ use mayflow_io::{
 use mayflow_protocol::{
     Error, ErrorKind, Location, OutputMode, Result,
     file::{FileStatus, PendingUpload},
-    spec::{Append, BAD_RECORDS_FOLDER, JobSpec, LOCK_FILE, STAGING_FOLDER, SUCCESS_FILE, SuccessMarker, tag_in},
+    output::{
+        Append, BAD_RECORDS_FOLDER, LOCK_FILE, STAGING_FOLDER, SUCCESS_FILE, SuccessMarker, TAKEN_FOLDER, tag_in,
+    },
+    settings::OUTPUT_PARTITIONS,
+    spec::JobSpec,
+    status::{JobState, ReplacedPartition},
+    table::Notes,
 };
+use mayflow_tables::{Filter, TAKEN_NOTE, partition_in};
 use percent_encoding::percent_decode_str;
 
 use super::{
-    Committer, KnownUploads, Remains, Writer, conflict,
-    marker::{self, Inheritance, is_written_by},
+    Committer, KnownUploads, Remains, Writer,
+    bad_records::tag_or_none,
+    conflict,
+    marker::{self, Inheritance, folder_of, is_written_by},
     take_back::{TakeBack, describe, or_maybe_left, rolled_forward},
 };
 
@@ -42,7 +51,7 @@ impl Committer for InPlace<'_> {
             check_may_delete(store, spec).await?;
         }
         writer.take_over_lock().await?;
-        let ((), above) = tokio::try_join!(biased; check_not_appended(store, spec), store.markers_above(&spec.output))?;
+        let ((), above, notes) = tokio::try_join!(biased; check_not_appended(store, spec), store.markers_above(&spec.output), notes_after(writer))?;
         let enclosing: Vec<_> = above.iter().map(|(table, _)| table.clone()).collect();
         writer.complete_all(uploads).await?;
         let Some(contents) = Contents::list(writer).await? else { return Ok(()) };
@@ -50,10 +59,10 @@ impl Committer for InPlace<'_> {
         let old = store.success_marker(&spec.output).await?;
         if old.as_ref().is_none_or(|old| old.write_id != spec.write_id) {
             writer.check_unlocked(&[&enclosing[..], &contents.locked_inside(spec)].concat()).await?;
-            swap_marker(writer, uploads, &contents, old, &above).await?;
+            swap_marker(writer, uploads, &contents, old, &above, notes).await?;
         }
         writer.update(&enclosing).await?;
-        contents.delete_replaced(store, spec).await
+        contents.delete_replaced(writer).await
     }
 
     async fn abort(&self, known: &KnownUploads, is_sole_committer: bool) -> Result<Remains> {
@@ -72,17 +81,26 @@ impl Committer for InPlace<'_> {
         };
         or_maybe_left(abort.await, writer.spec, known)
     }
+
+    async fn conclude(&self, state: JobState) -> Result<Vec<ReplacedPartition>> {
+        let Writer { store, spec, .. } = self.0;
+        if state != JobState::Succeeded || !spec.replaces_rows() {
+            return Ok(Vec::new());
+        }
+        let marker = store.success_marker(&spec.output).await?.filter(|marker| marker.write_id == spec.write_id);
+        Ok(marker.map(|marker| marker.replaced).unwrap_or_default())
+    }
 }
 
 /// Once its marker is there, the new table stands. The job has succeeded only when the old files are gone too.
 async fn roll_forward(writer: Writer<'_>) -> Result<Remains> {
-    let Writer { store, spec, .. } = writer;
+    let spec = writer.spec;
     let updated = async { writer.update(&writer.enclosing_tables().await?).await }.await;
     if updated.is_err() || !spec.replaces_files() {
         return rolled_forward(updated);
     }
     let Some(contents) = Contents::list(writer).await? else { return Ok(Remains::Nothing) };
-    rolled_forward(contents.delete_replaced(store, spec).await.map_err(|obstacle| {
+    rolled_forward(contents.delete_replaced(writer).await.map_err(|obstacle| {
         Error::new(obstacle.kind(), describe("that it replaces are left", &contents.replaced, &spec.output, &obstacle))
     }))
 }
@@ -111,15 +129,27 @@ async fn check_not_appended(store: &Store, spec: &JobSpec) -> Result<()> {
     }
 }
 
+/// Those of the output once the job has committed. They are worked out first, since they may show a conflict.
+async fn notes_after(writer: Writer<'_>) -> Result<Notes> {
+    let marker = writer.store.success_marker(&writer.spec.output).await?;
+    let is_own = marker.as_ref().is_some_and(|marker| marker.write_id == writer.spec.write_id);
+    let mut notes = marker.map(|marker| marker.notes).unwrap_or_default();
+    if !is_own {
+        notes.extend(writer.changes_to(&notes).await?);
+    }
+    Ok(notes)
+}
+
 async fn swap_marker(
     Writer { store, job, spec }: Writer<'_>,
     uploads: &[PendingUpload],
     contents: &Contents,
     old: Option<SuccessMarker>,
     above: &[(Location, SuccessMarker)],
+    notes: Notes,
 ) -> Result<()> {
     let file = spec.output.join(SUCCESS_FILE);
-    let mut kept = contents.inheritance(old, &named_above(above, &spec.output), spec);
+    let mut kept = Inheritance { notes, ..contents.inheritance(old, &named_above(above, &spec.output), spec) };
     kept.appends.extend(contents.appends_inside(store, spec).await?);
     let content = marker::content(job, spec, uploads, kept)?;
     marker::sync_names(store, spec, uploads).await?;
@@ -153,6 +183,8 @@ struct Contents {
     listing: Vec<FileStatus>,
     /// The files that the job replaces, if its own are all complete.
     replaced: BTreeSet<Location>,
+    /// The partitions that it replaces, if it has named them.
+    chosen: Filter,
 }
 
 impl Contents {
@@ -163,11 +195,23 @@ impl Contents {
             return Ok(None);
         }
         let names: Vec<_> = listing.iter().filter_map(|file| file.location.below(&spec.output)).collect();
-        let replaced = replaced_among(&names, spec).map(|name| spec.output.join(name)).collect();
-        Ok(Some(Self { listing, replaced }))
+        let chosen = Filter::parse(spec.settings.get(&OUTPUT_PARTITIONS))?;
+        let replaced = replaced_among(&names, spec, &chosen).map(|name| spec.output.join(name)).collect();
+        Ok(Some(Self { listing, replaced, chosen }))
     }
 
-    async fn delete_replaced(&self, store: &Store, spec: &JobSpec) -> Result<()> {
+    async fn delete_replaced(&self, writer @ Writer { store, spec, .. }: Writer<'_>) -> Result<()> {
+        let bad_records = spec.output.join(BAD_RECORDS_FOLDER);
+        if spec.mode() == OutputMode::ReplacePartitions
+            && self.listing.iter().any(|it| it.location.is_within(&bad_records))
+        {
+            let tags = |goes: bool| -> BTreeSet<_> {
+                let files = self.listing.iter().filter(|file| self.replaced.contains(&file.location) == goes);
+                let names = files.filter_map(|file| file.location.below(&spec.output));
+                names.filter(|name| !has_hidden_name(name)).map(tag_or_none).collect()
+            };
+            writer.replace_bad_records(&(&tags(true) - &tags(false))).await?;
+        }
         if self.replaced.is_empty() {
             return Ok(());
         }
@@ -187,7 +231,13 @@ impl Contents {
         let outputs: Vec<_> = markers.filter_map(Location::parent).collect();
         let read = |output: Location| async move {
             let folder = output.below(&spec.output).unwrap_or_default();
-            let appends = store.success_marker(&output).await?.into_iter().flat_map(|marker| marker.appends);
+            let marker = store.success_marker(&output).await?;
+            if marker.as_ref().is_some_and(|marker| marker.notes.contains_key(TAKEN_NOTE)) {
+                return Err(conflict(format!(
+                    "{output} lists the files that it has taken in, and would forget them. Replace it by its own name"
+                )));
+            }
+            let appends = marker.into_iter().flat_map(|marker| marker.appends);
             Ok(Vec::from_iter(appends.map(|(key, append)| (format!("{folder}/{key}"), Append { files: 0, ..append }))))
         };
         futures::stream::iter(outputs).map(read).buffered(PARALLEL_REQUESTS).try_concat().await
@@ -206,38 +256,45 @@ impl Contents {
         let (own, others): (Vec<_>, Vec<_>) =
             listed.filter(|name| !has_hidden_name(name)).partition(|name| is_written_by(spec, name));
         let has_marker = old.is_some();
-        let (marked, sizes, mut appends) = old.map(|old| (old.parts, old.sizes, old.appends)).unwrap_or_default();
+        let (marked, sizes, mut rows, mut appends) =
+            old.map(|old| (old.parts, old.sizes, old.rows, old.appends)).unwrap_or_default();
 
         // A part that is lost stays named, so that readers still miss it. A whole folder may be deleted, though.
-        let folder_of = |name: &str| name.rsplit_once('/').map(|(folder, _)| folder.to_owned());
         let folders: BTreeSet<_> = others.iter().map(|name| folder_of(name)).collect();
-        let still_marked = marked.iter().map(String::as_str).filter(|name| folders.contains(&folder_of(name)));
+        let still_marked = marked.iter().map(String::as_str).filter(|name| folders.contains(folder_of(name)));
         let kept_above: BTreeSet<_> =
             others.iter().filter(|name| above.contains_key(*name)).map(|it| folder_of(it)).collect();
         let still_marked =
-            still_marked.chain(above.keys().copied().filter(|name| kept_above.contains(&folder_of(name))));
+            still_marked.chain(above.keys().copied().filter(|name| kept_above.contains(folder_of(name))));
         // A job's file that no marker names is of a commit that never happened.
         let adopted =
             others.iter().copied().filter(|name| !has_marker || tag_in(name).is_none() || above.contains_key(name));
         let mut parts: BTreeSet<_> = still_marked.chain(adopted).collect();
 
-        let replaced: Vec<_> = replaced_among(&[own, Vec::from_iter(parts.clone())].concat(), spec).collect();
+        let replaced: Vec<_> =
+            replaced_among(&[own, Vec::from_iter(parts.clone())].concat(), spec, &self.chosen).collect();
         replaced.iter().for_each(|name| _ = parts.remove(name));
-        marker::discount(&mut appends, replaced.into_iter());
+        marker::discount(&mut appends, replaced.iter().copied());
         if spec.mode() == OutputMode::Overwrite {
             appends.values_mut().for_each(|append| append.files = 0);
         }
         let size_of = |name: &str| sizes.get(name).copied().or_else(|| *above.get(name)?);
         let sizes = parts.iter().filter_map(|name| Some(((*name).to_owned(), size_of(name)?))).collect();
-        Inheritance { parts: parts.into_iter().map(str::to_owned).collect(), sizes, appends }
+        let replaced = replaced.into_iter().map(|name| (name.to_owned(), rows.get(name).copied())).collect();
+        rows.retain(|name, _| parts.contains(name.as_str()));
+        let parts = parts.into_iter().map(str::to_owned).collect();
+        Inheritance { parts, sizes, rows, appends, notes: Notes::new(), replaced }
     }
 }
 
-fn replaced_among<'a>(names: &[&'a str], spec: &JobSpec) -> impl Iterator<Item = &'a str> + use<'a> {
+fn replaced_among<'a>(names: &[&'a str], spec: &JobSpec, chosen: &Filter) -> impl Iterator<Item = &'a str> + use<'a> {
     let (ours, mut others): (Vec<&str>, Vec<&str>) = names.iter().partition(|name| is_written_by(spec, name));
     others.retain(|name| ![SUCCESS_FILE, LOCK_FILE].contains(name) && !name.split('/').any(|it| it == STAGING_FOLDER));
     match spec.mode() {
-        OutputMode::Overwrite => {}
+        OutputMode::Overwrite => others.retain(|name| name.split('/').next() != Some(TAKEN_FOLDER)),
+        OutputMode::ReplacePartitions if !chosen.is_empty() => {
+            others.retain(|name| chosen.holds_in(&partition_in(folder_of(name))) == Some(true));
+        }
         OutputMode::ReplacePartitions => {
             let data = ours.into_iter().filter(|name| !name.starts_with(BAD_RECORDS_FOLDER));
             let written: BTreeSet<_> = data.map(folders_of).collect();
@@ -279,7 +336,7 @@ mod tests {
     fn replaced(mode: &str, new: &[&'static str]) -> Vec<&'static str> {
         let mut spec = JobSpec { write_id: 0xAB, ..JobSpec::new("job", Location::on_s3("bucket/out").unwrap()) };
         spec.settings.set("mayflow.output.mode", mode).unwrap();
-        replaced_among(&[&OLD, new].concat(), &spec).collect()
+        replaced_among(&[&OLD, new].concat(), &spec, &Filter::default()).collect()
     }
 
     #[test]

@@ -12,7 +12,7 @@ use mayflow_io::{
 };
 use mayflow_protocol::{
     Location, OutputMode, Result,
-    spec::{CommitLock, LOCK_FILE, SUCCESS_FILE, tag_of},
+    output::{CommitLock, LOCK_FILE, SUCCESS_FILE, tag_of},
     status::{JobState, JobStatus},
 };
 

@@ -5,9 +5,7 @@ use std::collections::BTreeSet;
 use futures::{StreamExt, TryStreamExt};
 use mayflow_io::store::{PARALLEL_REQUESTS, Store, stem};
 use mayflow_protocol::{
-    AttemptId, Error, ErrorKind, JobId, Result,
-    file::PendingUpload,
-    spec::{JobSpec, check_file_name},
+    AttemptId, Error, ErrorKind, JobId, Result, file::PendingUpload, output::check_file_name, spec::JobSpec,
     task::Manifest,
 };
 

@@ -7,16 +7,24 @@ use mayflow_io::{fs::if_found, store::Store};
 use mayflow_protocol::{
     Error, JobId, Location, Result,
     file::PendingUpload,
+    output::{Append, BAD_RECORDS_FOLDER, SUCCESS_FILE, SuccessMarker, replaced_partitions, tag_in},
     settings::FSYNC,
-    spec::{Append, BAD_RECORDS_FOLDER, JobSpec, SUCCESS_FILE, SuccessMarker, tag_in},
+    spec::JobSpec,
+    table::Notes,
 };
+use mayflow_tables::{name_of_partition, partition_in};
 
 /// What a commit in place takes over from the table that was there.
 #[derive(Default)]
 pub(super) struct Inheritance {
     pub(super) parts: Vec<String>,
     pub(super) sizes: BTreeMap<String, u64>,
+    pub(super) rows: BTreeMap<String, u64>,
     pub(super) appends: BTreeMap<String, Append>,
+    /// With the job's own changes.
+    pub(super) notes: Notes,
+    /// The name of each part that it does not take over, and its rows.
+    pub(super) replaced: Vec<(String, Option<u64>)>,
 }
 
 /// The marker of an output that has `uploads`, after what is `kept` of earlier jobs.
@@ -25,7 +33,14 @@ pub(super) fn content(job: JobId, spec: &JobSpec, uploads: &[PendingUpload], kep
     let (bad, own): (Vec<_>, Vec<_>) =
         uploads.iter().filter_map(sized).partition(|(name, _)| name.starts_with(BAD_RECORDS_FOLDER));
     let bad_records = bad.into_iter().map(|(name, _)| name).collect();
-    let Inheritance { mut parts, mut sizes, mut appends } = kept;
+    let Inheritance { mut parts, mut sizes, mut rows, mut appends, mut notes, replaced } = kept;
+    notes.retain(|_, value| *value != 0);
+    let counted = |upload: &PendingUpload| Some((upload.location.below(&spec.output)?.to_owned(), upload.rows?));
+    let counted: Vec<_> = uploads.iter().filter_map(counted).collect();
+    let old = replaced.iter().map(|(name, rows)| (partition_of(name), *rows));
+    let new = counted.iter().map(|(name, rows)| (partition_of(name), *rows));
+    let replaced = if spec.replaces_rows() { replaced_partitions(old, new) } else { Vec::new() };
+    rows.extend(counted);
     if let Some((key, tag)) = spec.append_key().zip(spec.tag()) {
         appends.insert(key.to_owned(), Append { job, tag, files: own.len() as u64 });
     }
@@ -37,10 +52,22 @@ pub(super) fn content(job: JobId, spec: &JobSpec, uploads: &[PendingUpload], kep
         job,
         parts,
         sizes,
+        rows,
         bad_records,
         appends,
+        notes,
+        replaced,
     };
     encode(&marker)
+}
+
+/// The folder of the file `name`.
+pub(super) fn folder_of(name: &str) -> &str {
+    name.rsplit_once('/').map_or("", |(folder, _)| folder)
+}
+
+fn partition_of(name: &str) -> String {
+    name_of_partition(&partition_in(folder_of(name)))
 }
 
 /// A compaction replaces an append's files and keeps its rows, so its key stays, with fewer files to account for.

@@ -4,19 +4,30 @@
 //! them. If that is given up, it is asked to `abort`. Each of the three may be repeated, by any number of JobTrackers at
 //! once, and by one that lags far behind. Whatever they do, a reader gets the old table or the new one.
 
+mod bad_records;
 mod create;
 mod enclosing;
 mod in_place;
 mod lock;
 mod manifests;
 mod marker;
+mod notes;
+mod table;
 mod take_back;
 
 use async_trait::async_trait;
 use futures::{StreamExt, TryStreamExt};
 pub(crate) use manifests::{KnownUploads, read_all_manifests, read_checked_manifests, read_manifests};
-use mayflow_io::store::{PARALLEL_REQUESTS, Store};
-use mayflow_protocol::{Error, ErrorKind, JobId, Result, file::PendingUpload, spec::JobSpec};
+use mayflow_io::{
+    Clock,
+    store::{PARALLEL_REQUESTS, Store},
+};
+use mayflow_protocol::{
+    Error, ErrorKind, JobId, Result,
+    file::PendingUpload,
+    spec::JobSpec,
+    status::{JobState, ReplacedPartition},
+};
 pub(crate) use take_back::{Remains, describe_unchecked};
 
 use crate::retry;
@@ -32,6 +43,11 @@ pub(crate) trait Committer: Send + Sync {
 
     /// Undoes what any commit has done, or finishes one that has gone too far for that. Only an outage is an error.
     async fn abort(&self, known: &KnownUploads, is_sole_committer: bool) -> Result<Remains>;
+
+    /// Does what is left once the job is known to end in `state`. Returns the partitions that it has replaced.
+    async fn conclude(&self, _state: JobState) -> Result<Vec<ReplacedPartition>> {
+        Ok(Vec::new())
+    }
 }
 
 /// A job, and the store through which it reaches its output.
@@ -43,8 +59,12 @@ pub(crate) struct Writer<'a> {
 }
 
 impl<'a> Writer<'a> {
-    pub(crate) fn committer(self) -> Box<dyn Committer + 'a> {
-        if self.spec.is_in_place() { Box::new(in_place::InPlace(self)) } else { Box::new(create::Create(self)) }
+    pub(crate) fn committer(self, clock: &'a Clock) -> Box<dyn Committer + 'a> {
+        match &self.spec.table {
+            Some(table) => Box::new(table::Table { writer: self, table, clock }),
+            None if self.spec.is_in_place() => Box::new(in_place::InPlace(self)),
+            None => Box::new(create::Create(self)),
+        }
     }
 
     async fn complete_all(self, uploads: &[PendingUpload]) -> Result<()> {

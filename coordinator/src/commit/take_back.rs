@@ -11,7 +11,8 @@ use mayflow_io::store::{Mark, PARALLEL_REQUESTS, Store};
 use mayflow_protocol::{
     Error, ErrorKind, Location, Result,
     file::PendingUpload,
-    spec::{JobSpec, LOCK_FILE, STAGING_FOLDER},
+    output::{LOCK_FILE, STAGING_FOLDER},
+    spec::JobSpec,
 };
 
 use super::{KnownUploads, Writer, marker::is_written_by};
@@ -103,7 +104,7 @@ pub(super) fn or_maybe_left(remains: Result<Remains>, spec: &JobSpec, known: &Kn
 }
 
 /// Returns the files that have an upload which could not be aborted.
-async fn abort_all(store: &Store, uploads: &[PendingUpload]) -> Result<BTreeSet<Location>> {
+pub(super) async fn abort_all(store: &Store, uploads: &[PendingUpload]) -> Result<BTreeSet<Location>> {
     let abort = async |upload: PendingUpload| (store.fs.abort(&upload).await, upload.location);
     let mut aborts = futures::stream::iter(uploads.to_vec()).map(abort).buffer_unordered(PARALLEL_REQUESTS);
     let mut unaborted = BTreeSet::new();
@@ -116,7 +117,7 @@ async fn abort_all(store: &Store, uploads: &[PendingUpload]) -> Result<BTreeSet<
 }
 
 /// Deletes all that it may, and returns the first refusal.
-async fn delete_all(store: &Store, files: BTreeSet<Location>) -> Result<Option<Error>> {
+pub(super) async fn delete_all(store: &Store, files: BTreeSet<Location>) -> Result<Option<Error>> {
     let delete = async |file| store.fs.delete(&file).await;
     let mut deletions = futures::stream::iter(files).map(delete).buffered(PARALLEL_REQUESTS);
     let mut first = None;

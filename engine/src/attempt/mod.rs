@@ -18,7 +18,7 @@ pub(crate) use cutting::Cutting;
 pub(crate) use failure::{catch_panic, record_panic_locations};
 pub(crate) use forecast::Reading;
 use mayflow_io::blocking::Written;
-use mayflow_protocol::{Location, child::Slot, plan::Cuts, task::Success};
+use mayflow_protocol::{Location, child::Slot, plan::Cuts, table::TableOutput, task::Success};
 pub use monitor::Monitor;
 pub(crate) use monitor::Verdict;
 pub(crate) use process_log::ProcessLog;
@@ -35,6 +35,8 @@ pub(crate) struct TaskEnvironment {
     pub(crate) cuts: Arc<Cuts>,
     /// The job's output, if it has one.
     pub(crate) output: Option<Location>,
+    /// The table that this is the folder of, if its stage writes one.
+    pub(crate) table: Option<TableOutput>,
     /// How many damaged files the job may set aside.
     pub(crate) bad_files_allowed: u64,
     pub(crate) cutting: Cutting,
@@ -64,6 +66,7 @@ impl TaskEnvironment {
             reduces,
             cuts: Default::default(),
             output: Default::default(),
+            table: None,
             bad_files_allowed: 0,
             cutting: Cutting::default(),
             scratch: std::env::temp_dir(),

@@ -9,7 +9,7 @@ use mayflow_io::{
 };
 use mayflow_protocol::{
     AttemptId, Location, Result,
-    spec::{check_file_name, with_tag},
+    output::{check_file_name, with_tag},
 };
 
 pub(crate) enum Destination {

@@ -2,6 +2,8 @@
 
 mod parts;
 mod quarantine;
+#[cfg_attr(not(feature = "parquet"), path = "no_table.rs")]
+mod table;
 
 use mayflow_formats::{output::Target, types::Text};
 pub(crate) use parts::{Naming, Parts};

@@ -12,9 +12,12 @@ use mayflow_protocol::{
     counters::{FILE_OUTPUT, FRAMEWORK},
     keeps_files,
     settings::{self, Settings},
+    table::TableFormat,
     task::Activity,
 };
+use mayflow_tables::{Filter, partition_in};
 
+use super::table::TableParts;
 use crate::{
     Result,
     attempt::{Context, TaskEnvironment},
@@ -22,8 +25,8 @@ use crate::{
 };
 
 /// Each open file holds buffers. Past this many, the one used longest ago is closed, and its folder may get another.
-const MAX_OPEN_FILES: usize = 32;
-const MAX_FILES: usize = 10_000;
+pub(super) const MAX_OPEN_FILES: usize = 32;
+pub(super) const MAX_FILES: usize = 10_000;
 
 /// How parts are named.
 #[derive(Clone, Copy)]
@@ -59,6 +62,8 @@ pub(crate) struct Parts {
     folder_name: Option<String>,
     /// If set, it takes every record, and there are no parts.
     for_stages: Option<StageWriter>,
+    /// The same, if the output is a Delta or an Iceberg table.
+    table: Option<Box<TableParts>>,
     /// The part at the top of the output.
     main: Option<Part>,
     /// Those in folders; the one used last is last.
@@ -72,6 +77,7 @@ pub(crate) struct Parts {
 struct Part {
     file: OutputFile,
     writer: Box<dyn RecordWriter>,
+    rows: u64,
 }
 
 impl Parts {
@@ -85,6 +91,7 @@ impl Parts {
             folder_name: settings.get(&settings::OUTPUT_FOLDER).map(str::to_owned),
             settings,
             for_stages: None,
+            table: None,
             main: Default::default(),
             open: Default::default(),
             files_by_folder: Default::default(),
@@ -98,10 +105,33 @@ impl Parts {
         let is_lazy = adds_to_table || parts.settings.get(&settings::OUTPUT_LAZY);
         if is_last && context.environment.feeds_stages {
             parts.for_stages = Some(StageWriter::new(context));
+        } else if let Some(format) = TableFormat::named(parts.settings.get(&settings::OUTPUT_FORMAT)) {
+            parts.table = parts.of_table(format)?.map(Box::new);
         } else if is_last && !is_lazy && parts.folder_name.is_none() {
             parts.main = Some(parts.begin("", None)?);
         }
         Ok(parts)
+    }
+
+    #[cfg(feature = "parquet")]
+    fn of_table(&self, format: TableFormat) -> mayflow_protocol::Result<Option<TableParts>> {
+        use mayflow_tables::Layout;
+        let found = match (&self.environment.table, &self.environment.output) {
+            (Some(table), _) => Layout::parse(&table.layout)?,
+            (None, None) => Layout::of_new(format),
+            (None, Some(_)) => {
+                return Err(Error::invalid(format!(
+                    "the job's code writes {format}, which its client could not see. Give the job {}",
+                    settings::OUTPUT_FORMAT.name
+                )));
+            }
+        };
+        TableParts::new(self.environment.clone(), self.settings.clone(), self.stem.clone(), found).map(Some)
+    }
+
+    #[cfg(not(feature = "parquet"))]
+    fn of_table(&self, _: TableFormat) -> mayflow_protocol::Result<Option<TableParts>> {
+        Ok(None)
     }
 
     #[inline]
@@ -140,6 +170,9 @@ impl Parts {
     #[cfg(feature = "python")]
     pub(crate) fn write_batch(&mut self, target: Option<&Target>, batch: &arrow_array::RecordBatch) -> Result<()> {
         self.records += batch.num_rows() as u64;
+        if let Some(table) = &mut self.table {
+            return table.write_batch(batch);
+        }
         let part = match (target, self.main.take()) {
             (Some(target), main) => {
                 self.main = main;
@@ -150,6 +183,7 @@ impl Parts {
                 self.main.insert(part)
             }
         };
+        part.rows += batch.num_rows() as u64;
         part.writer.write_batch(&mut part.file, batch)
     }
 
@@ -158,6 +192,11 @@ impl Parts {
             return Ok(writer.write(key.unwrap_or_default(), value.unwrap_or_default())?);
         }
         match (target, &self.folder_name) {
+            (None, None) if let Some(table) = &mut self.table => table.write(key, value),
+            _ if self.table.is_some() => {
+                let advice = format!("Put the value in a column, and name that in {}", settings::PARTITION_BY.name);
+                Err(Error::invalid(format!("a table has no folders to choose from. {advice}")).into())
+            }
             (Some(target), _) => {
                 self.part_in(target.folder.as_ref().map_err(Clone::clone)?, target.format.as_ref())?.write(key, value)
             }
@@ -195,6 +234,8 @@ impl Parts {
                 "Use fewer folders or more tasks, or write each folder's records together by making it the key";
             return Err(Error::invalid(format!("a task may write {MAX_FILES} files. {advice}")).into());
         }
+        let chosen = self.settings.get(&settings::OUTPUT_PARTITIONS);
+        Filter::parse(chosen)?.check_written(&partition_in(folder), chosen)?;
         let format = format
             .map_or_else(|| Ok(self.format.clone()), |format| Format::of_target(format.clone(), &self.settings))?;
         let earlier = self.files_by_folder.entry(folder.to_owned()).and_modify(|files| *files += 1).or_insert(0);
@@ -202,22 +243,24 @@ impl Parts {
         let upload =
             self.environment.destination.create(&format!("{folder}{}{number}{}", self.stem, format.extension()))?;
         let (file, writer) = format.begin(upload)?;
-        Ok(Part { file, writer })
+        Ok(Part { file, writer, rows: 0 })
     }
 
     fn close(&mut self, mut part: Part) -> Result<()> {
         part.writer.finish(&mut part.file)?;
-        self.written.push(part.file.into_upload()?.finish_pending(self.settings.get(&settings::FSYNC))?);
+        let file = part.file.into_upload()?.finish_pending(self.settings.get(&settings::FSYNC))?;
+        self.written.push(file.described(part.rows, None));
         Ok(())
     }
 
     pub(crate) fn finish(mut self, context: &mut Context) -> mayflow_protocol::Result<()> {
         context.check()?;
         let open: Vec<_> = self.main.take().into_iter().chain(self.open.drain(..).map(|(_, part)| part)).collect();
-        if !open.is_empty() || self.for_stages.is_some() {
+        if !open.is_empty() || self.for_stages.is_some() || self.table.is_some() {
             context.monitor.enter(Activity::Write);
         }
         open.into_iter().try_for_each(|part| self.close(part))?;
+        self.written.extend(self.table.map(|table| table.finish()).transpose()?.into_iter().flatten());
         self.for_stages.map(|writer| writer.finish(context)).transpose()?;
         if context.attempt().task.kind == TaskKind::Reduce {
             context.count_standard(FRAMEWORK, "REDUCE_OUTPUT_RECORDS", self.records);
@@ -233,6 +276,7 @@ impl Parts {
 impl Part {
     #[inline]
     fn write(&mut self, key: Option<&[u8]>, value: Option<&[u8]>) -> Result<()> {
+        self.rows += 1;
         self.writer.write(&mut self.file, key, value)
     }
 }

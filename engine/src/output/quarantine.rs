@@ -7,8 +7,8 @@ use mayflow_io::blocking::Upload;
 use mayflow_protocol::{
     Error, ErrorKind, Result, abridge,
     counters::{BAD_RECORDS, FRAMEWORK},
+    output::BAD_RECORDS_FOLDER,
     settings::{BAD_RECORDS_MAX, FSYNC},
-    spec::BAD_RECORDS_FOLDER,
 };
 use serde::Serialize;
 

@@ -15,7 +15,7 @@ impl OutputKind {
     pub(super) fn format(self) -> WriteAs {
         match self {
             Self::Blocks | Self::Batches | Self::Count => WriteAs::sequence_file(),
-            Self::Text => WriteAs::text(),
+            Self::Text | Self::Table => WriteAs::text(),
             Self::Json => WriteAs::custom(JsonValues),
             Self::Csv => WriteAs::csv(),
             Self::Parquet => WriteAs::parquet("value"),

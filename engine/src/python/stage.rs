@@ -141,6 +141,8 @@ pub(super) enum OutputKind {
     Json,
     Csv,
     Parquet,
+    /// Delta or Iceberg, as the job's settings say.
+    Table,
 }
 
 impl PythonStage {

@@ -15,6 +15,7 @@ use super::pickle::Pickle;
 use crate::Result;
 
 const DECIMAL: &[u8] = b"\xFFdecimal\nDecimal\n";
+const UUID: &[u8] = b"\xFFuuid\nUUID\n";
 const DATE: &[u8] = b"\xFFdatetime\ndate\n";
 const TIME: &[u8] = b"\xFFdatetime\ntime\n";
 const DATETIME: &[u8] = b"\xFFdatetime\ndatetime\n";
@@ -51,6 +52,7 @@ pub(super) fn write(datum: &Datum<'_>, pickle: &mut Pickle) -> Result<()> {
         Datum::Double(number) => pickle.float(*number),
         Datum::Text(text) => pickle.text(text.as_bytes()),
         Datum::Bytes(bytes) => pickle.bytes(bytes),
+        Datum::Uuid(text) => call(UUID, pickle, |pickle| pickle.text(text.as_bytes())),
         Datum::Decimal(text) => call(DECIMAL, pickle, |pickle| pickle.text(text.as_bytes())),
         Datum::List(items) => {
             pickle.begin();

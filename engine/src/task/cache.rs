@@ -12,7 +12,7 @@ use mayflow_protocol::{
     AttemptId, Location, Result, digest,
     plan::Split,
     settings,
-    spec::{JobSpec, ProgramRef},
+    spec::JobSpec,
     time::{DAY_MS, day_stamp},
 };
 use serde::Serialize;
@@ -24,15 +24,15 @@ pub fn cache_name(spec: &JobSpec, place: u32) -> Result<Option<String>> {
     let (stage, settings) = (spec.stage(place), spec.settings_of(place)?);
     let is_asked_for = settings.get(&settings::INCREMENTAL) || settings.get(&settings::RESUME);
     // What other stages give it is made anew for each run.
-    if !is_asked_for || !stage.broadcasts.is_empty() || stage.inputs.is_empty() {
+    let maps_use_broadcasts = !stage.broadcasts.is_empty() && !stage.broadcasts_to_reduces;
+    if !is_asked_for || maps_use_broadcasts || stage.inputs.is_empty() {
         return Ok(None);
     }
-    let program = match spec.program {
-        ProgramRef::Host => None,
-        ProgramRef::Published(hash) | ProgramRef::Cached(hash, _) => Some(hash),
-    };
+    let program = spec.program.hash();
     let files: Vec<_> = spec.side_files.iter().filter(|file| file.stage.is_none_or(|own| own == place)).collect();
-    Ok(Some(digest_of(&(program, &spec.job_type, &stage.parameters, settings.deciding(), &stage.formats, files))))
+    let mut deciding = settings.deciding();
+    deciding.retain(|(name, _)| *name != settings::OUTPUT_PARTITIONS.name);
+    Ok(Some(digest_of(&(program, &spec.job_type, &stage.parameters, deciding, &stage.formats, files))))
 }
 
 /// The day on which what the job keeps now expires.

@@ -8,9 +8,10 @@ use bytes::Bytes;
 use mayflow_io::store::Store;
 use mayflow_protocol::{
     Result,
-    plan::{Cuts, FileRange, MAX_MAPS, Planned, Split, TableFile, total_bytes},
+    plan::{Cuts, FileRange, MAX_MAPS, Planned, Split, total_bytes},
     settings::INCREMENTAL_DAYS,
     spec::JobSpec,
+    table::TableFile,
     time::DAY_MS,
 };
 use serde::{Deserialize, Serialize};
@@ -20,6 +21,8 @@ use crate::input::Splitter;
 
 /// A chosen number of reduces is kept until the input calls for this many times more, or fewer.
 const MAX_DRIFT: u32 = 4;
+/// Up to this many new files get maps of their own, so that one which comes late, between two, spoils neither's.
+const MAX_UNPACKED_FILES: usize = 1000;
 
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Catalog {
@@ -80,9 +83,13 @@ impl Catalog {
         pieces.push((&files[gap_start..], Vec::new()));
 
         let size = splitter.split_bytes(pieces.iter().map(|(gap, _)| total_bytes(*gap)).sum());
+        let is_packed = pieces.iter().map(|(gap, _)| gap.len()).sum::<usize>() > MAX_UNPACKED_FILES;
         let mut splits = Vec::new();
         for (gap, kept) in pieces {
-            splits.extend(splitter.cut(gap, size)?.into_iter().chain(kept));
+            for together in gap.chunks(if is_packed { usize::MAX } else { 1 }) {
+                splits.extend(splitter.cut(together, size)?);
+            }
+            splits.extend(kept);
         }
         if splits.len() > MAX_MAPS {
             splits = splitter.cut(files, splitter.split_bytes(total_bytes(files)))?;

@@ -11,9 +11,9 @@ use mayflow_formats::input::{Formats, ReadAs, decode};
 use mayflow_io::{blocking::Io, fs::FileSystem};
 use mayflow_protocol::{
     Error, ErrorKind, Location, Result, TaskKind,
+    output::SUCCESS_FILE,
     plan::total_bytes,
     settings::{RECORD_MAX, Settings},
-    spec::SUCCESS_FILE,
 };
 use mayflow_tables::{Finder, Source};
 
@@ -37,8 +37,8 @@ pub fn copy_records(
     // The job that wrote them has applied its own limit.
     let settings = Settings::default().with(RECORD_MAX.name, 1 << 30)?;
     let formats = Formats::new(ReadAs::sequence_file(), &settings, &[])?;
-    let source = [Source { location: output.clone(), settings: Settings::default() }];
-    let snapshots = io.block_on(Finder { fs: &*io.storage, decode, opens_logs: false }.snapshots(&source))?;
+    let source = [Source::plain(output.clone())];
+    let snapshots = io.block_on(Finder { fs: &io.storage, decode, opens_logs: false }.snapshots(&source))?;
     let files: Vec<_> = snapshots.into_iter().flat_map(|snapshot| snapshot.files).collect();
     // The marker is deleted before any part is, so with it the listing was whole.
     if io.block_on(io.storage.head(&output.join(SUCCESS_FILE)))?.is_none() {

@@ -15,7 +15,7 @@ use mayflow_protocol::{
 };
 use serde::Serialize;
 
-use super::{TaskCode, cache::digest_of};
+use super::{MakeCode, TaskCode, cache::digest_of};
 
 /// The files that a job's maps run or read, as they were at one moment.
 #[derive(Clone, PartialEq, Serialize)]
@@ -37,6 +37,16 @@ impl LocalCode {
         let files = self.0.iter().map(|file| hash_file(file.location.as_str().as_ref()));
         let hashes: Vec<_> = host.into_iter().chain(files).collect::<Result<_>>()?;
         Ok(digest_of(&(hashes, others)))
+    }
+}
+
+/// A digest of all that decides what a job makes of its input, as far as this machine shows. It blocks.
+pub fn digest_of_code(io: &Io, spec: &JobSpec, code: Option<MakeCode>) -> Result<String> {
+    let stages: Vec<_> = spec.stages().map(|stage| (&stage.parameters, &stage.formats, stage.reduces)).collect();
+    let said = (spec.program.hash(), &spec.job_type, stages, spec.settings.deciding(), &spec.side_files);
+    match code {
+        Some(code) => LocalCode::look(io, &code(&spec.last.parameters)?, spec)?.digest(spec, said),
+        None => Ok(digest_of(&said)),
     }
 }
 

@@ -2,23 +2,28 @@
 
 use std::{path::PathBuf, sync::Arc};
 
-use mayflow_formats::input::{Formats, Origin, decode};
+use mayflow_formats::input::Origin;
 use mayflow_io::{
     blocking::Io,
     fs::FileSystem,
     store::{Store, check_spares_inputs},
 };
 use mayflow_protocol::{
-    Error, Result,
+    Result,
     plan::{FileRange, Plan, Planned, Split, Tables, total_bytes},
-    settings::{INPUT_FORMAT, PACK, REDUCES, Settings},
+    settings::{INPUT_FORMAT, PACK, REDUCES},
     shuffle::{buckets_for, reduces_for},
-    spec::{JobSpec, Pins},
-    stage::{Input, Parent},
+    spec::JobSpec,
+    stage::Parent,
 };
-use mayflow_tables::{Finder, Source};
 
-use super::{MakeCode, catalog::Catalog, sample::sample_cuts, surveyor::Surveyor};
+use super::{
+    MakeCode,
+    catalog::Catalog,
+    inputs::{followed_by, take_reads},
+    sample::sample_cuts,
+    surveyor::Surveyor,
+};
 use crate::{
     attempt::{Monitor, Secrets, TaskEnvironment},
     input::Splitter,
@@ -29,44 +34,6 @@ use crate::{
 /// Packing is advised from this many files, if they are this small on average.
 const MANY_FILES: u64 = 100;
 const SMALL_FILE_BYTES: u64 = 4 << 20;
-
-/// The inputs of all the job's stages, each with the settings of its format. Without its `code`, some of those may be missing.
-pub fn sources_of(spec: &JobSpec, code: Option<MakeCode>) -> Result<Vec<Source>> {
-    let mut sources = Vec::new();
-    for stage in spec.stages() {
-        let formats = match code {
-            Some(code) => code(&stage.parameters)?.formats(&spec.settings, &stage.formats)?.to_settings(),
-            None => Formats::settings(&Settings::default(), &spec.settings, &stage.formats),
-        };
-        for Input { location, format } in &stage.inputs {
-            let no_format = || Error::corrupt(format!("the job's spec has no format for {location}"));
-            let settings = formats.get(*format as usize).ok_or_else(no_format)?;
-            sources.push(Source { location: location.clone(), settings: settings.clone() });
-        }
-    }
-    Ok(sources)
-}
-
-/// For each stage, every file of its inputs, whole and in order. Stages that read one source get one snapshot of it.
-///
-/// Without the job's `code`, the files serve only to check the inputs.
-pub async fn find_inputs(
-    fs: &dyn FileSystem,
-    spec: &JobSpec,
-    code: Option<MakeCode>,
-    mut pins: Pins,
-) -> Result<Vec<Vec<FileRange>>> {
-    let sources = sources_of(spec, code)?.into_iter().enumerate();
-    let (places, sources): (Vec<_>, Vec<_>) = sources.filter(|(place, _)| !pins.contains_key(place)).unzip();
-    let snapshots = Finder { fs, decode, opens_logs: code.is_some() }.snapshots(&sources).await?;
-    pins.extend(places.into_iter().zip(snapshots.into_iter().map(|snapshot| snapshot.files)));
-    let mut found = pins.into_values();
-    let of_input = |(input, files): (&Input, Vec<FileRange>)| {
-        let format = input.format;
-        files.into_iter().map(move |file| FileRange { format, ..file })
-    };
-    Ok(spec.stages().map(|stage| stage.inputs.iter().zip(&mut found).flat_map(of_input).collect()).collect())
-}
 
 /// What to tell the user of a Streaming job that starts its mapper for each of many small files.
 pub fn packing_advice(spec: &JobSpec, plan: &Plan) -> Option<String> {
@@ -121,6 +88,7 @@ impl Planner<'_> {
         let io = Io::new(self.storage).metered(&self.monitor.meter);
         let formats = code.formats(&settings, &stage.formats)?;
         let mut files = files.to_vec();
+        let reads = take_reads(&mut files);
         let surveyor = Surveyor { io: &io, monitor: &self.monitor, code: &code };
         let inputs = surveyor.columns_of_inputs(&mut files, &formats)?;
         let output = if self.stage == spec.last_stage() { surveyor.columns_of_output(spec, &settings)? } else { None };
@@ -151,7 +119,7 @@ impl Planner<'_> {
                 Planned { splits, reduces, ..Planned::default() }
             }
         };
-        planned.tables = Tables { inputs, output };
+        planned.tables = Tables { inputs, output, reads, followed: followed_by(stage, &formats) };
         planned.buckets = if has_buckets { buckets_for(total_bytes(files)) } else { 0 };
         planned.splits.truncate(code.0.first_splits());
         make_way_for(&stage.parents, &mut planned);

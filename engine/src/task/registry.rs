@@ -26,6 +26,11 @@ impl TaskCode {
         self.0.check(settings)
     }
 
+    /// What it says of its output. The job's own settings override that.
+    pub fn output_settings(&self) -> Result<Settings> {
+        self.0.output_format().settings
+    }
+
     pub(super) fn formats(&self, settings: &Settings, of_inputs: &[Settings]) -> Result<Formats> {
         Formats::new(self.0.input_format(), settings, of_inputs)
     }

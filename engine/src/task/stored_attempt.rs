@@ -104,7 +104,7 @@ impl Attempt<'_> {
         let code = registry.find(&spec.job_type)?;
         code(&self.stage.parameters)?.check(self.settings, &self.stage.formats)?;
         let pins = spec.pins.map(|hash| self.read(&store.layout.side_file(hash, spec.submitted_ms))).transpose()?;
-        let files = self.io.block_on(find_inputs(&*self.io.storage, spec, Some(code), pins.unwrap_or_default()));
+        let files = self.io.block_on(find_inputs(&self.io.storage, spec, Some(code), pins.unwrap_or_default()));
         // A missing input will not appear on a retry.
         let files = files.map_err(|error| {
             if error.kind() == ErrorKind::NotFound { Error::invalid(error.to_string()) } else { error }
@@ -179,8 +179,8 @@ impl Attempt<'_> {
         let JobContext { spec, store, shared_digest, .. } = self.job;
         let portion = self.launch.portion();
         let local = LocalCode::look(&self.io, &code, spec)?;
-        let digest =
-            |_: &_| local.digest(spec, (code.0.variables(self.settings), plan.segments(), &cuts, &plan.tables));
+        let columns = (&plan.tables.inputs, &plan.tables.output);
+        let digest = |_: &_| local.digest(spec, (code.0.variables(self.settings), plan.segments(), &cuts, columns));
         let shared = &shared_digest.get((self.launch.attempt.task.stage, local.clone()), digest)?;
         let key = Key { shared, split, records: (portion.first, portion.end) };
         let slot = Slot::new(&self.io, store, spec, cache, self.launch.attempt, &key);
@@ -235,7 +235,7 @@ impl Attempt<'_> {
         let missing = || Error::corrupt(format!("{id} has no split {index}"));
         let (page, place) = plan.place_of(index).ok_or_else(missing)?;
         let splits = self.job.splits.get(self.job.store.layout.splits(id, plan, page), |file| self.read(file))?;
-        splits.get(place).cloned().ok_or_else(missing)
+        splits.0.get(place).cloned().ok_or_else(missing)
     }
 
     /// Where the JobTracker has frozen what this stage reads of others.
@@ -333,6 +333,7 @@ impl Attempt<'_> {
             reduces: if attempt.task.kind == TaskKind::Map { plan.segments() } else { plan.reduces },
             cuts: Arc::default(),
             output: Some(spec.output.clone()),
+            table: spec.table.clone().filter(|_| attempt.task.stage == spec.last_stage()),
             bad_files_allowed: spec.bad_files_allowed(attempt.task.stage, plan.files),
             cutting: Cutting::default(),
             scratch: scratch.clone(),

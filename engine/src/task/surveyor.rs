@@ -8,9 +8,11 @@ use mayflow_formats::input::{Formats, Origin};
 use mayflow_io::{blocking::Io, fs::has_hidden_name};
 use mayflow_protocol::{
     Result, keeps_files,
+    output::tag_in,
     plan::FileRange,
     settings::{INPUT_BATCHES, INPUT_FORMAT, INPUT_TABLE, OUTPUT_FORMAT, OUTPUT_MODE, OUTPUT_TABLE, Settings},
-    spec::{JobSpec, tag_in},
+    spec::JobSpec,
+    table::format_of_files,
 };
 
 use super::TaskCode;
@@ -39,7 +41,7 @@ impl Surveyor<'_> {
         for (number, settings) in numbers.into_iter().filter_map(|number| Some((number, formats.settings_of(number)?)))
         {
             let is_needed = self.code.0.needs_whole_tables() || settings.get(&INPUT_BATCHES);
-            if is_needed && settings.get(&INPUT_FORMAT) == "parquet" && !settings.has(&INPUT_TABLE) {
+            if is_needed && format_of_files(settings.get(&INPUT_FORMAT)) == "parquet" && !settings.has(&INPUT_TABLE) {
                 let mut own: Vec<_> = files.iter().filter(|file| file.format == number).cloned().collect();
                 tables.extend(self.columns_of_input(&mut own, settings)?.map(|columns| (number, columns)));
                 let kept: HashSet<_> = own.iter().map(|file| file.location.as_str()).collect();

@@ -262,7 +262,7 @@ fn type_of(value: &Datum<'_>) -> Result<DataType> {
         Datum::Unsigned(_) => DataType::UInt64,
         Datum::Float(_) => DataType::Float32,
         Datum::Double(_) => DataType::Float64,
-        Datum::Text(_) => DataType::Utf8,
+        Datum::Text(_) | Datum::Uuid(_) => DataType::Utf8,
         Datum::Bytes(_) => DataType::Binary,
         Datum::Date(_) => DataType::Date32,
         Datum::Time(_, unit) => DataType::Time64(finest(unit)),
@@ -289,7 +289,7 @@ pub fn array_of(mut values: Vec<Datum<'_>>, kind: &DataType, how: Fit) -> Result
     assemble(values, kind)
 }
 
-pub(super) fn cast(array: &ArrayRef, kind: &DataType) -> Result<ArrayRef> {
+pub(crate) fn cast(array: &ArrayRef, kind: &DataType) -> Result<ArrayRef> {
     cast_with_options(array, kind, &CastOptions { safe: false, ..CastOptions::default() }).map_err(refused)
 }
 

@@ -80,6 +80,10 @@ pub fn conform(array: &ArrayRef, to: &DataType, how: Fit) -> Result<ArrayRef> {
         (DataType::Dictionary(_, own), DataType::Dictionary(_, values)) if own == values => cast(array, to),
         _ if decoded(from) != from => conform(&cast(array, decoded(from))?, to, how),
         _ if decoded(to) != to => cast(&conform(array, decoded(to), how)?, to),
+        // No format of tables has an object without fields, so its text stands for it.
+        (DataType::Struct(own), _) if own.is_empty() && to.is_string() && how == Fit::Exactly => {
+            conform(array, to, Fit::AsAsked)
+        }
         (DataType::Struct(own), DataType::Struct(wanted)) => {
             let arrays = by_name(own, array.as_struct().columns(), array.len(), wanted, how)?;
             let nulls = array.nulls().cloned();

@@ -20,6 +20,8 @@ pub enum Datum<'a> {
     Double(f64),
     Text(Cow<'a, str>),
     Bytes(Cow<'a, [u8]>),
+    /// The text of one of Iceberg's. Only Python tells it from other text.
+    Uuid(String),
     /// As text, such as `-0.05`. An integer that has more than 64 bits is one too.
     Decimal(String),
     /// Days since 1970.
@@ -103,6 +105,7 @@ impl<'a> Datum<'a> {
             Self::Double(number) => Datum::Double(number),
             Self::Text(text) => Datum::Text(text.into_owned().into()),
             Self::Bytes(bytes) => Datum::Bytes(bytes.into_owned().into()),
+            Self::Uuid(text) => Datum::Uuid(text),
             Self::Decimal(text) => Datum::Decimal(text),
             Self::Date(days) => Datum::Date(days),
             Self::Time(units, unit) => Datum::Time(units, unit),

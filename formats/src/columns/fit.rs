@@ -72,6 +72,7 @@ fn convert<'a>(value: Datum<'a>, kind: &DataType, how: Fit) -> Result<Datum<'a>>
             Datum::Text(text) if is_asked => from_text(text, kind),
             read => fit(read, kind, how),
         },
+        Datum::Uuid(text) => fit(Datum::Text(text.into()), kind, how),
         Datum::Text(_) if kind.is_string() => Ok(value),
         // Where bytes could have been given, text is not their Base64.
         Datum::Text(text) if is_asked && !is_binary(kind) => from_text(text, kind),

@@ -112,6 +112,7 @@ pub(super) fn write_code(value: &Datum<'_>, code: &mut Vec<u8>) {
         }
         Datum::Double(number) => code.extend(if number.is_nan() { f64::NAN } else { number }.to_le_bytes()),
         Datum::Text(ref text) => code.extend_from_slice(text.as_bytes()),
+        Datum::Uuid(ref text) => code.extend_from_slice(text.as_bytes()),
         Datum::Json(text) => code.extend_from_slice(text.as_bytes()),
         Datum::Bytes(ref bytes) => {
             code.extend(bytes.first().filter(|first| **first == NULL).into_iter().chain(&**bytes))

@@ -17,6 +17,8 @@ pub mod ipc;
 #[cfg(feature = "parquet")]
 pub mod keys;
 #[cfg(feature = "parquet")]
+pub(crate) mod logged;
+#[cfg(feature = "parquet")]
 pub mod table;
 mod text;
 #[cfg(feature = "parquet")]
@@ -25,6 +27,8 @@ mod unify;
 mod view;
 
 pub use arrow_schema::Fields;
+#[cfg(feature = "parquet")]
+pub(crate) use {build::cast, unify::portable};
 #[cfg(feature = "parquet")]
 pub use {
     build::{Cells, Typing, array_of, batch_of},

@@ -32,6 +32,7 @@ impl<'a> Written<'a, '_> {
         Ok(match self.0 {
             Datum::Null => "".into(),
             Datum::Text(text) => text.as_ref().into(),
+            Datum::Uuid(text) => text.as_str().into(),
             Datum::Int(number) => number.to_string().into(),
             Datum::Float(number) if !number.is_finite() => self.non_finite((*number).into()).into(),
             Datum::Double(number) if !number.is_finite() => self.non_finite(*number).into(),
@@ -151,6 +152,7 @@ fn serialize<'a, 'b, S: Serializer, T: Serialize>(
 ) -> Result<S::Ok, S::Error> {
     match datum {
         Datum::Text(text) => out.serialize_str(text),
+        Datum::Uuid(text) => out.serialize_str(text),
         Datum::Int(number) => out.serialize_i64(*number),
         Datum::Bool(flag) => out.serialize_bool(*flag),
         Datum::Unsigned(number) => out.serialize_u64(*number),

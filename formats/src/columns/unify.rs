@@ -105,7 +105,7 @@ pub fn check_conflicts(columns: &Fields) -> Result<()> {
 }
 
 /// It may be null, and has only that metadata which is part of its type.
-fn portable(column: &Field) -> Field {
+pub(crate) fn portable(column: &Field) -> Field {
     let metadata = column.metadata().iter().filter(|(key, _)| key.starts_with(EXTENSION) || *key == CONFLICT);
     let metadata: Metadata = metadata.map(|(key, value)| (key.clone(), value.clone())).collect();
     field(column.name(), retyped(column.data_type(), &|_| None)).with_metadata(metadata)

@@ -8,6 +8,7 @@ use arrow_array::{
 use arrow_buffer::ArrowNativeType;
 use arrow_schema::{DataType, Field, TimeUnit};
 use mayflow_protocol::{Error, Result};
+use mayflow_tables::TableColumn;
 
 use super::{datum::Datum, grammar::type_name};
 use crate::types::logical;
@@ -15,11 +16,12 @@ use crate::types::logical;
 /// The bytes of a UUID before which a hyphen stands.
 const UUID_GROUPS: [usize; 4] = [4, 6, 8, 10];
 
-/// The value of one row of a column. A UUID is text.
+/// The value of one row of a column. A UUID of a plain file is text.
 #[inline]
 pub fn datum_in<'a>(column: &Field, array: &'a dyn Array, row: usize) -> Result<Datum<'a>> {
     let digits = |(at, byte)| format!("{}{byte:02x}", if UUID_GROUPS.contains(&at) { "-" } else { "" });
     Ok(match datum_at(array, row)? {
+        Datum::Bytes(bytes) if column.is_uuid() => Datum::Uuid(bytes.iter().enumerate().map(digits).collect()),
         Datum::Bytes(bytes) if column.extension_type_name() == Some("arrow.uuid") => {
             Datum::Text(bytes.iter().enumerate().map(digits).collect())
         }

@@ -144,6 +144,12 @@ impl InputFile {
         self.layers.iter().map(of_layer).sum()
     }
 
+    /// What reaches the files beside it, if it is stored.
+    #[cfg(feature = "parquet")]
+    pub(super) fn io(&self) -> Option<&mayflow_io::blocking::Io> {
+        if let Origin::Stored(io, ..) = &self.origin { Some(io) } else { None }
+    }
+
     /// Whether it can be reopened.
     pub(super) fn is_repeatable(&self) -> bool {
         !matches!(self.origin, Origin::Passing)

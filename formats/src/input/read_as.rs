@@ -4,7 +4,9 @@ use std::rc::Rc;
 
 use mayflow_protocol::{
     Error, Remedy, Result,
-    settings::{INPUT_BATCHES, INPUT_COLUMNS, INPUT_FILTERS, INPUT_FORMAT, LINES_PER_MAP, Settings},
+    settings::{
+        INPUT_BATCHES, INPUT_COLUMNS, INPUT_FILTERS, INPUT_FORMAT, INPUT_VERSION, LINES_PER_MAP, ONLY_NEW, Settings,
+    },
 };
 use serde::{Deserialize, Serialize};
 
@@ -84,6 +86,27 @@ impl ReadAs {
     /// It needs the cargo feature `parquet`.
     pub fn parquet_batches() -> Self {
         Self::parquet().set(INPUT_BATCHES.name, true)
+    }
+
+    /// Each row of the Delta table in a folder is a record, as for Parquet. It needs the cargo feature `delta`.
+    pub fn delta() -> Self {
+        Self::named("delta")
+    }
+
+    /// The same for `iceberg://namespace.table` in the job's catalog, or for a `metadata.json`. It needs the cargo
+    /// feature `iceberg`.
+    pub fn iceberg() -> Self {
+        Self::named("iceberg")
+    }
+
+    /// Reads this version of a Delta table, or the Iceberg snapshot that has this ID, and not the latest.
+    pub fn version(self, version: i64) -> Self {
+        self.set(INPUT_VERSION.name, version)
+    }
+
+    /// Reads only the files that the job's output has not yet taken in. The job must append.
+    pub fn only_new(self) -> Self {
+        self.set(ONLY_NEW.name, true)
     }
 
     /// A format of your own. Return it from `MapReduce::input_format`.

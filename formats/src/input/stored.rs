@@ -65,7 +65,8 @@ impl Origin {
             Self::Passing => Source::Gone,
             &Self::Stored(ref io, chunk_bytes, chunks) => {
                 let ahead = ReadAhead { chunk_bytes, chunks, until: end + OVERREAD_BYTES };
-                Source::Reader(RangeReader::new(io, location.clone(), Some(etag), *start..*size, ahead))
+                let etag = Some(etag.as_str()).filter(|etag| !etag.is_empty() || range.table.is_none());
+                Source::Reader(RangeReader::new(io, location.clone(), etag, *start..*size, ahead))
             }
         };
         Box::new(Stored { source, file: location.clone(), tally: tally.clone() })

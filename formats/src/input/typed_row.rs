@@ -4,7 +4,7 @@
 
 use std::fmt;
 
-use mayflow_protocol::plan::{FileRange, Partition};
+use mayflow_protocol::{plan::FileRange, table::Partition};
 use mayflow_tables::partition_of;
 use serde::de::{self, DeserializeSeed, Deserializer, IgnoredAny, MapAccess, Visitor, value::BorrowedStrDeserializer};
 
@@ -50,8 +50,8 @@ pub struct AddedColumns {
 impl AddedColumns {
     /// The partition of `file`, and null for each column of its table that it lacks. Its `own` columns win.
     pub(super) fn candidates(file: &FileRange, own: &[&str]) -> Partition {
-        let of_table = file.table.iter().flat_map(|table| table.columns.iter()).map(|name| (name.clone(), None));
-        let all = of_table.chain(partition_of(file));
+        let of_table = file.table.iter().flat_map(|table| table.columns.as_deref().unwrap_or_default());
+        let all = of_table.map(|name| (name.clone(), None)).chain(partition_of(file));
         all.filter(|(name, _)| !own.iter().any(|own| own.eq_ignore_ascii_case(name))).collect()
     }
 

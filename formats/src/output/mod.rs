@@ -7,6 +7,8 @@ mod target;
 mod write_as;
 
 pub use format::{OutputFile, OutputFormat, RecordWriter};
+#[cfg(feature = "parquet")]
+pub use formats::table;
 pub use formats::{Format, check_format_name};
 pub use target::{Target, push_folder};
 pub use write_as::WriteAs;

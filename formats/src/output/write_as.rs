@@ -5,7 +5,7 @@ use std::rc::Rc;
 use arrow_schema::Fields;
 use mayflow_protocol::{
     Error, Result,
-    settings::{COMPRESS, COMPRESS_CODEC, OUTPUT_COLUMNS, OUTPUT_FORMAT, Settings},
+    settings::{COMPRESS, COMPRESS_CODEC, OUTPUT_COLUMNS, OUTPUT_FORMAT, PARTITION_BY, Settings},
 };
 use serde::Deserialize;
 
@@ -52,6 +52,22 @@ impl WriteAs {
     /// Parquet, with these [columns](Self::columns). It needs the cargo feature `parquet`.
     pub fn parquet(columns: &str) -> Self {
         Self::named("parquet").columns(columns)
+    }
+
+    /// Rows of the Delta table in the job's output. A new table needs [columns](Self::columns), and the job needs the
+    /// cargo feature `delta`.
+    pub fn delta() -> Self {
+        Self::named("delta")
+    }
+
+    /// The same for the output `iceberg://namespace.table` in the job's catalog. It needs the cargo feature `iceberg`.
+    pub fn iceberg() -> Self {
+        Self::named("iceberg")
+    }
+
+    /// Partitions a new Delta or Iceberg table by these columns. For Iceberg, one may be such as `day(time)`.
+    pub fn partition_by(self, columns: &[&str]) -> Self {
+        self.set(PARTITION_BY.name, serde_json::Value::from(columns))
     }
 
     /// A format of your own.

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use mayflow_protocol::{JobId, Location, Result, file::PendingUpload};
+use mayflow_protocol::{JobId, Location, Result, file::PendingUpload, table::TableEntry};
 
 use super::{InFlight, Io};
 use crate::{
@@ -28,6 +28,17 @@ pub enum Written {
 }
 
 impl Written {
+    /// The same, known to be a part that has this many `rows`, and what any table's log is to say of it.
+    #[must_use]
+    pub fn described(self, rows: u64, entry: Option<TableEntry>) -> Self {
+        match self {
+            Self::Pending(upload) => {
+                Self::Pending(PendingUpload { rows: Some(rows), entry: entry.map(Box::new), ..upload })
+            }
+            in_memory => in_memory,
+        }
+    }
+
     /// In bytes.
     pub fn size(&self) -> u64 {
         match self {

@@ -28,6 +28,10 @@ const DIGEST_LETTERS: usize = 6;
 
 impl Store {
     pub(super) async fn claim(&self, job: JobId, spec: &JobSpec) -> Result<()> {
+        // A table's own log keeps its writers apart. Two jobs that create one would give it different columns.
+        if spec.table.as_ref().is_some_and(|table| !table.is_new) {
+            return Ok(());
+        }
         let own = self.claim_file(job, &spec.output);
         self.fs.put(&own, Bytes::new()).await?;
         let claims = self.fs.list(&self.layout.all_claims(), None).await?;

@@ -22,6 +22,16 @@ impl Store {
         check_replaceable(spec, &self.fs.list(output, None).await?)
     }
 
+    /// A table that exists, or whose catalog chooses its place, is where its owner wants it.
+    pub(super) async fn check_place_of_table(&self, spec: &JobSpec) -> Result<()> {
+        let is_new = spec.table.as_ref().is_some_and(|table| table.is_new);
+        let Some(folder) = spec.named_output().parent().filter(|_| is_new) else { return Ok(()) };
+        match self.danger_in(spec) {
+            Some(what) => Err(refusal(spec, format_args!("it {what}"))),
+            None => self.check_outside_tables(spec, &folder, IfDenied::NoTable).await,
+        }
+    }
+
     /// Fails if `folder` is in a table of another engine, whose readers would never see the job's files.
     pub(super) async fn check_outside_tables(
         &self,
@@ -108,7 +118,12 @@ pub fn check_replaceable(spec: &JobSpec, listing: &[FileStatus]) -> Result<()> {
 }
 
 fn table_refusal(spec: &JobSpec, table: &Table) -> Error {
-    refusal(spec, format_args!("that would spoil {table}, whose log Mayflow does not write"))
+    let mode = spec.mode();
+    Error::invalid(format!(
+        "cannot write to {} in the mode {mode}: that would spoil {table}, whose log would not name the files. Write to it \
+         as a table, or choose a folder of its own",
+        spec.output
+    ))
 }
 
 fn refusal(spec: &JobSpec, cause: impl std::fmt::Display) -> Error {

@@ -9,7 +9,8 @@ use mayflow_protocol::{
     Error, ErrorKind, JobId, Location, OutputMode, Result,
     counters::{FILE_OUTPUT, FILES_WRITTEN},
     file::FileStatus,
-    spec::{Append, BAD_RECORDS_FOLDER, JobSpec, SuccessMarker},
+    output::{Append, BAD_RECORDS_FOLDER, SuccessMarker},
+    spec::JobSpec,
     status::{JobState, JobStatus},
     summary,
 };
@@ -17,19 +18,24 @@ use mayflow_protocol::{
 use super::{Store, stem};
 use crate::fs::{has_hidden_name, if_found};
 
+/// The latest run of a key.
+pub struct Run {
+    /// Its job, unless the key has never run.
+    pub job: Option<JobId>,
+    /// Its own key.
+    pub key: String,
+    /// That of the run after it.
+    pub next_key: String,
+}
+
 impl Store {
-    /// The key of the latest run of `key` if that may yet succeed, or has and its files are there. Else that of the next.
-    pub async fn key_to_ensure(&self, key: &str) -> Result<String> {
-        // Earlier runs retire first, so the numbers cannot be counted up from zero.
+    /// Earlier runs retire first, so the numbers cannot be counted up from zero.
+    pub async fn latest_run(&self, key: &str) -> Result<Run> {
         let reruns = self.fs.list(&self.layout.keys().join(key), None).await?;
         let latest = reruns.iter().filter_map(|file| stem::<u64>(&file.location)).max().unwrap_or(0);
         let key_of = |run| if run == 0 { key.to_owned() } else { format!("{key}/{run}") };
         let job = if_found(self.read(&self.layout.key(&key_of(latest))).await)?;
-        let is_lost = match job {
-            Some(job) => self.is_lost(job).await?,
-            None => false,
-        };
-        Ok(key_of(latest + u64::from(is_lost)))
+        Ok(Run { job, key: key_of(latest), next_key: key_of(latest + 1) })
     }
 
     /// What the output remembers of an append that had the key of `spec`.
@@ -45,18 +51,22 @@ impl Store {
         Ok(self.markers_above(&spec.output).await?.into_iter().find_map(taken_over))
     }
 
-    /// The job of this store that stands for `append`, which had the key of `wanted`.
-    pub async fn job_for(&self, append: &Append, wanted: &JobSpec) -> Result<JobId> {
-        let Append { job, tag, .. } = append;
-        if let Some(spec) = if_found(self.spec(*job).await)?.filter(|spec| spec.tag().as_ref() == Some(tag)) {
-            return check_same_job(*job, &spec, wanted).map(|()| *job);
+    /// The job of this store that stands for an append which had the key of `wanted`, and whose files have this `tag`.
+    ///
+    /// That may have been `job`.
+    pub async fn job_for(&self, job: Option<JobId>, tag: &str, wanted: &JobSpec) -> Result<JobId> {
+        if let Some(job) = job
+            && let Some(spec) = if_found(self.spec(job).await)?.filter(|spec| spec.tag().as_deref() == Some(tag))
+        {
+            return check_same_job(job, &spec, wanted).map(|()| job);
         }
         // It has retired, or is of another store. Its caller still needs a job to follow.
         let spec = JobSpec { key: None, ..wanted.clone() };
         let stand_in = self.allocate(&spec).await?;
         let mut status = summary::submitted(stand_in, &spec);
         summary::end(&mut status, JobState::Succeeded);
-        status.diagnostic = Some(format!("it added nothing, since {job} has already appended with the same key"));
+        let earlier = job.map_or("an earlier job".to_owned(), |job| job.to_string());
+        status.diagnostic = Some(format!("it added nothing, since {earlier} has already appended with the same key"));
         self.finish(&status).await.map(|()| stand_in)
     }
 
@@ -84,6 +94,10 @@ impl Store {
     pub async fn is_lost(&self, job: JobId) -> Result<bool> {
         let Some(status) = self.history(job).await? else { return Ok(false) };
         let spec = self.spec(job).await?;
+        // A table keeps every commit, whatever becomes of its files.
+        if spec.table.is_some() {
+            return Ok(status.state != JobState::Succeeded);
+        }
         if let Some(append) = self.append_with_key_of(&spec).await? {
             return self.check_still_there(&append, &spec.output).await.map(|()| false);
         }
@@ -151,13 +165,13 @@ fn has_tag(name: &str, tag: &str) -> bool {
 
 /// Fails if the `spec` of `job` is of another job than the one that is `wanted` under its key.
 pub(super) fn check_same_job(job: JobId, spec: &JobSpec, wanted: &JobSpec) -> Result<()> {
-    if (&spec.job_type, &spec.last.parameters, &spec.output)
-        == (&wanted.job_type, &wanted.last.parameters, &wanted.output)
+    if (&spec.job_type, &spec.last.parameters, spec.named_output())
+        == (&wanted.job_type, &wanted.last.parameters, wanted.named_output())
     {
         return Ok(());
     }
     Err(Error::invalid(format!(
         "the key, for `ensure` or for idempotency, belongs to {job}, a different job that writes to {}. Use a new key",
-        spec.output
+        spec.named_output()
     )))
 }

@@ -18,6 +18,7 @@ use std::{fmt::Display, str::FromStr, sync::Arc, time::Duration};
 use bytes::Bytes;
 pub use cache::CacheEntry;
 pub use in_place::{check_apart_from, check_replaceable, check_spares_inputs};
+pub use keys::Run;
 pub use layout::{LOG_STREAMS, Layout, stem};
 use mayflow_protocol::{
     Error, ErrorKind, JobId, Location, Queue, Result,
@@ -35,7 +36,10 @@ pub use pipeline::{PipelineRecord, StepRecord};
 use serde::{Serialize, de::DeserializeOwned};
 
 pub use crate::fs::PARALLEL_REQUESTS;
-use crate::fs::{FileSystem, if_found};
+use crate::{
+    catalog::{Catalogs, Rest},
+    fs::{FileSystem, if_found},
+};
 
 /// How often a create is sent before its outcome is given up as unknown.
 const CREATE_TRIES: u32 = 4;
@@ -56,12 +60,14 @@ pub struct Store {
     pub fs: Arc<dyn FileSystem>,
     /// Their names.
     pub layout: Layout,
+    /// What reaches the catalogs of the tables that jobs write.
+    pub catalogs: Arc<dyn Catalogs>,
 }
 
 impl Store {
     /// The store under `root`.
     pub fn new(fs: Arc<dyn FileSystem>, root: Location) -> Self {
-        Self { fs, layout: Layout::new(root) }
+        Self { fs, layout: Layout::new(root), catalogs: Arc::new(Rest) }
     }
 
     /// The file system through which a job with these settings reaches its own files.

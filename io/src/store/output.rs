@@ -2,7 +2,8 @@
 
 use mayflow_protocol::{
     Error, ErrorKind, Location, Remedy, Result,
-    spec::{JobSpec, STAGING_FOLDER, SUCCESS_FILE, SuccessMarker},
+    output::{STAGING_FOLDER, SUCCESS_FILE, SuccessMarker},
+    spec::JobSpec,
 };
 
 use super::Store;
@@ -22,6 +23,9 @@ pub enum Mark {
 impl Store {
     /// Fails unless the job may write to its output, as that is now.
     pub async fn check_output(&self, spec: &JobSpec) -> Result<()> {
+        if spec.table.is_some() {
+            return self.check_place_of_table(spec).await;
+        }
         if spec.is_in_place() {
             return self.check_in_place(spec).await;
         }

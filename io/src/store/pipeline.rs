@@ -2,7 +2,7 @@
 
 use mayflow_protocol::{
     Error, JobId, Location, Result,
-    spec::{BAD_RECORDS_FOLDER, SUCCESS_FILE},
+    output::{BAD_RECORDS_FOLDER, SUCCESS_FILE},
     status::JobState,
 };
 use serde::{Deserialize, Serialize};

@@ -1,5 +1,7 @@
 //! Submission, which needs only the store: spec, splits, idempotency key, claim, and last the live marker.
 
+use std::collections::BTreeSet;
+
 use futures::{
     StreamExt, TryFutureExt, TryStreamExt,
     future::{ok, try_join_all},
@@ -10,7 +12,7 @@ use mayflow_protocol::{
     job_id,
     live::Ticket,
     number_of,
-    plan::{FileRange, Plan, Planned, Split},
+    plan::{FileRange, Page, Plan, Planned},
     spec::JobSpec,
     stage::StageSpec,
     usage::{RequestKind, Usage},
@@ -56,8 +58,9 @@ impl Store {
     pub async fn write_plan(&self, job: JobId, plan: &Plan, planned: &Planned) -> Result<()> {
         let ends = plan.pages.iter().skip(1).chain([&plan.maps]);
         let pages = plan.pages.iter().zip(ends).map(|(first, end)| &planned.splits[*first as usize..*end as usize]);
-        let pages =
-            pages.enumerate().map(|(page, splits)| Ok((self.layout.splits(job, plan, page), STORE.encode(&splits)?)));
+        let pages = pages
+            .enumerate()
+            .map(|(page, splits)| Ok((self.layout.splits(job, plan, page), STORE.encode(&Page(splits.to_vec()))?)));
         let cuts = planned.cuts.iter().map(|cuts| Ok((self.layout.cuts(job, plan, None), STORE.encode(cuts)?)));
         let files: Vec<Result<_>> = pages.chain(cuts).collect();
         let write = async |(file, content)| self.fs.put(&file, content).await;
@@ -66,11 +69,31 @@ impl Store {
 
     /// Every file that a stage of a planned job reads.
     pub async fn files_read_by(&self, job: JobId, stage: &StageSpec) -> Result<Vec<FileRange>> {
+        if !stage.splits.is_empty() {
+            return Ok(stage.splits.iter().flatten().filter(|range| range.start == 0).cloned().collect());
+        }
         let plan = self.plan(job, stage).await?;
         let pages: Vec<_> = (0..plan.pages.len()).map(|page| self.layout.splits(job, &plan, page)).collect();
-        let read = async |page| self.read::<Vec<Split>>(&page).await;
+        let read = async |page| self.read(&page).await.map(|Page(splits)| splits);
         let splits = futures::stream::iter(pages).map(read).buffered(PARALLEL_REQUESTS).try_concat().await?;
         Ok(splits.into_iter().flatten().filter(|range| range.start == 0).collect())
+    }
+
+    /// Each job whose intermediate output that of `spec` is computed from. Those that have retired are left out.
+    pub async fn lineage(&self, spec: &JobSpec) -> Result<Vec<(JobId, JobSpec)>> {
+        let mut pending: Vec<_> = spec.after().collect();
+        let mut seen = BTreeSet::new();
+        let mut lineage = Vec::new();
+        while let Some(job) = pending.pop() {
+            if seen.insert(job)
+                && let Some(earlier) = if_found(self.spec(job).await)?
+                && self.layout.is_intermediate(&earlier.output)
+            {
+                pending.extend(earlier.after());
+                lineage.push((job, earlier));
+            }
+        }
+        Ok(lineage)
     }
 
     /// Finishes the submission that has the idempotency key of `spec`, if there is one.

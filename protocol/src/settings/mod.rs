@@ -104,7 +104,7 @@ impl Settings {
 
     /// The names of those that the user gave which would have no effect among one input's settings.
     pub fn of_whole_job(&self) -> impl Iterator<Item = &str> {
-        let is_of_job = |name: &&str| find(name).is_some_and(|it| !matches!(it.scope, Scope::Input | Scope::Limit));
+        let is_of_job = |name: &&str| find(name).is_some_and(|it| !matches!(it.scope, Scope::Input | Scope::Both));
         self.0.keys().map(String::as_str).filter(is_of_job)
     }
 

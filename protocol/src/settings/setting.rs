@@ -48,8 +48,8 @@ pub enum Scope {
     Job,
     /// How the user's files are read. Each input may have its own.
     Input,
-    /// A limit of the whole job's, of which an input may have its own.
-    Limit,
+    /// The whole job's, of which an input may have its own.
+    Both,
     /// What is written for the user, and who hears of it.
     Output,
 }

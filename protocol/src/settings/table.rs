@@ -51,13 +51,13 @@ settings! {
         "Choose the number of reduces from the input's size: one per 64 MiB up to 16, then one per GiB up to 10,000. The built-in jobs set it.";
     MAPS: Option<u64> = "mapreduce.job.maps" or "mapred.map.tasks", only Number(0, MAX_MAPS as u64),
         "A hint: the split size is the input's size divided by this. By default 8, or the embedded cluster's slots if those are more and may share the job's maps; 2 for a Streaming job under 16 MiB.";
-    SPLIT_MIN: Option<u64> = "mapreduce.input.fileinputformat.split.minsize" or "mapred.min.split.size", of Limit, only Number(0, u64::MAX),
+    SPLIT_MIN: Option<u64> = "mapreduce.input.fileinputformat.split.minsize" or "mapred.min.split.size", of Both, only Number(0, u64::MAX),
         "The smallest split size, in bytes. By default 1 MiB, unless the hint or the largest size asks for less.";
     SPLIT_MAX: u64 = "mapreduce.input.fileinputformat.split.maxsize" or "mapred.max.split.size", default "134217728", only Number(1, u64::MAX),
         "The largest split size, in bytes.";
     PACK: bool = "mayflow.input.pack", of Input, default "true",
         "Let small files share a split. A Streaming job does so only if this is given.";
-    RECORD_MAX: u64 = "mayflow.record.max.bytes", of Limit, default "67108864", only Number(1, 1 << 30),
+    RECORD_MAX: u64 = "mayflow.record.max.bytes", of Both, default "67108864", only Number(1, 1 << 30),
         "The longest input line, and the largest key and value together. A larger one fails the job.";
     SORT_MB: u64 = "mapreduce.task.io.sort.mb" or "io.sort.mb", default "256", only Number(1, 4000),
         "A task's memory budget for sorting, combining and merging, in MiB. A function with little memory lowers the default.";
@@ -132,7 +132,7 @@ settings! {
     REQUESTER_PAYS: bool = "mayflow.s3.requester.pays" or "fs.s3a.requester.pays.enabled", default "false",
         "Agree to pay for reading inputs and side files in requester-pays buckets.";
     INPUT_FORMAT: String = "mayflow.input.format", of Input, default "text", only Word,
-        "`text`, `keyvalue`, `nline`, `wholefile`, `jsonl`, `json`, `csv`, `warc`, `sequencefile`, `avro` or `parquet`.";
+        "`text`, `keyvalue`, `nline`, `wholefile`, `jsonl`, `json`, `csv`, `warc`, `sequencefile`, `avro`, `parquet`, `delta` or `iceberg`.";
     INPUT_CODEC: Option<String> = "mayflow.input.codec", of Input, only Word,
         "How files are packed: a codec's name, `zip`, `tar`, `none` for their raw bytes, or `auto` to go by their first bytes. By default `auto`, except for `wholefile` and your own formats.";
     EXPANSION_MAX: u64 = "mayflow.input.expansion.max", of Input, default "10000", only Number(1, u64::MAX),
@@ -143,6 +143,12 @@ settings! {
         "Whether each input is a list of the files to read: a path on each line, or an S3 Inventory's `manifest.json`.";
     INPUT_LIST_BASE: Option<String> = "mayflow.input.list.base", of Input,
         "Where a list's relative paths start. By default at its bucket's root or, for a local list, in its folder.";
+    ONLY_NEW: bool = "mayflow.input.only.new", of Input, default "false",
+        "Read [only the files](scheduling.md#only-new-files) that the output has not yet taken in. The mode must be `append`.";
+    INPUT_VERSION: Option<String> = "mayflow.input.version", of Input,
+        "The version of a Delta table to read, or the ID of an Iceberg table's snapshot. By default, the latest.";
+    CATALOG: Option<String> = "mayflow.catalog", of Both,
+        "The properties of the [Iceberg catalog](tables.md#catalogs) that has the job's tables, as a JSON object.";
     JSON_RECORDS: String = "mayflow.json.records", of Input,
         "The field of each `json` value that holds its records, such as CloudTrail's `Records`. Dots lead into nested objects.";
     RECORD_DELIMITER: String = "textinputformat.record.delimiter", of Input,
@@ -180,8 +186,10 @@ settings! {
 
     OUTPUT_MODE: OutputMode = "mayflow.output.mode", of Output, default "create",
         "What to do if the output exists: `create` refuses the job, and `overwrite`, `replace-partitions` and `append` write in place.";
+    OUTPUT_PARTITIONS: String = "mayflow.output.partitions", of Output,
+        "Exactly the partitions that `replace-partitions` replaces, as `dt=2026-01-05`. A record outside them fails the job.";
     OUTPUT_FORMAT: String = "mayflow.output.format", of Output, default "text", only Word,
-        "`text`, `jsonl`, `csv`, `sequencefile` or `parquet`.";
+        "`text`, `jsonl`, `csv`, `sequencefile`, `parquet`, `delta` or `iceberg`.";
     OUTPUT_SEPARATOR: String = "mapreduce.output.textoutputformat.separator" or "mapred.textoutputformat.separator", of Output, default "\t",
         "What stands between the key and the value in text output.";
     OUTPUT_CSV_SEPARATOR: String = "mayflow.output.csv.separator", of Output, default ",",
@@ -192,6 +200,10 @@ settings! {
         "The columns and types of the Parquet table that a job adds to. By default, planning reads them from its footers.";
     OUTPUT_FOLDER: Option<String> = "mayflow.output.folder", of Output,
         "Put each value in the folder `NAME=KEY/`, where this gives the name.";
+    PARTITION_BY: String = "mayflow.output.partition.by", of Output,
+        "The columns that partition a new Delta or Iceberg table, with commas between them or as a JSON list.";
+    TABLE_LOCATION: Option<String> = "mayflow.output.table.location", of Output,
+        "The folder of a new Iceberg table. By default, its catalog chooses.";
     OUTPUT_LAZY: bool = "mayflow.output.lazy", of Output, default "false",
         "Write no empty parts.";
     COMPRESS: bool = "mapreduce.output.fileoutputformat.compress" or "mapred.output.compress", of Output, default "false",
@@ -200,7 +212,7 @@ settings! {
         "`gzip`, `bzip2`, `zstd` or `deflate`, or Hadoop's class for one of them.";
     COMPRESS_TYPE: String = "mapreduce.output.fileoutputformat.compress.type" or "mapred.output.compression.type", of Output, default "RECORD", only OneOf(&["NONE", "RECORD", "BLOCK"]),
         "What a compressed SequenceFile compresses: `NONE`, `RECORD` or `BLOCK`.";
-    ARCHIVE_MAX: u64 = "mayflow.archive.max.bytes", of Limit, default "4294967296", only Number(1, u64::MAX),
+    ARCHIVE_MAX: u64 = "mayflow.archive.max.bytes", of Both, default "4294967296", only Number(1, u64::MAX),
         "The most that an archive of side files may unpack to, or an input that must be unpacked to disk.";
 
     MAP_INPUT_SEPARATOR: String = "stream.map.input.field.separator", default "\t",

@@ -19,6 +19,7 @@ __all__ = [
     "Error",
     "Job",
     "JobFailed",
+    "Replaced",
     "Status",
     "counter",
     "from_arrow",
@@ -26,7 +27,9 @@ __all__ = [
     "input_file",
     "read_avro",
     "read_csv",
+    "read_delta",
     "read_files",
+    "read_iceberg",
     "read_json",
     "read_parquet",
     "read_text",
@@ -39,13 +42,15 @@ __all__ = [
 if TYPE_CHECKING:
     from ._client import Client
     from ._dataset import Dataset, zip_partitions
-    from ._job import Job, Status
+    from ._job import Job, Replaced, Status
     from ._sources import (
         from_arrow,
         from_items,
         read_avro,
         read_csv,
+        read_delta,
         read_files,
+        read_iceberg,
         read_json,
         read_parquet,
         read_text,
@@ -57,6 +62,7 @@ else:
         "Client": "._client",
         "Dataset": "._dataset",
         "Job": "._job",
+        "Replaced": "._job",
         "Status": "._job",
         "zip_partitions": "._dataset",
     }

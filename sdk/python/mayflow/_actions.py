@@ -44,6 +44,7 @@ class Output:
     wait: bool
     ensure: str | None
     partition_by: list[str] = field(default_factory=list)
+    partitions: str | None = None
     settings: dict[str, str] = field(default_factory=dict)
 
 
@@ -108,8 +109,11 @@ def each_piece(node: Node) -> Iterator[Piece]:
 def write(name: str, node: Node, sink: Sink, output: Output) -> Job:
     if output.mode not in MODES:
         raise ValueError(f"mode must be one of {', '.join(MODES)}, not {output.mode!r}")
+    if output.partitions is not None and not (isinstance(output.partitions, str) and output.partitions.strip(" ,")):
+        raise TypeError('the `partitions` of a write names those to replace, as in "day=2026-01-05". See `repartition`')
     client = _client.current()
-    location, settings = as_location(output.path), as_settings(output.settings)
+    location = as_location(output.path)
+    settings = as_settings({"mayflow.output.partitions": output.partitions, **output.settings})
     files = Files(
         location, MODES[output.mode], output.compression or None, output.partition_by, output.ensure, settings
     )

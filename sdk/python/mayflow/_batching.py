@@ -49,6 +49,13 @@ def uniform(node: Node) -> Node:
     return node if Traits.UNIFORM in node.traits else Once(node)
 
 
+def for_table(node: Node, is_partitioned: bool) -> Node:
+    """Batches of one schema, in tasks that have enough rows for files of a sensible size."""
+    is_chosen = isinstance(node, Shuffled) and Traits.UNIFORM in node.traits
+    is_copy = isinstance(node, Source) and not is_partitioned
+    return node if is_chosen or is_copy else Once(node, is_packed=True)
+
+
 def check_format(format: str) -> str:
     if format not in FORMATS:
         raise ValueError(f"format must be one of {', '.join(FORMATS)}, not {format!r}")

@@ -21,6 +21,7 @@ Summary = dict[str, Any]
 REFRESH_MS = 200
 KILL_PATIENCE_MS = 10_000
 UNFINISHED = ("PREP", "RUNNING")
+MOST_REPORTED = 20
 USERS_GROUP = "Python"
 # A frame that is not followed by its line of source, which a worker does not have for a script or a notebook.
 BARE_FRAME = re.compile(r'^  File "(.+)", line (\d+), in .+$(?!\n    )', re.MULTILINE)
@@ -49,6 +50,23 @@ class Status:
     """Why it failed or was killed, or what it is waiting for."""
 
 
+@dataclass(frozen=True)
+class Replaced:
+    """A partition that a job has replaced."""
+
+    __module__ = "mayflow"
+
+    partition: str
+    """Such as `day=2026-01-05/region=eu`. It is empty if the output has no partitions."""
+    rows_before: int | None
+    """None if another tool wrote some of its files, and did not count their rows."""
+    rows_after: int
+
+    def __str__(self) -> str:
+        before = "uncounted" if self.rows_before is None else self.rows_before
+        return f"{self.partition or 'the output'}: {before} rows before, {self.rows_after} after"
+
+
 class Job:
     """The work of one action, however many shuffles its chain has."""
 
@@ -74,6 +92,11 @@ class Job:
         own: dict[str, int] = groups.pop(USERS_GROUP, {})
         standard = sorted(counter for counters in groups.values() for counter in counters.items())
         return own | {name: total for name, total in standard if name not in own}
+
+    @property
+    def replaced(self) -> list[Replaced]:
+        """The first thousand partitions that it has replaced, once it has succeeded."""
+        return [Replaced(**partition) for partition in self._summary().get("replaced", [])]
 
     def status(self) -> Status:
         """The job now."""
@@ -135,6 +158,7 @@ class Job:
                     self._connection.relay.serve(progress.clear)
                     check(summary)
                 else:
+                    progress.clear()
                     self._end(summary)
             outcome = self._final["state"].lower()
         finally:
@@ -146,9 +170,17 @@ class Job:
     def _end(self, summary: Summary) -> None:
         self._is_wanted = False
         self._final = summary
+        if self._connection.shows_progress:
+            self._report_replaced()
         _warn_of_bad_input(summary)
         if summary["state"] == "SUCCEEDED" and summary["diagnostic"]:
             _warn(f"{self.id} succeeded, but {summary['diagnostic']}")
+
+    def _report_replaced(self) -> None:
+        replaced = [each for each in self.replaced if each.partition]
+        more = [f"{len(replaced) - MOST_REPORTED} more partitions"] if len(replaced) > MOST_REPORTED else []
+        for each in [*replaced[:MOST_REPORTED], *more]:
+            _progress.say(f"{self.id} replaced {each}")
 
     def _summary(self) -> Summary:
         summary: Summary = self._final or self._connection.call("status", job=self.id)

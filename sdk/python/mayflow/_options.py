@@ -1,5 +1,6 @@
 """Checking the arguments that several functions take."""
 
+import json
 import os
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 from ._task.operators import Built
 
 PathLike = str | os.PathLike[str]
+Catalog = Mapping[str, object] | None
 
 
 def as_strings(given: Iterable[PathLike] | PathLike | None) -> list[str]:
@@ -22,6 +24,18 @@ def as_location(path: PathLike) -> str:
     if not text:
         raise ValueError("a path cannot be empty")
     return text if "://" in text or text.startswith("file:") else os.path.abspath(os.path.expanduser(text))
+
+
+def as_table(table: PathLike) -> str:
+    """A name in a catalog becomes a URL. A path stays one."""
+    text = os.fspath(table)
+    return text if "/" in text or text.endswith((".json", ".json.gz")) else f"iceberg://{text}"
+
+
+def catalog_settings(catalog: Catalog) -> dict[str, str]:
+    if catalog is not None and not isinstance(catalog, Mapping):
+        raise TypeError(f"catalog must be a dict, such as the `properties` of pyiceberg's, not {type(catalog).__name__}")
+    return {} if catalog is None else {"mayflow.catalog": json.dumps(as_settings(catalog))}
 
 
 def as_settings(given: Mapping[str, object] | None) -> dict[str, str]:

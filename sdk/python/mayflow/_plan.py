@@ -73,7 +73,7 @@ class Source(HasTraits):
             self.traits |= Traits.HAS_SOME_TYPES
 
     def is_parquet(self) -> bool:
-        return self.settings["mayflow.input.format"] == "parquet"
+        return self.settings["mayflow.input.format"] in ("parquet", "delta", "iceberg")
 
     def with_columns(self, names: list[str]) -> "Source | None":
         """The same files, of which only these columns are read. None if that would differ from choosing them later."""
@@ -165,6 +165,8 @@ class Once(HasTraits):
     parent: "Node"
     # The node that several read, if this stands for one.
     shared: "Node | None" = None
+    # Whether one task reads several of its partitions, if they are small.
+    is_packed: bool = False
 
     def __post_init__(self) -> None:
         self.traits = self.parent.traits | Traits.UNIFORM if self.parent.has_batches else self.parent.traits

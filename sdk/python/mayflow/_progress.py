@@ -42,7 +42,7 @@ class InLog(Progress):
     def show(self, fraction: float, text: str, trouble: str | None) -> None:
         if trouble and trouble not in self._said and self._seconds() > NOTICE_SECONDS:
             self._said.add(trouble)
-            print(f"{text}: {_printable(trouble)}", file=sys.stderr)
+            say(f"{text}: {trouble}")
 
 
 class InTerminal(Progress):
@@ -95,6 +95,10 @@ def start(is_wanted: bool) -> Progress:
     if hasattr(shell, "kernel"):
         return InNotebook()
     return InTerminal() if sys.stderr.isatty() else InLog()
+
+
+def say(line: str) -> None:
+    print(_printable(line), file=sys.stderr)
 
 
 def _printable(text: str) -> str:

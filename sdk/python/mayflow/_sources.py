@@ -2,7 +2,8 @@
 
 Each `read_` function takes a file, a folder or a glob, or a list of them, as local paths or `s3://` URLs. Compressed
 files and archives are unpacked. `partitions` chooses among `key=value` folders, as in `"dt>=2026-01-05,region=eu"`, and
-`settings` are those of Mayflow's that say how to read an input.
+`settings` are those of Mayflow's that say how to read an input. With `only_new`, a chain that ends in a write with
+`mode="append"` reads only the files that this output has not yet taken in.
 """
 
 import binascii
@@ -13,7 +14,7 @@ from itertools import pairwise
 from typing import Any, TypeVar
 
 from ._dataset import Dataset
-from ._options import PathLike, as_location, as_settings, as_strings, positive
+from ._options import Catalog, PathLike, as_location, as_settings, as_strings, as_table, catalog_settings, positive
 from ._plan import Listed, Sharing, Source, Traits
 from ._schema import Filters, Schema, columns_of, filters_of
 from ._shipping.pickling import dumps_items, take_item
@@ -39,7 +40,7 @@ PARSERS: dict[object, Callable[[str], Any]] = {
 
 
 def read_text(
-    paths: Paths, *, errors: str = "strict", partitions: str | None = None, settings: Settings = None
+    paths: Paths, *, errors: str = "strict", partitions: str | None = None, only_new: bool = False, settings: Settings = None
 ) -> Dataset[str]:
     """Each line, without its end.
 
@@ -47,8 +48,8 @@ def read_text(
     """
     codecs.lookup_error(errors)
     if errors == "strict":
-        return _read(paths, "text", "text", partitions, settings)
-    return _read(paths, "text", "bytes", partitions, settings)._then(operators.decoded, errors)
+        return _read(paths, "text", "text", partitions, only_new, settings)
+    return _read(paths, "text", "bytes", partitions, only_new, settings)._then(operators.decoded, errors)
 
 
 def read_json(
@@ -60,6 +61,7 @@ def read_json(
     records: str | None = None,
     encoding: str | None = None,
     partitions: str | None = None,
+    only_new: bool = False,
     settings: Settings = None,
 ) -> Dataset[Row]:
     """Each line of JSON, as `json.loads` would give it.
@@ -81,6 +83,7 @@ def read_json(
         "json" if multiline or records else "jsonl",
         decoding if schema is None else _rows(None),
         partitions,
+        only_new,
         chosen,
         types,
     )
@@ -96,6 +99,7 @@ def read_csv(
     separator: str | None = None,
     encoding: str | None = None,
     partitions: str | None = None,
+    only_new: bool = False,
     settings: Settings = None,
 ) -> Dataset[Any]:
     """Each row, as a dict of text. Its keys are the header's names in snake case: `Unit Price` is `unit_price`.
@@ -108,7 +112,7 @@ def read_csv(
         encoding: That of files which are not UTF-8, such as `"windows-1252"`.
     """
     chosen = {"mayflow.csv.header": header, "mayflow.csv.separator": separator, "mayflow.input.encoding": encoding}
-    rows = _read(paths, "csv", _rows(columns), partitions, chosen | dict(settings or {}))
+    rows = _read(paths, "csv", _rows(columns), partitions, only_new, chosen | dict(settings or {}))
     converters = {column: PARSERS.get(kind, kind) for column, kind in (types or {}).items()}
     return rows._calling(Sharing.NOTHING, operators.converted, converters) if converters else rows
 
@@ -119,6 +123,7 @@ def read_parquet(
     columns: Iterable[str] | None = None,
     filters: Filters | None = None,
     partitions: str | None = None,
+    only_new: bool = False,
     settings: Settings = None,
 ) -> Dataset[Row]:
     """Each row of Parquet files or of a Delta table. A column that only some files have is None in the others.
@@ -128,19 +133,53 @@ def read_parquet(
         filters: As in pyarrow: a list of `(column, operator, value)` that a row must all meet, or a list of such lists
             of which it must meet one. Files and row groups that have no such row are skipped.
     """
-    chosen = {"mayflow.input.filters": None if filters is None else filters_of(filters), **(settings or {})}
-    return _read(paths, "parquet", _rows(columns), partitions, chosen)
+    return _read(paths, "parquet", _rows(columns), partitions, only_new, _filtering(filters, settings))
+
+
+def read_delta(
+    path: PathLike,
+    version: int | None = None,
+    *,
+    columns: Iterable[str] | None = None,
+    filters: Filters | None = None,
+    partitions: str | None = None,
+    settings: Settings = None,
+) -> Dataset[Row]:
+    """Each row of the Delta table in a folder, at its latest version or at `version`. See `read_parquet` for the rest."""
+    chosen = {"mayflow.input.version": version, **_filtering(filters, settings)}
+    return _read([path], "delta", _rows(columns), partitions, False, chosen)
+
+
+def read_iceberg(
+    table: PathLike,
+    catalog: Catalog = None,
+    snapshot: int | None = None,
+    *,
+    columns: Iterable[str] | None = None,
+    filters: Filters | None = None,
+    partitions: str | None = None,
+    settings: Settings = None,
+) -> Dataset[Row]:
+    """Each row of an Iceberg table. See `read_parquet` for the rest.
+
+    Args:
+        table: Its name in `catalog`, such as `"web.clicks"`, or the path of a `metadata.json`.
+        catalog: The properties of a REST catalog, as pyiceberg takes them, such as `uri` and `warehouse`.
+        snapshot: The ID of an earlier snapshot to read.
+    """
+    chosen = {"mayflow.input.version": snapshot, **catalog_settings(catalog), **_filtering(filters, settings)}
+    return _read([as_table(table)], "iceberg", _rows(columns), partitions, False, chosen)
 
 
 def read_avro(
-    paths: Paths, *, columns: Iterable[str] | None = None, partitions: str | None = None, settings: Settings = None
+    paths: Paths, *, columns: Iterable[str] | None = None, partitions: str | None = None, only_new: bool = False, settings: Settings = None
 ) -> Dataset[Row]:
     """Each row of Avro files."""
-    return _read(paths, "avro", _rows(columns), partitions, settings)
+    return _read(paths, "avro", _rows(columns), partitions, only_new, settings)
 
 
 def read_warc(
-    paths: Paths, *, columns: Iterable[str] | None = None, partitions: str | None = None, settings: Settings = None
+    paths: Paths, *, columns: Iterable[str] | None = None, partitions: str | None = None, only_new: bool = False, settings: Settings = None
 ) -> Dataset[Row]:
     """Each record of WARC or WET files.
 
@@ -148,14 +187,14 @@ def read_warc(
     """
     names = _rows(columns)["rows"]
     if names is not None and "content" not in names:
-        return _read(paths, "warc", _rows(names), partitions, settings)
-    rows = _read(paths, "warc", _rows(names and [*names, "content_base64"]), partitions, settings)
+        return _read(paths, "warc", _rows(names), partitions, only_new, settings)
+    rows = _read(paths, "warc", _rows(names and [*names, "content_base64"]), partitions, only_new, settings)
     return rows._then(operators.with_content)
 
 
-def read_files(paths: Paths, *, partitions: str | None = None, settings: Settings = None) -> Dataset[tuple[str, bytes]]:
+def read_files(paths: Paths, *, partitions: str | None = None, only_new: bool = False, settings: Settings = None) -> Dataset[tuple[str, bytes]]:
     """Each file, as its path and its bytes."""
-    return _read(paths, "wholefile", "bytes", partitions, settings)._then(operators.with_path)
+    return _read(paths, "wholefile", "bytes", partitions, only_new, settings)._then(operators.with_path)
 
 
 def from_items(items: Iterable[T], partitions: int | None = None) -> Dataset[T]:
@@ -192,13 +231,17 @@ def from_arrow(table: Any, partitions: int | None = None) -> Dataset[Row]:
     return Dataset(Listed(files, References(), Traits.BATCHES | Traits.UNIFORM, is_loose))
 
 
+def _filtering(filters: Filters | None, settings: Settings) -> dict[str, object]:
+    return {"mayflow.input.filters": None if filters is None else filters_of(filters), **(settings or {})}
+
+
 def _rows(columns: Iterable[str] | None) -> dict[str, list[str] | None]:
     names = None if columns is None else list(dict.fromkeys(as_strings(columns)))
     return {"rows": names}
 
 
 def _read(
-    paths: Paths, name: str, decoding: object, partitions: str | None, settings: Settings, types: object = "inferred"
+    paths: Paths, name: str, decoding: object, partitions: str | None, only_new: bool, settings: Settings, types: object = "inferred"
 ) -> Dataset[Any]:
     locations = [as_location(path) for path in as_strings(paths)]
     if not locations:
@@ -206,5 +249,6 @@ def _read(
     if isinstance(partitions, int):
         advice = "A task reads each 128 MiB, or `mapreduce.input.fileinputformat.split.maxsize` bytes"
         raise TypeError(f'the `partitions` of a source chooses among folders, as in "day>=2026-01-05". {advice}')
-    chosen = {"mayflow.input.format": name, "mayflow.input.partitions": partitions, **(settings or {})}
+    chosen: dict[str, object] = {"mayflow.input.format": name, "mayflow.input.partitions": partitions}
+    chosen |= ({"mayflow.input.only.new": True} if only_new else {}) | dict(settings or {})
     return Dataset(Source(locations, as_settings(chosen), decoding, types))

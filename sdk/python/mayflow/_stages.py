@@ -25,6 +25,7 @@ class Input(NamedTuple):
     narrows: list[Narrow]
     # Which of a join's sides it is of.
     side: int = 0
+    is_packed: bool = False
 
     def calls_user(self) -> bool:
         return any(narrow.calls_user for narrow in self.narrows)
@@ -49,6 +50,9 @@ class Stage:
     @property
     def has_batches(self) -> bool:
         return isinstance(self.sink, Pieces)
+
+    def broadcasts_to_reduces(self) -> bool:
+        return bool(self.side_inputs) and not any(it.side_inputs for each in self.inputs for it in each.narrows)
 
     def reads_sources(self) -> bool:
         return any(isinstance(each.origin, Source) for each in self.inputs)
@@ -118,7 +122,7 @@ class _Cutter:
             if isinstance(base, Union):
                 pending += [(parent, narrows + later) for parent in reversed(base.parents)]
             elif isinstance(base, Once):
-                inputs.append(Input(self._store_once(base), narrows + later))
+                inputs.append(Input(self._store_once(base), narrows + later, is_packed=base.is_packed))
             elif isinstance(base, Shuffled):
                 inputs.append(Input(self._store(end), later))
             else:

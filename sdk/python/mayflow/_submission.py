@@ -146,6 +146,7 @@ class _Submission:
             "readings": readings,
             "program": program and str(self._write(program)),
             "broadcasts": [(name, self._stages.index(earlier)) for name, earlier in stage.side_inputs.items()],
+            "broadcasts_to_reduces": stage.broadcasts_to_reduces(),
             "partitioner": partitioner,
             "partitions": stage.shuffled and stage.shuffled.partitions,
             "output": {name: getattr(sink, name) for name in ("kind", "types", "partition_by", "nulls_are_text")},
@@ -158,7 +159,8 @@ class _Submission:
         if isinstance(origin, Listed):
             return {"items": {"files": [str(self._write(partition)) for partition in origin.partitions]}}
         if isinstance(origin, Stage):
-            return {"stage": {"stage": self._stages.index(origin), "keeps_empty": origin in self._seen}}
+            place = self._stages.index(origin)
+            return {"stage": {"stage": place, "keeps_empty": origin in self._seen, "is_packed": each.is_packed}}
         check_readable(origin, self._client)
         is_uncut = stage.shows_partitions(each)
         return {"persisted": {"job": origin.job_id, "location": origin.location, "is_uncut": is_uncut}}

@@ -139,5 +139,10 @@ async fn input(source: &Shared, task: TaskId, portion: Portion) -> Result<Markup
 async fn read_split(store: &Store, TaskId { job, stage, .. }: TaskId, index: u32) -> Result<Option<Split>> {
     let plan = store.plan(job, store.spec(job).await?.stage(stage)).await?;
     let Some((page, place)) = plan.place_of(index) else { return Ok(None) };
-    Ok(store.read::<Vec<Split>>(&store.layout.splits(job, &plan, page)).await?.into_iter().nth(place))
+    Ok(store
+        .read::<mayflow_protocol::plan::Page>(&store.layout.splits(job, &plan, page))
+        .await?
+        .0
+        .into_iter()
+        .nth(place))
 }

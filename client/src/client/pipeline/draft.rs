@@ -10,7 +10,7 @@ use mayflow_protocol::{
     Error, ErrorKind, JobId, Location, OutputMode, Result, digest, keeps_files,
     plan::FileRange,
     settings::{JOB_NAME, OUTPUT_MODE},
-    spec::{PipelineEnd, PipelineStep},
+    spec::{Pinned, PipelineEnd, PipelineStep},
     stage::Input,
     status::JobState,
 };
@@ -61,6 +61,7 @@ impl Draft {
         job.output.get_or_insert(unsettled);
         let mut submission = Submission::new(client, job).await?;
         submission.spec.last.inputs.truncate(own_inputs);
+        submission.open_output(client.store()).await?;
 
         // The program is left out: rebuilding it to mend a later step must not rerun this one.
         let spec = &submission.spec;
@@ -72,7 +73,7 @@ impl Draft {
             spec.side_files,
             spec.last.inputs,
             spec.last.formats,
-            spec.output,
+            spec.named_output(),
             parents
         ]);
         let files = submission.find_inputs().await.map(|of_stages| of_stages.concat());
@@ -87,7 +88,7 @@ impl Draft {
             after,
             definition: digest(&said.to_string()),
             input_files: files.iter().flatten().map(|file| (file.location.clone(), file.etag.clone())).collect(),
-            inputs: files.map(|files| digest(&json!(files).to_string())),
+            inputs: files.map(|files| digest(&json!(Pinned(files)).to_string())),
             is_intermediate,
             submission,
             earlier: None,
@@ -128,7 +129,9 @@ impl Draft {
     /// An input that is gone altogether has only been tidied away.
     pub(super) async fn has_stale_input(&self, store: &Store, run: &PipelineRecord) -> Result<bool> {
         let Some((record, JobState::Succeeded)) = &self.earlier else { return Ok(false) };
-        if !self.is_kept || self.input_files.is_empty() || !self.has_new_input() {
+        // The files that such a step has taken are no longer its input.
+        let takes_only_new = self.submission.takes_only_new()?;
+        if !self.is_kept || self.input_files.is_empty() || !self.has_new_input() || takes_only_new {
             return Ok(false);
         }
         let parents: Vec<_> = run.steps.iter().filter(|step| record.after.contains(&step.name)).collect();
@@ -151,6 +154,9 @@ impl Draft {
     /// Whether the earlier job's output is there, and is still that job's.
     pub(super) async fn has_output(&self, client: &JobClient) -> Result<bool> {
         let Some((record, JobState::Succeeded)) = &self.earlier else { return Ok(false) };
+        if let Some(table) = &self.submission.spec.table {
+            return Ok(!table.is_new);
+        }
         // Other jobs add to such an output too, and each writes the marker anew.
         let is_shared = keeps_files(self.submission.spec.mode());
         // Only the marker is left to go by once the job has retired.
@@ -172,12 +178,12 @@ impl Draft {
             ));
         }
         self.inputs.clone()?;
-        if self.is_intermediate { Ok(()) } else { client.store().check_output(&self.submission.spec).await }
+        if self.is_intermediate { Ok(()) } else { self.submission.check_output(client.store()).await }
     }
 
     pub(super) async fn show(self, client: &JobClient) -> Result<StepPlan> {
         let kept = self.kept_job();
-        let output = (!self.is_intermediate).then(|| self.submission.spec.output.clone());
+        let output = (!self.is_intermediate).then(|| self.submission.spec.named_output().clone());
         let can_plan = kept.is_none() && self.after.is_empty() && self.submission.has_code();
         let plan = if can_plan { Some(self.submission.show(client).await?) } else { None };
         Ok(StepPlan { name: self.name, kept, files: self.input_files.len(), plan, output })
@@ -214,7 +220,7 @@ impl Draft {
         }
         spec.last.inputs.extend(parents().map(|parent| Input { location: parent.output.clone(), format: 0 }));
         spec.step = Some(PipelineStep { pipeline: pipeline.to_owned(), after: jobs, end });
-        let output = spec.output.clone();
+        let output = spec.named_output().clone();
         let after = parents().map(|parent| parent.name.clone()).collect();
         Ok(StepRecord {
             name,

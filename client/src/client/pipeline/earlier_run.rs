@@ -73,7 +73,7 @@ impl EarlierRun {
 async fn find_shorter(store: &Store, Pipeline { name, steps, .. }: &Pipeline) -> Result<Option<PipelineRecord>> {
     let outputs = outputs_of(steps);
     let mut ids: BTreeSet<_> = (1..steps.len()).map(|length| id_of(name, &steps[..length])).collect();
-    for output in &outputs {
+    for output in outputs.iter().filter(|output| output.as_table().is_none()) {
         if let Some(marker) = store.success_marker(output).await? {
             ids.extend(store.history(marker.job).await?.and_then(|status| status.pipeline));
         }

@@ -10,7 +10,7 @@ use mayflow_formats::{
     input::{Form, RawRecord, Record},
     types::json::scan::{Fields, GaveUp, Quoted, why_invalid},
 };
-use mayflow_protocol::{Error, ErrorKind, Result, plan::Partition};
+use mayflow_protocol::{Error, ErrorKind, Result, table::Partition};
 
 use super::{
     allocator::keep_freed_memory,

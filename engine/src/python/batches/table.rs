@@ -61,6 +61,11 @@ impl<'a> TableWriter<'a> {
         context: &Context,
     ) -> Result<()> {
         let batch = self.typing.apply(batch)?;
+        if self.output.kind == OutputKind::Table {
+            let begun =
+                parts.take().map_or_else(|| Parts::new(context, self.output.kind.format(), Naming::WithKind), Ok);
+            return Ok(parts.insert(begun?).write_batch(None, &batch)?);
+        }
         let (folders, rest) = self.taken_apart(&batch)?;
         let parts = match parts {
             Some(parts) => parts,

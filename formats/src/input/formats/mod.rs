@@ -44,9 +44,13 @@ pub const BUILT_IN: &[Declaration] = &[
     avro::FORMAT,
     #[cfg(feature = "parquet")]
     parquet::FORMAT,
+    #[cfg(feature = "parquet")]
+    parquet::DELTA,
+    #[cfg(feature = "parquet")]
+    parquet::ICEBERG,
 ];
 
-const OPTIONAL: format_name::Optional = &["avro", "parquet"];
+const OPTIONAL: format_name::Optional = &["avro", "parquet", "delta", "iceberg"];
 
 /// The formats of a job's inputs, by their number in its spec.
 #[derive(Clone)]

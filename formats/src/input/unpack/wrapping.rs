@@ -6,6 +6,7 @@ use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
 use mayflow_protocol::{
     Error, Result,
     settings::{INPUT_CODEC, INPUT_ENCODING, INPUT_FORMAT, Settings},
+    table::format_of_files,
 };
 
 use crate::codec::{Codec, has_extension, is_text};
@@ -74,7 +75,7 @@ impl Wrapping {
             let name = INPUT_ENCODING.name;
             return Err(Error::invalid(format!("{name} cannot be {label:?}. Try utf-16 or windows-1252")));
         }
-        let format = settings.get(&INPUT_FORMAT).to_owned();
+        let format = format_of_files(settings.get(&INPUT_FORMAT)).to_owned();
         Ok(Self { content, format, rule, encoding: encoding.filter(|encoding| *encoding != UTF_8) })
     }
 

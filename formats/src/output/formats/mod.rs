@@ -1,11 +1,15 @@
 //! The formats that Mayflow has built in, and the choice among them.
 
+#[cfg(feature = "parquet")]
+mod batching;
 mod csv;
 mod json_lines;
 #[cfg(feature = "parquet")]
 mod parquet;
 mod rows;
 mod sequence_file;
+#[cfg(feature = "parquet")]
+pub mod table;
 mod text;
 
 use std::rc::Rc;
@@ -27,9 +31,13 @@ const BUILT_IN: &[Declaration] = &[
     sequence_file::FORMAT,
     #[cfg(feature = "parquet")]
     parquet::FORMAT,
+    #[cfg(feature = "parquet")]
+    parquet::DELTA,
+    #[cfg(feature = "parquet")]
+    parquet::ICEBERG,
 ];
 
-const OPTIONAL: format_name::Optional = &["parquet"];
+const OPTIONAL: format_name::Optional = &["parquet", "delta", "iceberg"];
 
 /// Refuses settings that name an output format which does not exist.
 pub fn check_format_name(settings: &Settings) -> Result<()> {

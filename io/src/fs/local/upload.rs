@@ -27,8 +27,7 @@ impl LocalUpload {
     pub(super) fn begin(location: &Location, options: UploadOptions) -> Result<Self> {
         let staged = path(&options.staged);
         let file = in_folder_of(staged, |_| File::create(staged)).map_err(failed("write", &options.staged))?;
-        let pending =
-            PendingUpload { location: location.clone(), id: options.staged.to_string(), parts: Vec::new(), size: 0 };
+        let pending = PendingUpload::new(location.clone(), options.staged.to_string());
         Ok(Self { file: file.into(), pending, options, writing: None, is_finished: false })
     }
 

@@ -263,7 +263,7 @@ impl FileSystem for S3 {
 
     async fn begin_upload(&self, file: &Location, options: UploadOptions) -> Result<Box<dyn StagedUpload>> {
         let id = self.call("write", file, async |bucket, key| bucket.create_multipart(&key).await).await?;
-        let pending = PendingUpload { location: file.clone(), id, parts: Vec::new(), size: 0 };
+        let pending = PendingUpload::new(file.clone(), id);
         Ok(Box::new(MultipartUpload::new(self.clone(), pending, &options)))
     }
 

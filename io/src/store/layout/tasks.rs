@@ -99,6 +99,16 @@ impl Layout {
         self.root.join("cache")
     }
 
+    /// The file which says that the job's commit to its table has been given up.
+    pub fn given_up(&self, job: JobId) -> Location {
+        self.scratch(job).join("given-up")
+    }
+
+    /// The folder in which a JobTracker notes each commit to the job's table before it tries that.
+    pub fn intents(&self, job: JobId) -> Location {
+        self.scratch(job).join("intents")
+    }
+
     /// The kept map outputs of one version of one job. Each is in a folder named after the day on which it expires.
     pub fn cache(&self, name: &str) -> Location {
         self.caches().join(name)

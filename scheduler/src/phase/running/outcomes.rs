@@ -104,7 +104,7 @@ impl Running {
     fn has_no_good_record(&self, stage: &Stage) -> bool {
         let spec = &self.job.spec;
         let bad = stage.framework_total(counters::BAD_RECORDS);
-        let is_allowed = spec.settings.get(&settings::ALL_RECORDS_BAD).unwrap_or(!spec.replaces_files());
+        let is_allowed = spec.settings.get(&settings::ALL_RECORDS_BAD).unwrap_or(!spec.replaces_rows());
         let has_read_all = stage.tasks_of(TaskKind::Map).is_complete();
         !is_allowed && has_read_all && bad > 0 && bad == stage.framework_total("MAP_INPUT_RECORDS")
     }

@@ -7,13 +7,12 @@ use std::{cell::Cell, rc::Rc};
 
 use fields::{Boundary, CsvFields, Dialect, FieldReader, Lines, separator};
 use mayflow_protocol::{
-    Error, Remedy,
-    plan::Partition,
-    quote,
+    Error, Remedy, quote,
     settings::{
         CSV_ESCAPE, CSV_HEADER, CSV_KEEP_ALL, CSV_MULTILINE, CSV_QUOTE, CSV_SEPARATOR, CSV_SKIP_LINES, Setting,
         Settings,
     },
+    table::Partition,
 };
 use mayflow_tables::partition_of;
 use row::{Header, Row};

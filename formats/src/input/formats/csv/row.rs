@@ -9,8 +9,8 @@ use arrow_schema::{DataType, Fields};
 use csv::{ByteRecord, DeserializeErrorKind};
 use mayflow_protocol::{
     BoxError, Error, Remedy, abridge,
-    plan::Partition,
     settings::{CSV_HEADER, CSV_SEPARATOR, CSV_SKIP_LINES},
+    table::Partition,
 };
 use serde::{
     Deserialize, Deserializer,

@@ -4,7 +4,7 @@ use std::{cell::OnceCell, rc::Rc};
 
 use arrow_array::{Array, ArrayRef, BooleanArray, RecordBatch, UInt32Array, new_null_array};
 use arrow_buffer::BooleanBuffer;
-use arrow_schema::{DataType, Field, Fields, Schema};
+use arrow_schema::{DataType, Field, FieldRef, Fields, Schema};
 use arrow_select::{filter::filter_record_batch, take::take};
 use mayflow_protocol::{Error, plan::FileRange};
 use mayflow_tables::partition_of;
@@ -12,14 +12,16 @@ use parquet::{arrow::arrow_reader::statistics::StatisticsConverter, basic::Type 
 
 use super::{
     batch_row::BatchRow,
+    logged::{Logged, kept_rows},
     row_group::{Groups, RowGroup, Source, guarded},
+    schema::Wanted,
 };
 use crate::{
     Result,
     columns::{
         Datum, Fit, array_of, batch_of, check_conflicts, conform,
         filter::{Filter, Test},
-        from_text, in_column,
+        from_text, in_column, portable,
     },
     input::{Form, RawRecord, RecordReader, typed_row::AddedColumns},
 };
@@ -37,6 +39,10 @@ enum Values {
 /// A file's part in a scan of its table.
 pub(super) struct Scan {
     source: Rc<Source>,
+    /// If it is of Delta or Iceberg: what that says of its columns, and the table's own for each of its projection's.
+    logged: Option<(Logged, Vec<FieldRef>)>,
+    /// Whether each of its rows is still in that table, unless all are.
+    kept: Option<BooleanBuffer>,
     columns: Vec<(Field, Values)>,
     filter: Filter,
     tests: Vec<(Values, Test)>,
@@ -74,16 +80,30 @@ impl Scan {
     /// `table` has every column that is `wanted` or filtered by. Unless `keeps_own_types`, each gets the table's type.
     pub(super) fn new(
         source: Rc<Source>,
+        logged: Option<Logged>,
         table: &Fields,
-        wanted: Fields,
-        filter: Filter,
+        wanted: &Wanted,
         keeps_own_types: bool,
     ) -> Result<Self> {
-        let own = &source.projection.columns;
+        let (filter, wanted) = (wanted.filter.clone(), wanted.given(table));
+        let stored: Vec<_> = source.projection.columns.iter().map(|column| column.field.clone()).collect();
+        let place_of = |column: &Field| match &logged {
+            Some(logged) => logged.place_of(column.name(), &stored),
+            None => stored.iter().position(|it| it.name() == column.name()),
+        };
+        let mut in_table = stored.clone();
+        for own in table.iter().filter_map(|column| logged.as_ref()?.column(column.name())) {
+            place_of(own).into_iter().for_each(|place| in_table[place] = own.clone());
+        }
+        let own_field =
+            |place: usize| if logged.is_some() { portable(&in_table[place]) } else { Field::clone(&stored[place]) };
         let values_of = |column: &Field| -> Result<_, Error> {
-            Ok(match own.iter().position(|it| it.field.name() == column.name()) {
-                Some(place) => Values::Own(place),
-                None => Values::Constant(
+            Ok(match (place_of(column), &logged) {
+                (Some(place), _) => Values::Own(place),
+                (None, Some(logged)) => {
+                    Values::Constant(logged.constant(column).map_err(|error| in_column(error, column.name()))?)
+                }
+                (None, None) => Values::Constant(
                     folder_value(&source.file.range, column)?.unwrap_or_else(|| new_null_array(column.data_type(), 1)),
                 ),
             })
@@ -93,7 +113,7 @@ impl Scan {
         }
         let columns = wanted.iter().map(|column| {
             Ok(match values_of(column)? {
-                Values::Own(place) if keeps_own_types => (Field::clone(&own[place].field), Values::Own(place)),
+                Values::Own(place) if keeps_own_types => (own_field(place), Values::Own(place)),
                 values => (Field::clone(column), values),
             })
         });
@@ -101,13 +121,16 @@ impl Scan {
             let (_, column) = table.find(&condition.column).ok_or("a filter's column is unknown")?;
             let values = values_of(column)?;
             let test = match &values {
-                Values::Own(place) => condition.test(own[*place].field.data_type(), false)?,
+                Values::Own(place) => condition.test(own_field(*place).data_type(), false)?,
                 Values::Constant(value) => condition.test(value.data_type(), true)?,
             };
             Ok((values, test))
         });
         let (columns, tests) = (columns.collect::<Result<_>>()?, tests.collect::<Result<_>>()?);
-        let mut scan = Self { groups: Groups::default(), columns, tests, filter, source, group: None, next_row: 0 };
+        let rows = source.metadata.row_groups().iter().map(|group| group.num_rows()).sum::<i64>();
+        let (kept, logged) = (kept_rows(&source.file, rows.try_into()?)?, logged.map(|it| (it, in_table)));
+        let groups = Groups::default();
+        let mut scan = Self { groups, logged, kept, columns, tests, filter, source, group: None, next_row: 0 };
         scan.groups.skipped = Some(!&scan.groups_that_may_pass()?);
         Ok(scan)
     }
@@ -127,6 +150,9 @@ impl Scan {
         let Source { metadata, projection, .. } = &*self.source;
         let column = &projection.columns[place];
         let (&[leaf], groups) = (&column.leaves[..], metadata.row_groups()) else { return None };
+        if self.logged.as_ref().is_some_and(|(_, fields)| fields[place].data_type() != column.field.data_type()) {
+            return None;
+        }
         let descriptor = metadata.file_metadata().schema_descr();
         // Early writers ordered bytes and unsigned numbers as if they had a sign.
         let is_early = groups.iter().filter_map(|it| it.column(leaf).statistics()).any(|it| it.is_min_max_deprecated());
@@ -152,11 +178,19 @@ impl Scan {
             (self.group, self.next_row) = (Some(group), first_row);
         };
         let own = (0..self.source.projection.columns.len()).map(|place| Ok(group.decode(place)?.slice(0, rows)));
-        let own: Vec<_> = own.collect::<Result<_>>()?;
-        let passes = self.filter.combine(rows, |place| match &self.tests[place] {
+        let mut own: Vec<_> = own.collect::<Result<_>>()?;
+        if let Some((logged, fields)) = &self.logged {
+            for (array, field) in own.iter_mut().zip(fields) {
+                *array = logged.as_in_table(array, field).map_err(|error| in_column(error, field.name()))?;
+            }
+        }
+        let mut passes = self.filter.combine(rows, |place| match &self.tests[place] {
             (Values::Own(place), test) => test.passes(&own[*place]),
             (Values::Constant(value), test) => Ok(all_or_none(rows, test.passes(value)?.value(0))),
         })?;
+        if let Some(kept) = &self.kept {
+            passes = &passes & &kept.slice(self.next_row as usize, rows);
+        }
         let column = |(field, values): &(Field, Values)| {
             let array = match values {
                 Values::Own(place) => conform(&own[*place], field.data_type(), Fit::Exactly),
@@ -174,7 +208,7 @@ fn all_or_none(count: usize, is_set: bool) -> BooleanBuffer {
     if is_set { BooleanBuffer::new_set(count) } else { BooleanBuffer::new_unset(count) }
 }
 
-fn repeated(value: &ArrayRef, rows: usize) -> Result<ArrayRef, Error> {
+pub(super) fn repeated(value: &ArrayRef, rows: usize) -> Result<ArrayRef, Error> {
     if value.logical_null_count() > 0 || *value.data_type() == DataType::Null {
         return Ok(new_null_array(value.data_type(), rows));
     }

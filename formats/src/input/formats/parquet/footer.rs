@@ -3,8 +3,8 @@
 use std::collections::{BTreeSet, HashMap};
 
 use arrow_schema::{DataType, Field, Fields};
-use mayflow_protocol::{Result, plan::FileRange};
-use mayflow_tables::partition_of;
+use mayflow_protocol::{Result, plan::FileRange, table::TableVersion};
+use mayflow_tables::{TableSchema, partition_of};
 use parquet::file::metadata::ParquetMetaData;
 
 use super::schema::arrow_columns;
@@ -30,6 +30,11 @@ impl Footer {
             partition: partition.next().map(parse_columns).transpose()?.unwrap_or_default(),
         })
     }
+
+    /// What stands for that of every file of a Delta or an Iceberg table.
+    pub(super) fn of_table(version: &TableVersion) -> Result<Self> {
+        Ok(Self { columns: TableSchema::parse(&version.schema)?.columns, partition: Fields::empty() })
+    }
 }
 
 /// The columns of some files and of their folders.
@@ -50,7 +55,7 @@ impl Columns {
         let (own, declared) = (self.own.columns(), self.declared.columns());
         let mut names = Vec::new();
         let mut values = HashMap::<String, BTreeSet<String>>::new();
-        for (name, value) in files.flat_map(partition_of) {
+        for (name, value) in files.filter(|file| file.table_version().is_none()).flat_map(partition_of) {
             names.extend((!values.contains_key(&name)).then(|| name.clone()));
             values.entry(name).or_default().extend(value);
         }
@@ -72,8 +77,7 @@ impl Columns {
     pub(super) fn all<'a>(&self, files: impl Iterator<Item = &'a FileRange> + Clone) -> Result<Fields> {
         let mut all = self.own.clone();
         let own = all.columns();
-        let logged =
-            files.clone().filter_map(|file| file.table.as_ref()).take(1).flat_map(|table| table.columns.iter());
+        let logged = files.clone().find_map(|file| file.table.as_ref()?.columns.as_deref()).unwrap_or_default().iter();
         let unwritten = logged.filter(|name| !own.iter().any(|column| column.name().eq_ignore_ascii_case(name)));
         all.add(&unwritten.map(|name| field(name, DataType::Null)).collect())?;
         all.add(&self.of_folders(files))?;

@@ -5,6 +5,7 @@ mod batches;
 mod calendar;
 mod cells;
 mod footer;
+mod logged;
 mod pages;
 mod row;
 mod row_group;
@@ -18,14 +19,16 @@ use arrow_schema::Fields;
 pub(crate) use batch_row::BatchRow;
 use batches::{BatchRows, Batches, Scan};
 use footer::{Columns, Footer};
+use logged::Logged;
 use mayflow_protocol::{
     Error,
     settings::{INPUT_BATCHES, INPUT_TABLE, Settings},
 };
+use mayflow_tables::partition_of;
 use parquet::file::metadata::ParquetMetaData;
 pub(crate) use row::Row;
 use row_group::{Groups, Source, guarded, read_footer};
-use schema::Wanted;
+use schema::{Projection, Wanted, arrow_columns};
 pub use survey::Survey;
 
 use crate::{
@@ -49,6 +52,10 @@ pub(super) const FORMAT: Declaration = Declaration {
     ..Declaration::new("parquet", |settings| Ok(Rc::new(Parquet::new(settings)?)))
 };
 
+/// The files of these are Parquet. The formats differ only in how those are found.
+pub(super) const DELTA: Declaration = Declaration { name: "delta", ..FORMAT };
+pub(super) const ICEBERG: Declaration = Declaration { name: "iceberg", ..FORMAT };
+
 struct Parquet {
     wanted: Wanted,
     /// The columns of all the input's files, if its plan has found them.
@@ -63,17 +70,29 @@ impl Parquet {
     }
 
     fn scan(&self, file: InputFile, metadata: ParquetMetaData) -> Result<Scan> {
+        let version = file.range.table_version();
         let table = match &self.table {
             Some(table) => table.clone(),
             None => {
                 let mut columns = Columns::default();
-                columns.add(&Footer::of(&metadata)?, &file.range)?;
+                let footer = version.map_or_else(|| Footer::of(&metadata), |it| Ok(Footer::of_table(it)?))?;
+                columns.add(&footer, &file.range)?;
                 self.wanted.among(&columns.all([&file.range].into_iter())?)?
             }
         };
-        let projection = self.wanted.project_own(metadata.file_metadata(), true)?.into();
-        let source = Rc::new(Source { file, metadata, projection });
-        Scan::new(source, &table, self.wanted.given(&table), self.wanted.filter.clone(), !self.gives_batches)
+        let logged = version.map(|version| Logged::new(version, partition_of(&file.range))).transpose()?;
+        let projection = match &logged {
+            None => self.wanted.project_own(metadata.file_metadata(), true)?,
+            Some(logged) => {
+                let stored = arrow_columns(metadata.file_metadata(), false)?;
+                logged.check(&stored, &table)?;
+                let places = table.iter().filter_map(|column| logged.place_of(column.name(), &stored));
+                let names: Vec<_> = places.map(|place| stored[place].name().as_str()).collect();
+                Projection::of(metadata.file_metadata(), stored.clone(), |name| names.contains(&name))?
+            }
+        };
+        let source = Rc::new(Source { file, metadata, projection: projection.into() });
+        Scan::new(source, logged, &table, &self.wanted, !self.gives_batches)
     }
 }
 
@@ -86,7 +105,8 @@ impl InputFormat for Parquet {
         if self.gives_batches {
             return Ok(Box::new(Batches { scan: guarded(|| self.scan(file, metadata))?, batch: None }));
         }
-        if self.table.is_some() || self.wanted.filter.conditions().next().is_some() {
+        let has_filter = self.wanted.filter.conditions().next().is_some();
+        if self.table.is_some() || has_filter || file.range.table_version().is_some() {
             return Ok(Box::new(BatchRows::new(guarded(|| self.scan(file, metadata))?)?));
         }
         let row = Row::new(guarded(|| self.wanted.project(metadata.file_metadata(), &file.range))?);

@@ -44,6 +44,28 @@ pub(super) struct Column {
 }
 
 impl Projection {
+    /// Of those of a file's columns, which are all in `hint`, that have a name which `is_wanted`.
+    pub(super) fn of(metadata: &FileMetaData, hint: Fields, is_wanted: impl Fn(&str) -> bool) -> Result<Self> {
+        let schema = metadata.schema_descr();
+        let leaves: Vec<_> =
+            (0..schema.num_columns()).filter(|leaf| is_wanted(schema.get_column_root(*leaf).name())).collect();
+        // The library would drop their months.
+        if leaves.iter().any(|leaf| schema.column(*leaf).converted_type() == ConvertedType::INTERVAL) {
+            return Err(unreadable("intervals").into());
+        }
+        let column = |leaves: &[usize]| {
+            let name = schema.get_column_root(leaves[0]).name();
+            let at_root = hint.get(schema.get_column_root_idx(leaves[0])).filter(|field| field.name() == name);
+            let field = at_root.or_else(|| Some(hint.find(name)?.1)).ok_or("a column has no type")?.clone();
+            let is_int96 = leaves.iter().any(|leaf| schema.column(*leaf).physical_type() == Physical::INT96);
+            Ok(Column { field, leaves: leaves.to_vec(), is_int96, levels: OnceCell::new() })
+        };
+        let have_one_root = |a: &usize, b: &usize| schema.get_column_root_idx(*a) == schema.get_column_root_idx(*b);
+        let columns: Vec<_> = leaves.chunk_by(have_one_root).map(column).collect::<Result<_>>()?;
+        let added = AddedColumns::new(columns.len(), Vec::new())?;
+        Ok(Self { added, columns, calendar: Calendar::of(metadata), hint })
+    }
+
     /// What the library needs to decode one column by itself.
     pub(super) fn levels(&self, place: usize, schema: &SchemaDescriptor) -> Result<&FieldLevels> {
         let column = &self.columns[place];
@@ -98,25 +120,7 @@ impl Wanted {
     }
 
     pub(super) fn project_own(&self, metadata: &FileMetaData, has_arrow_types: bool) -> Result<Projection> {
-        let schema = metadata.schema_descr();
-        let leaves: Vec<_> =
-            (0..schema.num_columns()).filter(|leaf| self.has(schema.get_column_root(*leaf).name())).collect();
-        // The library would drop their months.
-        if leaves.iter().any(|leaf| schema.column(*leaf).converted_type() == ConvertedType::INTERVAL) {
-            return Err(unreadable("intervals").into());
-        }
-        let hint = arrow_columns(metadata, has_arrow_types)?;
-        let column = |leaves: &[usize]| {
-            let name = schema.get_column_root(leaves[0]).name();
-            let at_root = hint.get(schema.get_column_root_idx(leaves[0])).filter(|field| field.name() == name);
-            let field = at_root.or_else(|| Some(hint.find(name)?.1)).ok_or("a column has no type")?.clone();
-            let is_int96 = leaves.iter().any(|leaf| schema.column(*leaf).physical_type() == Physical::INT96);
-            Ok(Column { field, leaves: leaves.to_vec(), is_int96, levels: OnceCell::new() })
-        };
-        let have_one_root = |a: &usize, b: &usize| schema.get_column_root_idx(*a) == schema.get_column_root_idx(*b);
-        let columns: Vec<_> = leaves.chunk_by(have_one_root).map(column).collect::<Result<_>>()?;
-        let added = AddedColumns::new(columns.len(), Vec::new())?;
-        Ok(Projection { added, columns, calendar: Calendar::of(metadata), hint })
+        Projection::of(metadata, arrow_columns(metadata, has_arrow_types)?, |name| self.has(name))
     }
 
     fn check(&self, known: &[&str]) -> Result<(), Error> {

@@ -79,8 +79,15 @@ impl Survey<'_> {
     fn footers<'a>(&self, files: &[&'a FileRange]) -> Result<Vec<(Footer, &'a FileRange)>> {
         let formats = Formats::new(ReadAs::text(), self.settings, &[])?;
         let mut footers = Vec::<(Footer, _)>::new();
+        let mut last_version = None;
         for &file in files {
             (self.tick)()?;
+            if let Some(version) = file.table_version() {
+                if last_version.replace(version) != Some(version) {
+                    footers.push((Footer::of_table(version)?, file));
+                }
+                continue;
+            }
             let whole = FileRange { format: 0, ..file.clone() };
             let format = formats.of(&whole)?.clone();
             let mut members = Unpacker::new(format, whole, (self.origin)(), std::env::temp_dir().into());
