@@ -21,6 +21,9 @@ Parameters:
   InputBuckets: {Type: CommaDelimitedList, Default: "", Description: "Buckets that jobs may read, beside data/ in the stack's own"}
   OutputBuckets: {Type: CommaDelimitedList, Default: "", Description: Buckets that jobs may read and write}
   ReplaceableFolders: {Type: CommaDelimitedList, Default: "", Description: "Folders of outputs, as bucket/prefix, whose files jobs may replace"}
+  CatalogTables: {Type: CommaDelimitedList, Default: "", Description: "ARNs of the Iceberg tables that jobs may use, with those of their Glue catalog and database, or of their table bucket"}
+  CatalogUri: {Type: String, Default: "", Description: "That of an Iceberg catalog which needs a token"}
+  CatalogSecretArn: {Type: String, Default: "", Description: "Its token, in Secrets Manager or SSM"}
   TaskSecretArns: {Type: CommaDelimitedList, Default: "", Description: "Secrets that jobs may name, in Secrets Manager or SSM"}
   WebhookHosts: {Type: String, Default: "", Description: "The hosts that jobs' webhooks may name, such as hooks.example.com,ci.example.com:8443"}
   WebhookSecretArn: {Type: String, Default: "", Description: "The key that signs those calls, in Secrets Manager or SSM"}
@@ -42,6 +45,8 @@ Conditions:
   HasInputs: !Not [!Equals [!Join ["", !Ref InputBuckets], ""]]
   HasOutputs: !Not [!Equals [!Join ["", !Ref OutputBuckets], ""]]
   HasReplaceable: !Not [!Equals [!Join ["", !Ref ReplaceableFolders], ""]]
+  HasCatalogTables: !Not [!Equals [!Join ["", !Ref CatalogTables], ""]]
+  HasCatalogSecret: !Not [!Equals [!Ref CatalogSecretArn, ""]]
   HasTaskSecrets: !Not [!Equals [!Join ["", !Ref TaskSecretArns], ""]]
   HasWebhookSecret: !Not [!Equals [!Ref WebhookSecretArn, ""]]
   HasVpc: !Not [!Equals [!Join ["", !Ref SubnetIds], ""]]
@@ -119,6 +124,7 @@ Resources:
           MAYFLOW_MAX_WORKERS: !Ref MaxWorkers
           MAYFLOW_POOLS: !Ref Pools
           MAYFLOW_SCHEDULER: !Ref Scheduler
+          MAYFLOW_CATALOG_SECRETS: !Sub ${CatalogUri}=${CatalogSecretArn}
           MAYFLOW_WEBHOOK_HOSTS: !Ref WebhookHosts
           MAYFLOW_WEBHOOK_SECRET: !Ref WebhookSecretArn
 
@@ -240,6 +246,18 @@ Resources:
                 - Effect: Allow
                   Action: [s3:DeleteObject]
                   Resource: !Split [",", !Sub ["arn:aws:s3:::${Names}/*", {Names: !Join ["/*,arn:aws:s3:::", !Ref ReplaceableFolders]}]]
+                - !Ref AWS::NoValue
+              - !If
+                - HasCatalogTables
+                - Effect: Allow
+                  Action: [glue:GetCatalog, glue:GetDatabase, glue:GetTable, s3tables:GetTableBucket, s3tables:GetTableMetadataLocation, s3tables:GetTableData, s3tables:PutTableData, glue:UpdateTable, s3tables:UpdateTableMetadataLocation]
+                  Resource: !Ref CatalogTables
+                - !Ref AWS::NoValue
+              - !If
+                - HasCatalogSecret
+                - Effect: Allow
+                  Action: [secretsmanager:GetSecretValue, ssm:GetParameter]
+                  Resource: !Ref CatalogSecretArn
                 - !Ref AWS::NoValue
               # It reads the account's concurrency, to leave some for itself. This action takes no resource.
               - Effect: Allow
@@ -373,6 +391,12 @@ Resources:
                   Resource: !Split [",", !Sub ["arn:aws:s3:::${Names}/*", {Names: !Join ["/*,arn:aws:s3:::", !Ref OutputBuckets]}]]
                 - !Ref AWS::NoValue
               - !If
+                - HasCatalogTables
+                - Effect: Allow
+                  Action: [glue:GetCatalog, glue:GetDatabase, glue:GetTable, s3tables:GetTableBucket, s3tables:GetTableMetadataLocation, s3tables:GetTableData, s3tables:PutTableData]
+                  Resource: !Ref CatalogTables
+                - !Ref AWS::NoValue
+              - !If
                 - HasTaskSecrets
                 - Effect: Allow
                   Action: [secretsmanager:GetSecretValue, ssm:GetParameter]
@@ -420,6 +444,18 @@ Resources:
             - Effect: Allow
               Action: [s3:GetObject]
               Resource: !Split [",", !Sub ["arn:aws:s3:::${Names}/*", {Names: !Join ["/*,arn:aws:s3:::", !Ref OutputBuckets]}]]
+            - !Ref AWS::NoValue
+          - !If
+            - HasCatalogTables
+            - Effect: Allow
+              Action: [glue:GetCatalog, glue:GetDatabase, glue:GetTable, s3tables:GetTableBucket, s3tables:GetTableMetadataLocation, s3tables:GetTableData, glue:CreateTable, s3tables:CreateTable]
+              Resource: !Ref CatalogTables
+            - !Ref AWS::NoValue
+          - !If
+            - HasCatalogSecret
+            - Effect: Allow
+              Action: [secretsmanager:GetSecretValue, ssm:GetParameter]
+              Resource: !Ref CatalogSecretArn
             - !Ref AWS::NoValue
 
 Outputs:

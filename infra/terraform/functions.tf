@@ -17,6 +17,7 @@ locals {
       MAYFLOW_MAX_WORKERS      = var.max_workers
       MAYFLOW_POOLS            = var.pools
       MAYFLOW_SCHEDULER        = var.scheduler
+      MAYFLOW_CATALOG_SECRETS  = "${var.catalog_uri}=${var.catalog_secret_arn}"
       MAYFLOW_WEBHOOK_HOSTS    = join(",", var.webhook_hosts)
       MAYFLOW_WEBHOOK_SECRET   = var.webhook_secret_arn
     }

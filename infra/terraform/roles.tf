@@ -13,16 +13,22 @@ locals {
   region  = split(":", aws_cloudwatch_log_group.this["worker"].arn)[3]
   lambdas = "arn:aws:lambda:${local.region}:${data.aws_caller_identity.this.account_id}:function"
 
+  read_tables = [
+    "glue:GetCatalog", "glue:GetDatabase", "glue:GetTable",
+    "s3tables:GetTableBucket", "s3tables:GetTableMetadataLocation", "s3tables:GetTableData",
+  ]
+
   # For each holder, pairs of actions and resources.
   grants = {
     jobtracker = [
       [["s3:ListBucket"], concat([local.own], local.outputs)],
       [["s3:GetObject", "s3:PutObject", "s3:AbortMultipartUpload"], concat(["${local.store}/*"], local.written)],
       [["s3:DeleteObject"], concat(["${local.store}/*"], local.locks, formatlist("arn:aws:s3:::%s/*", var.replaceable_folders))],
+      [concat(local.read_tables, ["s3tables:PutTableData", "glue:UpdateTable", "s3tables:UpdateTableMetadataLocation"]), var.catalog_tables],
       [["lambda:GetAccountSettings"], ["*"]],
       [["lambda:InvokeFunction"], formatlist("${local.lambdas}:${var.name}-%s", keys(local.functions))],
       [["logs:CreateLogStream", "logs:PutLogEvents"], ["${aws_cloudwatch_log_group.this["jobtracker"].arn}:*"]],
-      [["secretsmanager:GetSecretValue", "ssm:GetParameter"], compact([var.nats_secret_arn, var.webhook_secret_arn])],
+      [["secretsmanager:GetSecretValue", "ssm:GetParameter"], compact([var.nats_secret_arn, var.webhook_secret_arn, var.catalog_secret_arn])],
     ]
     worker = [
       [["s3:ListBucket"], [local.own]],
@@ -37,11 +43,14 @@ locals {
       [["s3:GetObject"], local.read],
       [["s3:PutObject"], concat(formatlist("${local.store}/%s/*", ["scratch", "cache", "intermediate", "hdfs", "jobs/*/plans"]), local.written)],
       [["secretsmanager:GetSecretValue", "ssm:GetParameter"], var.task_secret_arns],
+      [concat(local.read_tables, ["s3tables:PutTableData"]), var.catalog_tables],
     ]
     client = [
       [["s3:ListBucket"], concat([local.own], local.inputs, local.outputs)],
       [["s3:GetObject"], local.read],
       [["s3:PutObject", "s3:DeleteObject", "s3:AbortMultipartUpload"], ["${local.store}/*", "${local.own}/data/*"]],
+      [concat(local.read_tables, ["glue:CreateTable", "s3tables:CreateTable"]), var.catalog_tables],
+      [["secretsmanager:GetSecretValue", "ssm:GetParameter"], compact([var.catalog_secret_arn])],
     ]
   }
   policies = {

@@ -85,6 +85,24 @@ variable "replaceable_folders" {
   default     = []
 }
 
+variable "catalog_tables" {
+  description = "ARNs of the Iceberg tables that jobs may use, with those of their Glue catalog and database, or of their table bucket."
+  type        = list(string)
+  default     = []
+}
+
+variable "catalog_uri" {
+  description = "That of an Iceberg catalog which needs a token."
+  type        = string
+  default     = ""
+}
+
+variable "catalog_secret_arn" {
+  description = "Its token, in Secrets Manager or SSM."
+  type        = string
+  default     = ""
+}
+
 variable "pools" {
   description = "Weights and caps of pools, such as nightly=3,adhoc=1/20"
   type        = string

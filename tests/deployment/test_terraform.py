@@ -48,11 +48,15 @@ class TerraformRoles(unittest.TestCase):
 
     def test_with_buckets_a_secret_and_a_vpc(self) -> None:
         secret = f"arn:aws:ssm:{REGION}:{ACCOUNT}:parameter/nats"
+        tables = [f"arn:aws:glue:{REGION}:{ACCOUNT}:{name}" for name in ("catalog", "database/web", "table/web/clicks")]
         apply(
             {
                 "input_buckets": ["in-1", "in-2"],
                 "output_buckets": ["out-1", "out-2"],
                 "replaceable_folders": ["out-1/tables", "out-2"],
+                "catalog_tables": tables,
+                "catalog_uri": "https://catalog.example.com",
+                "catalog_secret_arn": f"{secret}-4",
                 "nats_secret_arn": secret,
                 "task_secret_arns": [f"{secret}-1", f"{secret}-2"],
                 "webhook_secret_arn": f"{secret}-3",
@@ -63,6 +67,9 @@ class TerraformRoles(unittest.TestCase):
             "InputBuckets": "in-1,in-2",
             "OutputBuckets": "out-1,out-2",
             "ReplaceableFolders": "out-1/tables,out-2",
+            "CatalogTables": ",".join(tables),
+            "CatalogUri": "https://catalog.example.com",
+            "CatalogSecretArn": f"{secret}-4",
             "NatsSecretArn": secret,
             "TaskSecretArns": f"{secret}-1,{secret}-2",
             "WebhookSecretArn": f"{secret}-3",
