@@ -6,6 +6,9 @@ fn simulate(seeds: std::ops::Range<u64>) {
     let tally = sim::run_seeds(seeds, false);
     // A fault that stopped happening would make the rules easy to pass.
     for what in [
+        "Delta tables written",
+        "Iceberg tables written",
+        "tables that a rival wrote to",
         "calls denied",
         "calls landed late",
         "clocks skewed",
@@ -37,8 +40,9 @@ fn simulate(seeds: std::ops::Range<u64>) {
     ] {
         assert!(tally.get(what) > Some(&4), "too few {what}: {tally:?}");
     }
-    // Only graphs that run on the real engine count this.
-    assert!(tally.contains_key("outputs of stages lost"), "{tally:?}");
+    for rare in ["outputs of stages lost", "runs that found their files taken", "commits that a rival got ahead of"] {
+        assert!(tally.contains_key(rare), "no {rare}: {tally:?}");
+    }
 }
 
 #[test]

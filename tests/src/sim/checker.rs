@@ -8,14 +8,15 @@ use mayflow_protocol::{
     envelope::STORE,
     log::{Decision, Event, Record},
     message::{Message, TaskTrackerAction},
+    output::SuccessMarker,
     shuffle::{MapOutput, ShuffleInputs},
-    spec::{JobSpec, SuccessMarker},
+    spec::JobSpec,
     stage::StageInputs,
     status::{JobState, JobStatus},
     task::Outcome,
 };
 
-use super::world::location;
+use super::{lakes::lake_folder, world::location};
 
 /// A job, as far as its log has got.
 pub(super) struct Logged {
@@ -162,11 +163,12 @@ impl Checker {
 
     fn on_spec(&mut self, job: JobId, spec: JobSpec) {
         let logged = Logged {
+            // Such a job may find, as it commits, that another has taken its files.
+            may_be_cut_short: spec.output.is_within(&lake_folder()),
             spec,
             decision: None,
             has_begun_commit: false,
             summary: None,
-            may_be_cut_short: false,
             has_damaged_spec: false,
             winners: BTreeMap::new(),
             completed: BTreeSet::new(),
@@ -264,7 +266,7 @@ impl Checker {
             let has_lost = job.summary.as_ref().is_some_and(|summary| summary.state != JobState::Succeeded);
             let has_made_way = has_lost || (job.summary.is_some() && job.spec.is_in_place());
             let may_write = matches!(job.decision, None | Some(Decision::Committing)) && !has_made_way;
-            job.spec.output == output && job.records > 0 && may_write
+            job.spec.output == output && job.spec.table.is_none() && job.records > 0 && may_write
         };
         require!(self, self.jobs.values().filter(is_writing).count() <= 1, "two jobs are writing to {output}");
     }

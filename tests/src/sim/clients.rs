@@ -114,7 +114,7 @@ impl Simulation {
     }
 
     /// Repeats `call` in a new process until one survives it and finds the store available.
-    async fn persist<T>(&self, call: impl AsyncFn(&Process) -> Result<T>) -> Result<T> {
+    pub(super) async fn persist<T>(&self, call: impl AsyncFn(&Process) -> Result<T>) -> Result<T> {
         loop {
             let process = self.process("client");
             match process.run(call(&process)).await {

@@ -134,7 +134,12 @@ pub(super) fn add_stages(spec: &mut JobSpec, random: &mut fastrand::Rng) {
     }
     let mut stage = |part, parents: &[u32]| {
         let reduces = random.u32(0..4);
-        let parent = |stage: &u32| Parent { stage: *stage, format: 0, keeps_empty: random.bool() };
+        let parent = |stage: &u32| Parent {
+            stage: *stage,
+            format: 0,
+            keeps_empty: random.bool(),
+            is_packed: random.u8(..4) == 0,
+        };
         StageSpec {
             parameters: serde_json::to_value(Scatter(0, reduces, part)).unwrap(),
             parents: parents.iter().map(parent).collect(),

@@ -8,10 +8,11 @@ use mayflow_io::fs::{Children, FileSystem, StagedUpload, UploadOptions};
 use mayflow_protocol::{
     Error, ErrorKind, Location, Result,
     file::{FileStatus, PendingUpload},
-    spec::{SUCCESS_FILE, SuccessMarker},
+    output::{SUCCESS_FILE, SuccessMarker},
 };
 
 use super::{
+    lakes::lake_folder,
     memory::{self, not_found, status},
     process::Process,
     world::{OpenUpload, State},
@@ -25,7 +26,7 @@ pub(super) struct SimFs {
 }
 
 impl SimFs {
-    async fn call<T: 'static>(
+    pub(super) async fn call<T: 'static>(
         &self,
         verb: &'static str,
         target: &Location,
@@ -67,7 +68,8 @@ impl SimFs {
 
 impl State {
     fn write(&mut self, file: Location, content: Bytes) {
-        self.record("  holding", &content);
+        // The libraries of tables write their fields in any order.
+        self.record("  holding", if file.is_within(&lake_folder()) { &[] } else { &content });
         self.checker.on_write(&file, &content);
         self.files.insert(file.clone(), content);
         self.check_marked_output(&file);

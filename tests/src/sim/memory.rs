@@ -68,7 +68,7 @@ pub(super) fn children(listing: Vec<FileStatus>, folder: &Location) -> Option<Ch
 
 /// An upload's ID is the name that it is staged under, which starts with its attempt's.
 pub(super) fn pending(file: &Location, options: &UploadOptions) -> PendingUpload {
-    PendingUpload { location: file.clone(), id: options.staged.name().to_owned(), parts: Vec::new(), size: 0 }
+    PendingUpload::new(file.clone(), options.staged.name().to_owned())
 }
 
 /// The writes that a task makes.

@@ -4,11 +4,13 @@
 //! seeds. The store and the bus are models, which fail in every way that the real ones may.
 
 mod bus;
+mod catalog;
 mod checker;
 mod clients;
 mod engine;
 mod fs;
 mod functions;
+mod lakes;
 mod memory;
 mod process;
 mod readers;

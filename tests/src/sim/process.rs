@@ -38,11 +38,11 @@ impl Process {
     }
 
     pub(super) fn store(&self) -> Store {
-        Store::new(Arc::new(self.fs()), location("store"))
+        self.fs().into_store()
     }
 
     pub(super) fn job_trackers_store(&self) -> Store {
-        Store::new(Arc::new(SimFs { is_job_tracker: true, ..self.fs() }), location("store"))
+        SimFs { is_job_tracker: true, ..self.fs() }.into_store()
     }
 
     pub(super) fn fs(&self) -> SimFs {

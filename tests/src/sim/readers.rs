@@ -1,9 +1,10 @@
 //! Readers of the tables that jobs write in place. Each must get one version of its table, however it meets a commit.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
 use futures::future::join_all;
-use mayflow_protocol::{ErrorKind, Location, Result, settings::Settings, spec::LOCK_FILE};
+use mayflow_io::fs::FileSystem;
+use mayflow_protocol::{ErrorKind, Location, Result, output::LOCK_FILE};
 use mayflow_tables::{Finder, Snapshot, Source};
 
 use super::{clients::Plan, scenario::Simulation, world::State};
@@ -32,9 +33,9 @@ impl Simulation {
             }
             let (part, prefix) = self.world.choose(&INPUTS);
             let location = Location::on_s3(&format!("{table}{part}")["s3://".len()..]).unwrap();
-            let source = [Source { location, settings: Settings::default() }];
+            let source = [Source::plain(location)];
             let process = self.process("reader");
-            let fs = process.fs();
+            let fs: Arc<dyn FileSystem> = Arc::new(process.fs());
             let finder = Finder { fs: &fs, decode: mayflow_formats::input::decode, opens_logs: true };
             let first_version = self.world.state().versions_of(table).len() - 1;
             if let Some(snapshots) = process.run(finder.snapshots(&source)).await {

@@ -32,6 +32,8 @@ use super::{
 const CALM_LIMIT: Duration = Duration::from_secs(600);
 const WEEK_MS: u64 = 7 * 24 * 3600 * 1000;
 
+/// One seed in this many has jobs that share a table, in place of the usual ones.
+const LAKE_INTERVAL: u64 = 6;
 const SCHEDULE_INTERVAL: Duration = Duration::from_secs(5);
 
 pub(super) struct Simulation {
@@ -58,14 +60,18 @@ pub(super) async fn run(seed: u64, trace: bool) -> (u64, Tally) {
     let world = &simulation.world;
     let faults = Faults::draw(&mut world.state().random);
     world.state().faults = faults;
-    let plans = simulation.plans();
+    // Names of metadata are drawn from this.
+    fastrand::seed(seed);
+    let is_of_lake = seed.is_multiple_of(LAKE_INTERVAL);
+    let plans = if is_of_lake { Vec::new() } else { simulation.plans() };
+    let story = async { if is_of_lake { simulation.lake_story().await } else { simulation.story(&plans).await } };
     let autoscales = world.draw(0..3) == 0;
     let processes = || if autoscales { world.draw(0..2) } else { world.draw(1..4) };
     let shape = Shape { coordinators: processes(), workers: processes(), autoscales };
     let story = async {
         tokio::select! {
             biased;
-            ended = timeout(CALM_LIMIT, simulation.story(&plans)) => ended,
+            ended = timeout(CALM_LIMIT, story) => ended,
             () = simulation.read_tables(&plans) => unreachable!("readers never end"),
         }
     };
@@ -325,7 +331,7 @@ impl Simulation {
     }
 
     /// Strikes servers at random moments for a while, then ends every fault.
-    async fn nemesis(&self) {
+    pub(super) async fn nemesis(&self) {
         let end = Instant::now() + Duration::from_millis(self.world.draw(2000..20_000));
         while Instant::now() < end {
             self.world.sleep(100..4000).await;

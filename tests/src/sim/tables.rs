@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 
 use mayflow_protocol::{
     JobId, Location, OutputMode, job_id,
-    spec::{JobSpec, LOCK_FILE, SUCCESS_FILE},
+    output::{LOCK_FILE, SUCCESS_FILE},
+    spec::JobSpec,
     status::JobState,
 };
 use serde_json::json;

@@ -11,9 +11,11 @@ use mayflow_io::{
 use mayflow_protocol::{
     AttemptId, Error, JobId, Result, TaskKind,
     counters::{BAD_RECORDS, Count, FRAMEWORK},
+    file::PendingUpload,
+    output::{SUCCESS_FILE, with_tag},
     plan::{Planned, Portion},
     shuffle::{MapOutput, ShuffleInputs, share},
-    spec::{JobSpec, SUCCESS_FILE, with_tag},
+    spec::JobSpec,
     task::{Launch, Outcome, Outlook, Progress, Success},
     time::{DAY_MS, day_stamp},
 };
@@ -21,6 +23,7 @@ use mayflow_worker::{Attempt, TaskRunner};
 
 use super::{
     engine::{self, RECORDS_PER_MAP},
+    lakes::entry_in,
     process::Process,
     tables::part_name,
 };
@@ -213,7 +216,9 @@ impl SimRunner {
         let begun = upload.pending().clone();
         store.write(&store.layout.upload_note(attempt.job(), &begun.id), &begun).await?;
         upload.append(records.iter().flat_map(|record| format!("{record}\n").into_bytes()).collect()).await?;
-        store.write(&store.layout.manifest(attempt), &[upload.finish(false).await?]).await?;
+        let entry = spec.table.as_ref().map(|table| entry_in(&table.layout));
+        let file = PendingUpload { rows: Some(records.len() as u64), entry, ..upload.finish(false).await? };
+        store.write(&store.layout.manifest(attempt), &[file]).await?;
         Ok(Success { has_files: true, ..success })
     }
 }

@@ -146,7 +146,7 @@ impl State {
             let kept: &[_] = if name.contains("/store/") {
                 &["/history/", "/epochs/", "/pipelines/", "/cluster.json"]
             } else {
-                &["/part-", "/old", "/_SUCCESS", "/input/"]
+                &["/part-", "/old", "/_SUCCESS", "/input/", "/_taken/", "/_delta_log/", "/metadata/"]
             };
             kept.iter().any(|kept| name.contains(kept))
         };
