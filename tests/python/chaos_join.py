@@ -18,6 +18,7 @@ def orders(numbers):
         yield random.SystemRandom().randrange(CUSTOMERS), number
 
 
+print("ready", flush=True)
 customers = mayflow.from_items([(customer, f"customer {customer}") for customer in range(CUSTOMERS)], 2)
 joined = mayflow.from_items(range(ORDERS), 4).map_partitions(orders).join(customers, partitions=3)
 numbers = joined.filter(lambda pair: pair[1][1] == f"customer {pair[0]}").map(lambda pair: pair[1][0])

@@ -30,6 +30,7 @@ for item in items:
     if item["l_orderkey"] in customers:
         expected[customers[item["l_orderkey"]]] += item["l_extendedprice"]
 
+print("ready", flush=True)
 example = runpy.run_path(str(Path(__file__).parents[2] / "sdk/python/examples/revenue.py"))
 with mayflow.Client(requirements=[]):
     mayflow.from_items(orders, 2).write_parquet(

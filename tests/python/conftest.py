@@ -14,6 +14,8 @@ import pytest
 
 import mayflow
 
+pytest_plugins = ["lakes"]
+
 ROOT = Path(__file__).parents[2]
 BUCKET = "mayflow-test"
 # So little memory that the smallest jobs flush, spill and spool.

@@ -11,7 +11,7 @@ from conftest import ROOT, command, run_script, script_variables
 import mayflow
 
 
-@pytest.mark.parametrize("page", ["docs/python.md", "docs/batches.md", "docs/functions.md", "README.md"])
+@pytest.mark.parametrize("page", ["docs/python.md", "docs/batches.md", "docs/functions.md", "docs/tables.md", "README.md"])
 def test_the_examples_of_a_page_run_as_one_script(page):
     examples = re.findall(r"^```python\n(.*?)^```", (ROOT / page).read_text(), re.DOTALL | re.MULTILINE)
     assert examples
@@ -22,7 +22,7 @@ def test_the_tutorial_runs_on_this_machine(folder):
     blocks = re.findall(r"^```sh test\n(.*?)^```", (ROOT / "docs/tutorial.md").read_text(), re.DOTALL | re.MULTILINE)
     programs = f'python() {{ "{sys.executable}" "$@"; }}; mayflow() {{ "$MAYFLOW" "$@"; }}\n'
     subprocess.run(["bash", "-euo", "pipefail", "-c", programs + "".join(blocks)], env=script_variables(), check=True)
-    assert command("job", "list").count("nightly.py") == 2
+    assert command("job", "list").count("nightly.py") == 4
 
 
 def test_every_link_leads_somewhere():

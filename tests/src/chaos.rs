@@ -47,7 +47,7 @@ struct Chaos {
     cluster: Cluster,
 }
 
-/// Runs `jobs` jobs one after another, and a Python chain beside each second, checking each.
+/// Runs `jobs` jobs one after another, and a Python script after most, checking each.
 /// Returns how many strikes of each kind there were.
 pub fn run(jobs: u32, seed: u64) -> BTreeMap<&'static str, u32> {
     let random = fastrand::Rng::with_seed(seed);
@@ -66,6 +66,7 @@ pub fn run(jobs: u32, seed: u64) -> BTreeMap<&'static str, u32> {
         chaos.run_job(number);
         match number as usize % MODES.len() {
             0 => chaos.run_python("chaos_join.py", number),
+            1 => chaos.run_python("chaos_tables.py", number),
             2 => chaos.run_python("checked_revenue.py", number),
             _ => {}
         }
@@ -109,7 +110,7 @@ impl Chaos {
         println!("{} ({mode}) is exact after {strikes} strikes and {:.1} s", job.id(), started.elapsed().as_secs_f32());
     }
 
-    /// Each script has a join, of rows or of batches, and checks its own answer.
+    /// Each script checks its own answer, and says when it is ready for strikes.
     fn run_python(&mut self, name: &str, number: u32) {
         let script = project("tests/python").join(name);
         let output = self.cluster.s3(&format!("python-{number}"));
@@ -117,6 +118,7 @@ impl Chaos {
         command.env("PYTHONPATH", project("sdk/python")).env("MAYFLOW_BINARY", built("mayflow"));
         command.env("MAYFLOW_S3_ENDPOINT", s3_endpoint()).env("XDG_CACHE_HOME", self.cluster.path("cache"));
         let mut client = self.cluster.spawn(&mut command);
+        until("the script to start", || client.log().contains("ready") || !is_alive(client.id()));
         let strikes = self.strike_until(|| !is_alive(client.id()));
         assert!(client.wait().success(), "{}", client.log());
         println!("{name} is exact after {strikes} strikes");
