@@ -134,8 +134,8 @@ impl Taken {
                 Some(true) => {}
                 Some(false) => {
                     return Err(Error::invalid(format!(
-                        "{name} has changed since the output took it in. Put any new records in a new file, and move this \
-                         one away. Or read it again in a job that replaces its partitions"
+                        "{name} has changed since the output took it in. Read it again in a job that replaces all its \
+                         partitions, or put its new records in a new file. Then move it away"
                     )));
                 }
             }

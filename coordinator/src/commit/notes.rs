@@ -136,7 +136,8 @@ impl Readers<'_> {
             OutputMode::Overwrite => {}
             _ => taken.check_replacing(&files)?,
         }
-        files.retain(|file| spec.replaces_rows() && taken.find(file) != Some(true));
+        // A changed file may have rows in other partitions than a job replaces, so only an overwrite takes it in again.
+        files.retain(|file| spec.mode() == OutputMode::Overwrite && taken.find(file) != Some(true));
         if files.is_empty() {
             return Ok(None);
         }
