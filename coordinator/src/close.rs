@@ -41,7 +41,7 @@ impl JobTracker {
         }
         if spec.is_in_place() && !committed.is_empty() {
             let bad_records = spec.output.join(BAD_RECORDS_FOLDER);
-            let parts = committed.iter().filter(|upload| !upload.location.is_within(&bad_records));
+            let parts = committed.iter().filter(|it| !it.is_only_layout() && !it.location.is_within(&bad_records));
             status.counters.add(FILE_OUTPUT, FILES_WRITTEN, parts.count() as i64);
         }
         let (writer, state) = (Writer { store, job, spec: &spec }, status.state);

@@ -10,7 +10,10 @@ use mayflow_protocol::{
     table::{Notes, TableFormat, TableOutput},
 };
 
-use crate::{Filter, Layout, Opener, Source, TAKEN_NOTE, Taken, Version, key_note, partition_by, run_note, source_of};
+use crate::{
+    Filter, Layout, Opener, Source, TAKEN_NOTE, Taken, Version, key_note, partition_by, run_note, source_of,
+    version::count_files_of,
+};
 
 /// The latest version of the `table` that a job writes to.
 pub async fn open_output(store: &Store, spec: &JobSpec, table: &TableOutput) -> Result<Box<dyn Version>> {
@@ -75,6 +78,12 @@ impl Destination {
     /// Whether the table has had the commit of the job with this write ID.
     pub fn has_run(&self, write_id: u64) -> bool {
         self.notes.contains_key(&run_note(write_id))
+    }
+
+    /// How many of that job's files the table still has, with all their rows.
+    pub async fn files_left_of(&self, write_id: u64) -> Result<usize> {
+        let Some((version, _)) = &self.table else { return Ok(0) };
+        count_files_of(&**version, write_id).await
     }
 
     /// Fails unless the job, which reads `sources`, may write there.

@@ -2,6 +2,7 @@
 
 use std::cmp::Ordering;
 
+use arrow_schema::Fields;
 use mayflow_protocol::{
     Error, Location, Result,
     plan::FileRange,
@@ -9,6 +10,8 @@ use mayflow_protocol::{
     table::Partition,
 };
 use percent_encoding::percent_decode_str;
+
+use crate::Value;
 
 /// How Hive writes null.
 pub const DEFAULT_PARTITION: &str = "__HIVE_DEFAULT_PARTITION__";
@@ -68,11 +71,14 @@ fn unescape(text: &str) -> String {
 #[derive(Default)]
 pub struct Filter(Vec<Condition>);
 
+#[derive(Clone)]
 struct Condition {
     key: String,
     orders: &'static [Ordering],
     /// Several only for `=` and `!=`.
     values: Vec<Option<String>>,
+    /// Whether two numbers are equal only if they are written alike.
+    is_exact: bool,
 }
 
 impl Filter {
@@ -85,6 +91,33 @@ impl Filter {
     pub fn parse(text: &str) -> Result<Self> {
         let conditions = text.split(',').filter(|text| !text.trim().is_empty());
         conditions.map(Condition::parse).collect::<Result<_>>().map(Self)
+    }
+
+    /// The same for partitions to replace. `id=007` must not take `id=7` away, so their names count as they are written.
+    pub fn parse_exact(text: &str) -> Result<Self> {
+        Ok(Self(Self::parse(text)?.0.into_iter().map(|it| Condition { is_exact: true, ..it }).collect()))
+    }
+
+    /// Fails if it would choose other `partitions` by the types of a table's `columns` than it does by their names.
+    pub(crate) fn check_types<'a>(
+        &self,
+        columns: &Fields,
+        partitions: impl Iterator<Item = &'a Partition> + Clone,
+    ) -> Result<()> {
+        for condition @ Condition { key, values, .. } in &self.0 {
+            let Some(kind) = columns.find(key).map(|(_, column)| column.data_type()) else { continue };
+            let as_logged =
+                |text: &String| Value::parse(text, kind).and_then(|it| it.text(kind)).unwrap_or_else(|| text.clone());
+            let values = values.iter().map(|value| value.as_ref().map(as_logged)).collect();
+            let typed = Condition { values, is_exact: true, ..condition.clone() };
+            if let Some(partition) = partitions.clone().find(|it| typed.holds_in(it) != condition.holds_in(it)) {
+                return Err(Error::invalid(format!(
+                    "it is unclear whether {} is one of the partitions to read. Choose by {key:?} in `filters`, which go by its type",
+                    name_of_partition(partition)
+                )));
+            }
+        }
+        Ok(())
     }
 
     /// Whether it has no conditions.
@@ -177,7 +210,7 @@ impl Condition {
             return Err(malformed());
         }
         let values = values.into_iter().map(|value| read_value(value.trim_matches(['\'', '"']))).collect();
-        Ok(Self { key: unescape(key.trim()), orders, values })
+        Ok(Self { key: unescape(key.trim()), orders, values, is_exact: false })
     }
 
     /// None if `partition` lacks the key.
@@ -185,6 +218,8 @@ impl Condition {
         let (_, found) = partition.iter().find(|(key, _)| *key == self.key)?;
         let mut orders = self.values.iter().map(|wanted| compare(found.as_deref(), wanted.as_deref()));
         Some(match self.orders {
+            [Ordering::Equal] if self.is_exact => self.values.contains(found),
+            [Ordering::Less, Ordering::Greater] if self.is_exact => !self.values.contains(found),
             [Ordering::Less, Ordering::Greater] => orders.all(|order| order != Some(Ordering::Equal)),
             _ => orders.flatten().any(|order| self.orders.contains(&order)),
         })

@@ -14,7 +14,7 @@ use mayflow_io::{
 use mayflow_protocol::{
     Error, Location, Result,
     file::{FileStatus, PendingUpload},
-    output::tag_in,
+    output::{tag_in, tag_of},
     plan::FileRange,
     settings::{OUTPUT_PARTITIONS, Settings},
     table::{Notes, Partition, TableFile, TableFormat, TableRead, TableVersion},
@@ -77,7 +77,10 @@ impl Opener<'_> {
 
 /// Whether this program can open such a table.
 pub(crate) fn can_open(format: TableFormat) -> bool {
-    if format == TableFormat::Delta { cfg!(feature = "delta") } else { cfg!(feature = "iceberg") }
+    match format {
+        TableFormat::Delta => cfg!(feature = "delta"),
+        TableFormat::Iceberg => cfg!(feature = "iceberg"),
+    }
 }
 
 /// A table at one moment.
@@ -136,6 +139,15 @@ pub trait Scannable: Send + Sync {
 /// Only this crate can look inside it.
 pub struct Wanted(pub(crate) Conditions);
 
+/// How many files of the job with this write ID a `version` still has, with all their rows.
+pub(crate) async fn count_files_of(version: &dyn Version, write_id: u64) -> Result<usize> {
+    let (tag, files) = (tag_of(write_id), version.files(Wanted(vec![Vec::new()])).await?);
+    Ok(files
+        .iter()
+        .filter(|(status, file)| file.deletes.is_none() && tag_in(status.location.name()) == Some(&tag))
+        .count())
+}
+
 /// The files of a `version` that `filters` and `partitions` leave, in order, and what they share.
 pub(crate) async fn scan(
     version: &dyn Version,
@@ -146,6 +158,7 @@ pub(crate) async fn scan(
     let schema = version.schema()?;
     let mut files = version.files(Wanted(conditions_of(filters, &schema.columns))).await?;
     let filter = Filter::parse(partitions)?;
+    filter.check_types(&schema.columns, files.iter().map(|(_, file)| &file.partition))?;
     files.retain(|(_, file)| filter.holds_in(&file.partition) != Some(false));
     files.sort_by(|(one, _), (other, _)| one.location.cmp(&other.location));
     let mut digest = blake3::Hasher::new();

@@ -9,9 +9,15 @@ use mayflow_io::{
     store::Store,
 };
 use mayflow_protocol::{
-    Error, ErrorKind, JobId, Result, digest, output::tag_of, plan::FileRange, spec::JobSpec, status::JobState,
+    Error, ErrorKind, JobId, Result,
+    counters::{FILE_OUTPUT, FILES_WRITTEN},
+    digest,
+    output::tag_of,
+    plan::FileRange,
+    spec::JobSpec,
+    status::{JobState, JobStatus},
 };
-use mayflow_tables::Destination;
+use mayflow_tables::{Destination, source_of};
 
 /// The job that has the key of `spec`. If it `ensures`, and must run again, `spec` gets the key of its next run.
 pub(super) async fn find_earlier(
@@ -35,7 +41,7 @@ pub(super) async fn find_earlier(
     if ensures {
         let run = store.latest_run(&key).await?;
         let must_run = match run.job {
-            Some(job) => must_run_after(store, job, spec, output).await?,
+            Some(job) => must_run_after(store, job, spec).await?,
             None => false,
         };
         spec.key = Some(if must_run { run.next_key } else { run.key });
@@ -43,7 +49,7 @@ pub(super) async fn find_earlier(
     store.resume_by_key(spec).await
 }
 
-async fn must_run_after(store: &Store, job: JobId, spec: &JobSpec, output: &Destination) -> Result<bool> {
+async fn must_run_after(store: &Store, job: JobId, spec: &JobSpec) -> Result<bool> {
     let ended = store.history(job).await?;
     let earlier = store.readable_spec(job).await?;
     // The key of another job altogether is refused later.
@@ -57,12 +63,24 @@ async fn must_run_after(store: &Store, job: JobId, spec: &JobSpec, output: &Dest
         (Some(_), _) if differs => Ok(true),
         (Some(status), Some(earlier)) if earlier.table.is_some() && status.state == JobState::Succeeded => {
             // It may have committed since the table was opened.
-            let has_run = output.has_run(earlier.write_id)
-                || Destination::open(store, &mut spec.clone()).await?.has_run(earlier.write_id);
-            Ok(!has_run)
+            let table = Destination::open(store, &mut spec.clone()).await?;
+            is_gone_from(&table, &earlier, &status).await
         }
         _ => store.is_lost(job).await,
     }
+}
+
+/// Whether a `table` lacks what a job that succeeded has written to it.
+async fn is_gone_from(table: &Destination, spec: &JobSpec, status: &JobStatus) -> Result<bool> {
+    if !table.has_run(spec.write_id) {
+        return Ok(true);
+    }
+    // A job that changes the rows which it reads would change them twice.
+    let reads_itself = spec.inputs().any(|input| source_of(&input.location) == source_of(spec.named_output()));
+    if !spec.replaces_rows() || reads_itself {
+        return Ok(false);
+    }
+    Ok((table.files_left_of(spec.write_id).await? as i64) < status.counters.get(FILE_OUTPUT, FILES_WRITTEN))
 }
 
 /// A digest of a job's code and of its input `files`. None if it has none of those, which have then been tidied away.

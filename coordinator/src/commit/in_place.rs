@@ -195,7 +195,7 @@ impl Contents {
             return Ok(None);
         }
         let names: Vec<_> = listing.iter().filter_map(|file| file.location.below(&spec.output)).collect();
-        let chosen = Filter::parse(spec.settings.get(&OUTPUT_PARTITIONS))?;
+        let chosen = Filter::parse_exact(spec.settings.get(&OUTPUT_PARTITIONS))?;
         let replaced = replaced_among(&names, spec, &chosen).map(|name| spec.output.join(name)).collect();
         Ok(Some(Self { listing, replaced, chosen }))
     }

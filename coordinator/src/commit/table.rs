@@ -102,7 +102,7 @@ impl Table<'_> {
         changes.extend(spec.append_key().map(|key| (key_note(key), spec.write_id.cast_signed())));
         let files: Vec<_> =
             uploads.iter().filter(|file| file.entry.is_some() && !file.is_only_layout()).cloned().collect();
-        let chosen = Filter::parse(spec.settings.get(&OUTPUT_PARTITIONS))?;
+        let chosen = Filter::parse_exact(spec.settings.get(&OUTPUT_PARTITIONS))?;
         let scope = match spec.mode() {
             OutputMode::Overwrite => Scope::All,
             OutputMode::ReplacePartitions if !chosen.is_empty() => Scope::Chosen(chosen),

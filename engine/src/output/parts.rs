@@ -235,7 +235,7 @@ impl Parts {
             return Err(Error::invalid(format!("a task may write {MAX_FILES} files. {advice}")).into());
         }
         let chosen = self.settings.get(&settings::OUTPUT_PARTITIONS);
-        Filter::parse(chosen)?.check_written(&partition_in(folder), chosen)?;
+        Filter::parse_exact(chosen)?.check_written(&partition_in(folder), chosen)?;
         let format = format
             .map_or_else(|| Ok(self.format.clone()), |format| Format::of_target(format.clone(), &self.settings))?;
         let earlier = self.files_by_folder.entry(folder.to_owned()).and_modify(|files| *files += 1).or_insert(0);

@@ -127,7 +127,7 @@ impl Files {
     /// It is only for people, since the table's log has each file's values. Fails if the job may not write there.
     fn folder_of(&self, shape: &Shape, values: &PartitionValues) -> Result<String, Error> {
         let (partition, chosen) = (shape.layout.partition_of(values), self.settings.get(&OUTPUT_PARTITIONS));
-        Filter::parse(chosen)?.check_written(&partition, chosen)?;
+        Filter::parse_exact(chosen)?.check_written(&partition, chosen)?;
         let nested = |outer: String, (name, value): (String, Option<String>)| {
             let mut inner = outer.clone();
             push_folder(&mut inner, &name, value.unwrap_or_default().as_bytes()).map_or(outer, |()| inner)
