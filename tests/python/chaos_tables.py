@@ -1,4 +1,4 @@
-"""chaos_tables.py OUTPUT: the chaos run's nightly job, into both kinds of table. Its status is 0 only if they are exact.
+"""chaos_tables.py OUTPUT: the chaos run's nightly job, into both kinds of table. It fails unless they are exact.
 
 Another engine appends while each run is under way, and the catalog loses every second answer to a commit.
 """

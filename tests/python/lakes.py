@@ -1,4 +1,4 @@
-"""A Delta and an Iceberg table behind one interface. deltalake and pyiceberg are the references, and the rival writers."""
+"""A Delta and an Iceberg table behind one interface. deltalake and pyiceberg are the references and the rivals."""
 
 import http.client
 import os
@@ -54,6 +54,9 @@ class Delta:
     def delete(self, condition):
         self.theirs().delete(condition)
 
+    def roll_back(self, version):
+        self.theirs().restore(version)
+
     def version(self):
         return self.theirs().version()
 
@@ -99,6 +102,9 @@ class Iceberg:
     def delete(self, condition):
         self.theirs().delete(condition)
 
+    def roll_back(self, version):
+        self.theirs().manage_snapshots().set_current_snapshot(version).commit()
+
     def version(self):
         return self.theirs().current_snapshot().snapshot_id
 
@@ -109,7 +115,9 @@ class Iceberg:
 
     def spoil(self, file):
         bucket, key = file.split("/", 1)
-        self.s3.put_object(Bucket=bucket, Key=key, Body=b"x" * self.s3.head_object(Bucket=bucket, Key=key)["ContentLength"])
+        self.s3.put_object(
+            Bucket=bucket, Key=key, Body=b"x" * self.s3.head_object(Bucket=bucket, Key=key)["ContentLength"]
+        )
 
     def folder(self):
         return f"{self.theirs().location()}/data"

@@ -11,7 +11,9 @@ from conftest import ROOT, command, run_script, script_variables
 import mayflow
 
 
-@pytest.mark.parametrize("page", ["docs/python.md", "docs/batches.md", "docs/functions.md", "docs/tables.md", "README.md"])
+@pytest.mark.parametrize(
+    "page", ["docs/python.md", "docs/batches.md", "docs/functions.md", "docs/tables.md", "README.md"]
+)
 def test_the_examples_of_a_page_run_as_one_script(page):
     examples = re.findall(r"^```python\n(.*?)^```", (ROOT / page).read_text(), re.DOTALL | re.MULTILINE)
     assert examples

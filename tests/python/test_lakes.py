@@ -225,7 +225,9 @@ def test_a_delta_table_with_a_rule_is_refused_before_any_task(client):
     assert (command("job", "list"), ids_in(delta)) == (jobs, [1, 2])
     mayflow.from_items(days(1)).write_parquet("plain")
     assert "no Delta table" in failure_of(lambda: delta.read().write_delta("plain", mode="append"))
-    assert "empty text" in failure_of(lambda: mayflow.from_items([{"a": 1, "b": ""}]).write_delta("t", partition_by="b"))
+    assert "empty text" in failure_of(
+        lambda: mayflow.from_items([{"a": 1, "b": ""}]).write_delta("t", partition_by="b")
+    )
 
 
 def test_deltas_deletion_vectors_and_mapped_columns(client):
@@ -240,7 +242,14 @@ def test_deltas_deletion_vectors_and_mapped_columns(client):
     metadata = {"id": "t", "format": {"provider": "parquet", "options": {}}, "partitionColumns": []}
     configuration = {"delta.columnMapping.mode": "name", "delta.columnMapping.maxColumnId": "1"}
     actions = [
-        {"protocol": {"minReaderVersion": 3, "minWriterVersion": 7, "readerFeatures": features, "writerFeatures": features}},
+        {
+            "protocol": {
+                "minReaderVersion": 3,
+                "minWriterVersion": 7,
+                "readerFeatures": features,
+                "writerFeatures": features,
+            }
+        },
         {"metaData": metadata | {"schemaString": json.dumps(schema), "configuration": configuration}},
         {"add": file | {"modificationTime": 0, "deletionVector": vector | {"sizeInBytes": 44, "cardinality": 6}}},
     ]

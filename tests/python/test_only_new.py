@@ -62,8 +62,53 @@ def test_each_file_counts_once_whatever_its_name_and_the_store(output, folder):
     arrive("a/late", 2, 4)
     assert "in/a/late has changed" in failure_of(lambda: take(output))
     output.write(mayflow.read_json("in"), mode="replace_partitions", partitions="day=d0", partition_by="day")
+    # It could have rows of other days too.
+    assert "in/a/late has changed" in failure_of(lambda: take(output))
+    Path("in/a/late").unlink()
     take(output)
     assert ids_in(output) == [2, 3, 4, 11]
+
+
+def test_the_files_of_commits_that_were_rolled_back_are_taken_again(lake):
+    lake.append([{"id": 0, "day": "d0"}], partition_by=["day"])
+    versions = [lake.version()]
+    for number in (1, 2):
+        arrive(number, number)
+        take(lake)
+        versions.append(lake.version())
+    for version, left in [(versions[1], [0, 1]), (versions[0], [0])]:
+        lake.roll_back(version)
+        assert ids_in(lake) == left
+        take(lake)
+        take(lake)
+        assert ids_in(lake) == [0, 1, 2]
+
+
+def test_ensure_writes_again_what_another_engine_has_deleted(lake):
+    def run():
+        return lake.write(mayflow.read_json("in"), mode="replace_partitions", partition_by="day", ensure="all")
+
+    arrive("a", 1, 11)
+    first = run()
+    lake.append([{"id": 21, "day": "d2"}])
+    assert run().id == first.id
+    lake.delete("id = 11")
+    run()
+    assert ids_in(lake) == [1, 11, 21]
+
+
+def test_a_partition_is_replaced_only_under_its_exact_name(output):
+    def run(rows, **options):
+        return output.write(
+            mayflow.from_items([{"id": n, "day": day} for n, day in rows]), partition_by="day", **options
+        )
+
+    run([(1, "7"), (2, "007"), (3, "x")])
+    run([(4, "007")], mode="replace_partitions", partitions="day=007")
+    assert ids_in(output) == [1, 3, 4]
+    if not isinstance(output, Folder):
+        assert "`filters`" in failure_of(lambda: output.read(partitions="day=007").collect())
+        assert output.read(filters=[("day", "=", "007")]).collect() == [{"id": 4, "day": "007"}]
 
 
 def test_of_two_runs_that_race_one_takes_the_files(output, folder):
@@ -76,7 +121,9 @@ def test_of_two_runs_that_race_one_takes_the_files(output, folder):
     take(output)
     arrive("b", 2)
     with mayflow.Client(store=folder / "other"):
-        slow = output.write(mayflow.read_json("in", only_new=True).map(wait), mode="append", partition_by="day", wait=False)
+        slow = output.write(
+            mayflow.read_json("in", only_new=True).map(wait), mode="append", partition_by="day", wait=False
+        )
         with mayflow.Client(store=folder / "third"):
             take(output)
         write("go", "")
@@ -118,7 +165,9 @@ def test_a_day_runs_again_for_a_late_file_or_new_code_and_replaces_its_bad_recor
         return output.write(rows, **options)
 
     def bad_records():
-        return sorted(json.loads(line)["record"] for line in command("fs", "cat", f"{output.folder()}/_bad_records").splitlines())
+        return sorted(
+            json.loads(line)["record"] for line in command("fs", "cat", f"{output.folder()}/_bad_records").splitlines()
+        )
 
     write("in/d0/a", "1\n2.0\nx\n")
     write("in/d1/a", "11\ny\n")

@@ -487,7 +487,9 @@ class Dataset(Generic[T_co]):
         for the rest.
         """
         return self._write_table(
-            "parquet", schema, _actions.Output(path, mode, compression, wait, ensure, as_strings(partition_by), partitions)
+            "parquet",
+            schema,
+            _actions.Output(path, mode, compression, wait, ensure, as_strings(partition_by), partitions),
         )
 
     def write_delta(

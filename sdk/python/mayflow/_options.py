@@ -34,7 +34,9 @@ def as_table(table: PathLike) -> str:
 
 def catalog_settings(catalog: Catalog) -> dict[str, str]:
     if catalog is not None and not isinstance(catalog, Mapping):
-        raise TypeError(f"catalog must be a dict, such as the `properties` of pyiceberg's, not {type(catalog).__name__}")
+        raise TypeError(
+            f"catalog must be a dict, such as the `properties` of pyiceberg's, not {type(catalog).__name__}"
+        )
     return {} if catalog is None else {"mayflow.catalog": json.dumps(as_settings(catalog))}
 
 

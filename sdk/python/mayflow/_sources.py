@@ -40,7 +40,12 @@ PARSERS: dict[object, Callable[[str], Any]] = {
 
 
 def read_text(
-    paths: Paths, *, errors: str = "strict", partitions: str | None = None, only_new: bool = False, settings: Settings = None
+    paths: Paths,
+    *,
+    errors: str = "strict",
+    partitions: str | None = None,
+    only_new: bool = False,
+    settings: Settings = None,
 ) -> Dataset[str]:
     """Each line, without its end.
 
@@ -145,7 +150,7 @@ def read_delta(
     partitions: str | None = None,
     settings: Settings = None,
 ) -> Dataset[Row]:
-    """Each row of the Delta table in a folder, at its latest version or at `version`. See `read_parquet` for the rest."""
+    """Each row of the Delta table in a folder, at its latest version or at `version`. See also `read_parquet`."""
     chosen = {"mayflow.input.version": version, **_filtering(filters, settings)}
     return _read([path], "delta", _rows(columns), partitions, False, chosen)
 
@@ -172,14 +177,24 @@ def read_iceberg(
 
 
 def read_avro(
-    paths: Paths, *, columns: Iterable[str] | None = None, partitions: str | None = None, only_new: bool = False, settings: Settings = None
+    paths: Paths,
+    *,
+    columns: Iterable[str] | None = None,
+    partitions: str | None = None,
+    only_new: bool = False,
+    settings: Settings = None,
 ) -> Dataset[Row]:
     """Each row of Avro files."""
     return _read(paths, "avro", _rows(columns), partitions, only_new, settings)
 
 
 def read_warc(
-    paths: Paths, *, columns: Iterable[str] | None = None, partitions: str | None = None, only_new: bool = False, settings: Settings = None
+    paths: Paths,
+    *,
+    columns: Iterable[str] | None = None,
+    partitions: str | None = None,
+    only_new: bool = False,
+    settings: Settings = None,
 ) -> Dataset[Row]:
     """Each record of WARC or WET files.
 
@@ -192,7 +207,9 @@ def read_warc(
     return rows._then(operators.with_content)
 
 
-def read_files(paths: Paths, *, partitions: str | None = None, only_new: bool = False, settings: Settings = None) -> Dataset[tuple[str, bytes]]:
+def read_files(
+    paths: Paths, *, partitions: str | None = None, only_new: bool = False, settings: Settings = None
+) -> Dataset[tuple[str, bytes]]:
     """Each file, as its path and its bytes."""
     return _read(paths, "wholefile", "bytes", partitions, only_new, settings)._then(operators.with_path)
 
@@ -241,7 +258,13 @@ def _rows(columns: Iterable[str] | None) -> dict[str, list[str] | None]:
 
 
 def _read(
-    paths: Paths, name: str, decoding: object, partitions: str | None, only_new: bool, settings: Settings, types: object = "inferred"
+    paths: Paths,
+    name: str,
+    decoding: object,
+    partitions: str | None,
+    only_new: bool,
+    settings: Settings,
+    types: object = "inferred",
 ) -> Dataset[Any]:
     locations = [as_location(path) for path in as_strings(paths)]
     if not locations:

@@ -2,6 +2,7 @@
 
 mod commit;
 mod engine;
+mod notes;
 mod rules;
 mod schema;
 
@@ -11,9 +12,7 @@ use arrow_schema::{DataType, Field, TimeUnit};
 use async_trait::async_trait;
 use delta_kernel::{
     Engine as _, Expression, FilteredEngineData, KernelError, KernelResult, Predicate, Snapshot, SnapshotRef,
-    actions::{deletion_vector::DeletionVectorDescriptor, get_commit_schema},
-    engine::to_json_bytes,
-    expressions::Scalar,
+    actions::deletion_vector::DeletionVectorDescriptor, engine::to_json_bytes, expressions::Scalar,
     schema::DataType as DeltaType,
 };
 use engine::{Engine, Files, location_of, refusal, url_of};
@@ -33,7 +32,7 @@ use crate::{
     deletes::Deletes,
     partitioning::PartitionColumn,
     schema::json_of,
-    version::{Change, Draft, NOTE_PREFIX, Scannable, Version, Wanted},
+    version::{Change, Draft, Scannable, Version, Wanted},
 };
 
 const CHECKPOINT_INTERVAL: u64 = 10;
@@ -140,6 +139,10 @@ impl Delta {
 
     fn log(&self) -> Location {
         self.root.join(TableKind::Delta.folder())
+    }
+
+    fn commit_file(&self, version: u64) -> Location {
+        self.log().join(format_args!("{version:020}.json"))
     }
 
     /// Each with its type in the kernel.
@@ -309,31 +312,8 @@ impl Version for Delta {
         layout.check_types().map(|()| layout)
     }
 
-    /// Each is the version of an application's transaction.
     async fn notes(&self) -> Result<Notes> {
-        #[derive(Deserialize)]
-        struct Action {
-            txn: Option<Transaction>,
-        }
-        #[derive(Deserialize)]
-        #[serde(rename_all = "camelCase")]
-        struct Transaction {
-            app_id: String,
-            version: i64,
-        }
-        let Some(snapshot) = self.snapshot.clone() else { return Ok(Notes::new()) };
-        let read = move |engine: &Engine| {
-            let mut notes = Notes::new();
-            // The latest come first.
-            for batch in snapshot.log_segment().read_actions(engine, get_commit_schema().project(&["txn"])?)? {
-                let actions = rows_of::<Action>(FilteredEngineData::with_all_rows_selected(batch?.actions))?;
-                for Transaction { app_id, version } in actions.into_iter().filter_map(|action| action.txn) {
-                    app_id.strip_prefix(NOTE_PREFIX).map(|name| notes.entry(name.to_owned()).or_insert(version));
-                }
-            }
-            Ok(notes)
-        };
-        self.files.with_kernel(read).await
+        self.read_notes().await
     }
 
     fn check_keeps_notes(&self) -> Result<()> {
@@ -348,7 +328,7 @@ impl Version for Delta {
     }
 
     async fn commit(&self, draft: &Draft) -> Result<bool> {
-        let (fs, file) = (&self.files.fs, self.log().join(format_args!("{:020}.json", self.place().0)));
+        let (fs, file) = (&self.files.fs, self.commit_file(self.place().0));
         match fs.create(&file, draft.body.clone()).await {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => return Ok(false),
             created => created?,
@@ -362,7 +342,9 @@ impl Version for Delta {
     async fn checkpoint(&self) -> Result<()> {
         let Some(snapshot) = self.snapshot.clone() else { return Ok(()) };
         let interval = snapshot.table_properties().checkpoint_interval.map_or(CHECKPOINT_INTERVAL, u64::from);
-        if snapshot.version() - snapshot.log_segment().checkpoint_version.unwrap_or(0) < interval {
+        // The kernel refuses to write for these versions, each of which implies features that it lacks.
+        let is_refused = matches!(self.protocol["minWriterVersion"].as_u64(), Some(3..=6));
+        if is_refused || snapshot.version() - snapshot.log_segment().checkpoint_version.unwrap_or(0) < interval {
             return Ok(());
         }
         self.files.with_kernel(move |engine| snapshot.checkpoint(engine, None).map(drop)).await

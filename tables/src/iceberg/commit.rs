@@ -10,15 +10,16 @@ use mayflow_protocol::Result;
 use serde_json::{Value, json};
 
 use super::{
-    Iceberg, RUN_KEY,
+    Iceberg,
     manifests::{Manifests, Totals},
+    notes,
     schema::{field_of, transform_of},
     storage::refusal,
 };
 use crate::{
     Layout,
     aside::aside,
-    version::{Change, Draft, NOTE_PREFIX, RUN_PREFIX, run_note},
+    version::{Change, Draft, NOTE_PREFIX, RUN_PREFIX},
 };
 
 /// A table's properties name this many of its latest runs, in case their snapshots expire at once.
@@ -110,9 +111,11 @@ fn summary(Totals { added, removed }: &Totals, metadata: &TableMetadata, change:
         (false, true) => "delete",
         (false, false) => "overwrite",
     };
-    let named =
-        [("operation", operation.to_owned()), (RUN_KEY, run_note(change.write_id)), ("app-id", change.job.clone())];
-    let mut summary: BTreeMap<_, _> = named.map(|(key, text)| (key.to_owned(), text)).into();
+    let named = [
+        vec![("operation", operation.to_owned()), ("app-id", change.job.clone())],
+        notes::summary_of(metadata, change),
+    ];
+    let mut summary: BTreeMap<_, _> = named.into_iter().flatten().map(|(key, text)| (key.to_owned(), text)).collect();
     for (key, word) in COUNTS {
         let (more, fewer) = (added.get(key).copied(), removed.get(key).copied());
         let of_parent = |parent: &iceberg::spec::SnapshotRef| {

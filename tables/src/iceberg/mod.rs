@@ -8,6 +8,7 @@ mod commit;
 mod deletes;
 mod manifests;
 mod metadata;
+mod notes;
 mod schema;
 mod storage;
 
@@ -48,12 +49,10 @@ use crate::{
     layout::unkept,
     partitioning::PartitionColumn,
     schema::json_of,
-    version::{Change, Draft, NOTE_PREFIX, Opener, Scannable, Version, Wanted},
+    version::{Change, Draft, Opener, Scannable, Version, Wanted},
 };
 
 const RESERVED_COLUMN: &str = "_being_created_by_mayflow";
-/// The key in a snapshot's summary of the note of its run.
-const RUN_KEY: &str = "mayflow.note";
 /// Each is held whole while it is read.
 const MANIFESTS_AT_ONCE: usize = 8;
 
@@ -283,13 +282,7 @@ impl Version for Iceberg {
 
     /// Each is one of its properties. Those keep only the latest runs, so each snapshot names its own too.
     async fn notes(&self) -> Result<Notes> {
-        let Some(metadata) = &self.metadata else { return Ok(Notes::new()) };
-        let runs =
-            metadata.snapshots().filter_map(|it| Some((it.summary().additional_properties.get(RUN_KEY)?.clone(), 0)));
-        let properties = metadata.properties().iter();
-        let noted =
-            properties.filter_map(|(key, it)| Some((key.strip_prefix(NOTE_PREFIX)?.to_owned(), it.parse().ok()?)));
-        Ok(runs.chain(noted).collect())
+        Ok(self.metadata.as_ref().map(|metadata| notes::notes_of(metadata)).unwrap_or_default())
     }
 
     async fn reserve(&self, location: Option<&str>) -> Result<()> {
