@@ -17,8 +17,8 @@ use mayflow_scheduler::{Closing, Output};
 use crate::{
     JobTracker,
     commit::{self, KnownUploads, Remains, Writer},
-    retry,
-    tidy::{self, unless_refused},
+    retry::{self, unless_refused},
+    tidy,
 };
 
 /// What `finish` asks of the store, which the receipt that it writes must foresee.

@@ -40,3 +40,14 @@ pub(crate) async fn keeping_doubt<T, F: Future<Output = Result<T>>>(call: impl F
     let result = while_unavailable(|| call().inspect_err(note)).await;
     result.map_err(|error| outage.into_inner().unwrap_or(error))
 }
+
+/// Logs any error but an outage, which is worth waiting out.
+pub(crate) fn unless_refused(result: Result<()>) -> Result<()> {
+    match result {
+        Err(error) if error.kind() != ErrorKind::Unavailable => {
+            tracing::warn!("could not tidy up: {error}");
+            Ok(())
+        }
+        result => result,
+    }
+}

@@ -8,7 +8,7 @@ use mayflow_protocol::{
     ErrorKind, JobId, Location, Result, file::PendingUpload, output::STAGING_FOLDER, spec::JobSpec, status::JobState,
 };
 
-use crate::commit::Writer;
+use crate::{commit::Writer, retry::unless_refused};
 
 /// Leaves nothing in or about the output of a job that has ended in `state`, but what was committed.
 pub(crate) async fn clear_output(writer: Writer<'_>, state: JobState, committed: &[PendingUpload]) -> Result<()> {
@@ -32,17 +32,6 @@ async fn delete_staged(store: &Store, spec: &JobSpec) -> Result<()> {
         store.fs.prune(&spec.output).await?;
     }
     Ok(())
-}
-
-/// Logs any error but an outage, which is worth waiting out.
-pub(crate) fn unless_refused(result: Result<()>) -> Result<()> {
-    match result {
-        Err(error) if error.kind() != ErrorKind::Unavailable => {
-            tracing::warn!("could not tidy up: {error}");
-            Ok(())
-        }
-        result => result,
-    }
 }
 
 /// Deletes a finished job's scratch data, first aborting the uploads of attempts that outlived it.

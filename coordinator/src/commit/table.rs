@@ -29,7 +29,7 @@ use super::{
     Committer, KnownUploads, Remains, Writer, conflict, marker,
     take_back::{abort_all, delete_all, describe, or_maybe_left},
 };
-use crate::tidy::unless_refused;
+use crate::retry::unless_refused;
 
 /// After this many other writers have got ahead in a row, the commit waits as it does in an outage.
 const MAX_TRIES: usize = 10;
