@@ -4,17 +4,8 @@ use std::sync::Arc;
 
 use mayflow_io::fs::FileSystem;
 use mayflow_protocol::{Error, Result, plan::FileRange};
-use serde::{Deserialize, Serialize};
 
-/// What [`TableFile::deletes`](mayflow_protocol::table::TableFile::deletes) holds.
-#[derive(Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum Deletes {
-    #[cfg(feature = "delta")]
-    Delta(crate::delta::Vector),
-    #[cfg(feature = "iceberg")]
-    Iceberg(crate::iceberg::DeleteFiles),
-}
+use crate::version::Deletes;
 
 /// Calls `mark` with the number of each row of `file` that is deleted, or else of each that is kept.
 pub async fn mark_rows(
@@ -24,19 +15,20 @@ pub async fn mark_rows(
 ) -> Result<Marked> {
     let deletes = file.table.as_ref().and_then(|table| table.deletes.as_deref());
     let Some((deletes, version)) = deletes.zip(file.table_version()) else { return Ok(Marked::Deleted) };
-    let left_out = |_| Error::invalid("this program was built without its table's format. Turn on that feature");
-    match serde_json::from_str(deletes).map_err(left_out)? {
+    let damaged = |error| Error::corrupt(format!("the plan's list of its deletes is damaged: {error}"));
+    match serde_json::from_str::<Deletes>(deletes).map_err(damaged)? {
         #[cfg(feature = "delta")]
         Deletes::Delta(vector) => {
-            vector.deleted_rows(fs, &version.context).await?.into_iter().try_for_each(mark)?;
+            crate::delta::Vector(vector).deleted_rows(fs, &version.context).await?.into_iter().try_for_each(mark)?;
             Ok(Marked::Deleted)
         }
         #[cfg(feature = "iceberg")]
         Deletes::Iceberg(files) => {
+            let files: crate::iceberg::DeleteFiles = serde_json::from_value(files).map_err(damaged)?;
             files.for_each_kept(fs, file.size, &version.context, mark).await.map(|()| Marked::Kept)
         }
         #[allow(unreachable_patterns)]
-        _ => Err(Error::corrupt("its deletes are of no known kind")),
+        _ => Err(Error::invalid("this program was built without its table's format. Turn on that feature")),
     }
 }
 

@@ -28,13 +28,14 @@ use crate::{
     listing::{self, Listing, in_parallel, no_such_input},
     local::Link,
     logged::Logged,
+    open::can_open,
     output::Output,
     partition::Filter,
     reader::{Decode, Reader},
     sink,
     snapshot::{Folder, Snapshot, Table},
     survey::{Owner, Place, Survey},
-    version::{Opener, Version, can_open},
+    version::{Opener, Version},
 };
 
 /// How often the inputs are listed before a job that keeps committing to them is given up on.

@@ -17,11 +17,14 @@ mod destination;
 mod find;
 #[cfg(feature = "iceberg")]
 mod iceberg;
+#[cfg(feature = "iceberg")]
+mod iceberg_types;
 mod layout;
 mod list;
 mod listing;
 mod local;
 mod logged;
+mod open;
 mod output;
 mod partition;
 mod partitioning;

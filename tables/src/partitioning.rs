@@ -67,7 +67,7 @@ impl PartitionColumn {
             #[cfg(feature = "iceberg")]
             Some((transform, _)) => Ok(Self {
                 name: format!("{source}_{}", transform.split('[').next().unwrap_or_default()),
-                kind: crate::iceberg::transformed_type(&transform, column)?,
+                kind: crate::iceberg_types::transformed_type(&transform, column)?,
                 source: source.to_owned(),
                 transform,
             }),
@@ -84,7 +84,7 @@ impl PartitionColumn {
         let transform: Box<dyn Fn(Value) -> Result<Option<Value>>> = match columns.find(&self.source) {
             #[cfg(feature = "iceberg")]
             Some((_, source)) if self.transform != IDENTITY => {
-                Box::new(crate::iceberg::transformer(&self.transform, source)?)
+                Box::new(crate::iceberg_types::transformer(&self.transform, source)?)
             }
             _ => Box::new(|value| Ok(Some(value))),
         };

@@ -17,8 +17,9 @@ use mayflow_protocol::{
     output::{tag_in, tag_of},
     plan::FileRange,
     settings::{OUTPUT_PARTITIONS, Settings},
-    table::{Notes, Partition, TableFile, TableFormat, TableRead, TableVersion},
+    table::{Notes, Partition, TableFile, TableRead, TableVersion},
 };
+use serde::{Deserialize, Serialize};
 
 use crate::{
     Filter, Layout, TableSchema,
@@ -54,33 +55,17 @@ pub struct Opener<'a> {
 }
 
 impl Opener<'_> {
-    /// The table that has this `name`, which need not exist, at its latest version or at the one that is `wanted`.
-    pub async fn open(self, format: TableFormat, name: &Location, wanted: Option<&str>) -> Result<Box<dyn Version>> {
-        match format {
-            #[cfg(feature = "delta")]
-            TableFormat::Delta => Ok(Box::new(crate::delta::Delta::open(self.fs, name, wanted).await?)),
-            #[cfg(feature = "iceberg")]
-            TableFormat::Iceberg => Ok(Box::new(crate::iceberg::Iceberg::open(self, name, wanted).await?)),
-            #[allow(unreachable_patterns)]
-            _ => {
-                let feature = if format == TableFormat::Delta { "parquet" } else { "iceberg" };
-                let advice = format!("Turn on the mayflow crate's feature `{feature}`");
-                Err(Error::invalid(format!("this program was built without {format}, which {name} needs. {advice}")))
-            }
-        }
-    }
-
     pub(crate) fn catalog(self) -> Result<Catalog> {
         Catalog::of(self.settings, self.write_id)
     }
 }
 
-/// Whether this program can open such a table.
-pub(crate) fn can_open(format: TableFormat) -> bool {
-    match format {
-        TableFormat::Delta => cfg!(feature = "delta"),
-        TableFormat::Iceberg => cfg!(feature = "iceberg"),
-    }
+/// What [`TableFile::deletes`] holds.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Deletes {
+    Delta(serde_json::Value),
+    Iceberg(serde_json::Value),
 }
 
 /// A table at one moment.

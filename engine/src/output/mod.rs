@@ -1,5 +1,6 @@
 //! A job's output: the files that an attempt writes.
 
+mod limits;
 mod parts;
 mod quarantine;
 #[cfg_attr(not(feature = "parquet"), path = "no_table.rs")]

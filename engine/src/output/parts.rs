@@ -17,16 +17,15 @@ use mayflow_protocol::{
 };
 use mayflow_tables::{Filter, partition_in};
 
-use super::table::TableParts;
+use super::{
+    limits::{MAX_FILES, MAX_OPEN_FILES},
+    table::TableParts,
+};
 use crate::{
     Result,
     attempt::{Context, TaskEnvironment},
     shuffle::StageWriter,
 };
-
-/// Each open file holds buffers. Past this many, the one used longest ago is closed, and its folder may get another.
-pub(super) const MAX_OPEN_FILES: usize = 32;
-pub(super) const MAX_FILES: usize = 10_000;
 
 /// How parts are named.
 #[derive(Clone, Copy)]

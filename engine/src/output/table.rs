@@ -18,7 +18,7 @@ use mayflow_protocol::{
 };
 use mayflow_tables::{Filter, Layout};
 
-use super::parts::{MAX_FILES, MAX_OPEN_FILES};
+use super::limits::{MAX_FILES, MAX_OPEN_FILES};
 use crate::{Result, attempt::TaskEnvironment, sizes::budget};
 
 /// A file that has reached this size is ended.

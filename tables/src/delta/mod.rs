@@ -29,10 +29,9 @@ use serde_json::Value as Json;
 use crate::{
     Layout, TableColumn, TableSchema, Value,
     conditions::{Condition, Operator},
-    deletes::Deletes,
     partitioning::PartitionColumn,
     schema::json_of,
-    version::{Change, Draft, Scannable, Version, Wanted},
+    version::{Change, Deletes, Draft, Scannable, Version, Wanted},
 };
 
 const CHECKPOINT_INTERVAL: u64 = 10;
@@ -73,7 +72,7 @@ struct Constants {
 
 /// The descriptor of a deletion vector.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Vector(Json);
+pub(crate) struct Vector(pub(crate) Json);
 
 impl Vector {
     pub(crate) async fn deleted_rows(self, fs: &Arc<dyn FileSystem>, root: &str) -> Result<Vec<u64>> {
@@ -279,7 +278,7 @@ impl Scannable for Delta {
             } else {
                 location_of(&path)?
             };
-            let deletes = deletion_vector.map(|vector| json_of(&Deletes::Delta(vector))).transpose()?;
+            let deletes = deletion_vector.map(|vector| json_of(&Deletes::Delta(vector.0))).transpose()?;
             files.push((
                 FileStatus::new(file, size, String::new()),
                 TableFile { partition, deletes, ..TableFile::default() },

@@ -13,12 +13,11 @@ use super::{
     Iceberg,
     manifests::{Manifests, Totals},
     notes,
-    schema::{field_of, transform_of},
-    storage::refusal,
 };
 use crate::{
     Layout,
     aside::aside,
+    iceberg_types::{field_of, refusal, transform_of},
     version::{Change, Draft, NOTE_PREFIX, RUN_PREFIX},
 };
 

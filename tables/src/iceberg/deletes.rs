@@ -17,7 +17,8 @@ use mayflow_io::fs::FileSystem;
 use mayflow_protocol::{Error, Result};
 use serde::{Deserialize, Serialize};
 
-use super::storage::{Reader, refusal};
+use super::storage::Reader;
+use crate::iceberg_types::refusal;
 
 const BATCH_ROWS: usize = 8192;
 

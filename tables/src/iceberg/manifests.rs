@@ -13,14 +13,11 @@ use iceberg::{
 use mayflow_io::fs::{FileSystem, locate};
 use mayflow_protocol::{Error, Result, file::PendingUpload};
 
-use super::{
-    Specs,
-    schema::{datum_of, primitive_of},
-    storage::refusal,
-};
+use super::Specs;
 use crate::{
     TableColumn, Value,
     aside::Caller,
+    iceberg_types::{datum_of, primitive_of, refusal},
     schema::leaves_of,
     version::{Change, Draft, Scope},
 };

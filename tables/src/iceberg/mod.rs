@@ -9,7 +9,6 @@ mod deletes;
 mod manifests;
 mod metadata;
 mod notes;
-mod schema;
 mod storage;
 
 use std::{collections::HashMap, sync::Arc};
@@ -38,18 +37,17 @@ use mayflow_protocol::{
     file::FileStatus,
     table::{Notes, Partition, TableFile, TableFormat},
 };
-pub(crate) use schema::{transformed_type, transformer};
 use serde_json::json;
-use storage::{Reader, refusal};
+use storage::Reader;
 
 use crate::{
     Layout, TableColumn, TableSchema,
     conditions::{Condition, Operator},
-    deletes::Deletes,
+    iceberg_types::{self, refusal},
     layout::unkept,
     partitioning::PartitionColumn,
     schema::json_of,
-    version::{Change, Draft, Opener, Scannable, Version, Wanted},
+    version::{Change, Deletes, Draft, Opener, Scannable, Version, Wanted},
 };
 
 const RESERVED_COLUMN: &str = "_being_created_by_mayflow";
@@ -135,7 +133,7 @@ impl Iceberg {
     /// another name or type, or none.
     fn predicate_of(&self, Condition { column, operator, values }: &Condition) -> Option<Predicate> {
         let schema = self.snapshot()?.schema(self.metadata.as_ref()?).ok()?;
-        let kind = schema::primitive_of(column).ok()?;
+        let kind = iceberg_types::primitive_of(column).ok()?;
         let then =
             schema.field_by_id(column.id()?).filter(|then| then.field_type.as_primitive_type() == Some(&kind))?;
         // It also rules out every file whose statistics have a type that has since been widened.
@@ -152,7 +150,7 @@ impl Iceberg {
         };
         let each = values
             .iter()
-            .map(|it| Some(compare(Reference::new(&then.name), schema::datum_of(it.clone(), &kind).ok()?)));
+            .map(|it| Some(compare(Reference::new(&then.name), iceberg_types::datum_of(it.clone(), &kind).ok()?)));
         each.reduce(|any, next| Some(any?.or(next?)))?
     }
 }
@@ -165,7 +163,7 @@ impl Specs {
         let column = |field: &PartitionField| {
             let result = field.transform.result_type(&schema.field_by_id(field.source_id)?.field_type).ok()?;
             let (source, kind) =
-                (schema.name_by_field_id(field.source_id)?.to_owned(), schema::type_of(&result, None).ok()?);
+                (schema.name_by_field_id(field.source_id)?.to_owned(), iceberg_types::type_of(&result, None).ok()?);
             let name = if field.transform == Transform::Identity { source.clone() } else { field.name.clone() };
             Some(PartitionColumn { name, source, transform: field.transform.to_string(), kind })
         };
@@ -176,7 +174,7 @@ impl Specs {
     fn partition_of(&self, spec_id: i32, values: &Struct) -> Partition {
         let both = self.0.get(&spec_id).into_iter().flatten().zip(values.iter());
         let both = both.filter_map(|(column, value)| Some((column.as_ref()?, value)));
-        both.map(|(column, value)| column.shown(schema::text_of(value, &column.kind).as_deref())).collect()
+        both.map(|(column, value)| column.shown(iceberg_types::text_of(value, &column.kind).as_deref())).collect()
     }
 }
 
@@ -191,7 +189,8 @@ fn file_of(task: &FileScanTask, specs: &Specs) -> Result<(FileStatus, TableFile)
     }
     let mut files = task.deletes().to_vec();
     files.sort_by(|one, other| one.file_path.cmp(&other.file_path));
-    let deletes = (!files.is_empty()).then(|| json_of(&Deletes::Iceberg(DeleteFiles { path: path.to_owned(), files })));
+    let deletes =
+        (!files.is_empty()).then(|| json_of(&Deletes::Iceberg(json!(DeleteFiles { path: path.to_owned(), files }))));
     let partition =
         task.partition_spec().zip(task.partition()).map(|(spec, it)| specs.partition_of(spec.spec_id(), it));
     let file =
@@ -215,7 +214,8 @@ impl Scannable for Iceberg {
     fn schema(&self) -> Result<TableSchema> {
         let mapping = self.mapping()?.map(|all| Vec::from_iter(all.fields().iter().cloned().map(Arc::new)));
         // Without a mapping, nothing says what a column that has no ID is.
-        let columns = schema::columns_of(self.own_schema()?.as_struct().fields(), Some(&mapping.unwrap_or_default()));
+        let columns =
+            iceberg_types::columns_of(self.own_schema()?.as_struct().fields(), Some(&mapping.unwrap_or_default()));
         Ok(TableSchema { columns, goes_by_ids: true, has_partitions_in_log: false })
     }
 
@@ -268,11 +268,12 @@ impl Version for Iceberg {
         if metadata.properties().contains_key("encryption.key-id") {
             return Err(unkept("encryption"));
         }
-        let columns = schema::columns_of(metadata.current_schema().as_struct().fields(), None);
+        let columns = iceberg_types::columns_of(metadata.current_schema().as_struct().fields(), None);
         let spec_id = metadata.default_partition_spec_id();
         let by = Specs::new(metadata, metadata.current_schema()).0.remove(&spec_id).unwrap_or_default().into_iter();
-        let is_usable =
-            |it: &PartitionColumn| columns.find(&it.source).is_some() && schema::transform_of(&it.transform).is_ok();
+        let is_usable = |it: &PartitionColumn| {
+            columns.find(&it.source).is_some() && iceberg_types::transform_of(&it.transform).is_ok()
+        };
         let partition = by.map(|column| column.filter(is_usable)).collect::<Option<_>>();
         let partition =
             partition.ok_or_else(|| unkept("a partitioning by a nested field, or by an unknown transform"))?;

@@ -23,7 +23,7 @@ use mayflow_io::{
     Meter,
     fs::{FileSystem, locate},
 };
-use mayflow_protocol::{BoxError, Error, Location, Result};
+use mayflow_protocol::{Error, Location, Result};
 use serde::{Deserialize, Serialize};
 
 /// The crate asks that it can be serialized, and never does that here.
@@ -42,14 +42,6 @@ pub(super) struct Reader {
 struct Watched(Bytes, Arc<AtomicBool>);
 
 struct File(Reader, String);
-
-/// An error of the storage's own keeps its kind.
-pub(super) fn refusal(error: iceberg::Error) -> Error {
-    let first: &(dyn std::error::Error + 'static) = &error;
-    let own =
-        std::iter::successors(Some(first), |cause| cause.source()).find_map(|cause| cause.downcast_ref::<Error>());
-    own.cloned().unwrap_or_else(|| Error::invalid(Error::from(BoxError::from(error)).to_string()))
-}
 
 fn only_reads<T>() -> iceberg::Result<T> {
     Err(iceberg::Error::new(ErrorKind::FeatureUnsupported, "the crate only reads whole files and ranges"))

@@ -2,17 +2,17 @@
 
 use std::{cell::OnceCell, rc::Rc};
 
-use arrow_array::{Array, ArrayRef, BooleanArray, RecordBatch, UInt32Array, new_null_array};
+use arrow_array::{Array, ArrayRef, BooleanArray, RecordBatch, new_null_array};
 use arrow_buffer::BooleanBuffer;
-use arrow_schema::{DataType, Field, FieldRef, Fields, Schema};
-use arrow_select::{filter::filter_record_batch, take::take};
+use arrow_schema::{Field, FieldRef, Fields, Schema};
+use arrow_select::filter::filter_record_batch;
 use mayflow_protocol::{Error, plan::FileRange};
 use mayflow_tables::partition_of;
 use parquet::{arrow::arrow_reader::statistics::StatisticsConverter, basic::Type as Physical};
 
 use super::{
     batch_row::BatchRow,
-    logged::{Logged, kept_rows},
+    logged::{Logged, kept_rows, repeated},
     row_group::{Groups, RowGroup, Source, guarded},
     schema::Wanted,
 };
@@ -206,13 +206,6 @@ impl Scan {
 
 fn all_or_none(count: usize, is_set: bool) -> BooleanBuffer {
     if is_set { BooleanBuffer::new_set(count) } else { BooleanBuffer::new_unset(count) }
-}
-
-pub(super) fn repeated(value: &ArrayRef, rows: usize) -> Result<ArrayRef, Error> {
-    if value.logical_null_count() > 0 || *value.data_type() == DataType::Null {
-        return Ok(new_null_array(value.data_type(), rows));
-    }
-    take(value, &UInt32Array::from_value(0, rows), None).map_err(|error| Error::invalid(error.to_string()))
 }
 
 /// Each record is a batch, which has at least one row.

@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use arrow_array::{Array, ArrayRef, ListArray, MapArray, StructArray, cast::AsArray, new_null_array};
+use arrow_array::{Array, ArrayRef, ListArray, MapArray, StructArray, UInt32Array, cast::AsArray, new_null_array};
 use arrow_buffer::{BooleanBuffer, BooleanBufferBuilder};
 use arrow_schema::{DataType, Field, FieldRef, TimeUnit};
+use arrow_select::take::take;
 use mayflow_protocol::{
     Error, Result,
     table::{Partition, TableVersion},
@@ -83,7 +84,7 @@ impl Logged {
                 let arrays = inner.collect::<Result<_>>()?;
                 Ok(Arc::new(StructArray::try_new_with_length(fields.clone(), arrays, None, rows).map_err(refused)?))
             }
-            (text, _) => super::batches::repeated(&array_of_text(text, &kind)?, rows),
+            (text, _) => repeated(&array_of_text(text, &kind)?, rows),
         }
     }
 
@@ -154,4 +155,11 @@ pub(super) fn kept_rows(file: &InputFile, rows: usize) -> Result<Option<BooleanB
     };
     let marked = io.block_on(mark_rows(&io.storage, &file.range, &mut mark))?;
     Ok(Some(if marked == Marked::Kept { marks.finish() } else { !&marks.finish() }))
+}
+
+pub(super) fn repeated(value: &ArrayRef, rows: usize) -> Result<ArrayRef> {
+    if value.logical_null_count() > 0 || *value.data_type() == DataType::Null {
+        return Ok(new_null_array(value.data_type(), rows));
+    }
+    take(value, &UInt32Array::from_value(0, rows), None).map_err(|error| Error::invalid(error.to_string()))
 }

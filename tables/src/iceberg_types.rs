@@ -1,4 +1,4 @@
-//! Between Iceberg's types and values, and Arrow's.
+//! Between Iceberg's types, values and errors, and Mayflow's.
 
 use std::sync::Arc;
 
@@ -10,9 +10,8 @@ use iceberg::{
     },
     transform::create_transform_function,
 };
-use mayflow_protocol::{Error, Result};
+use mayflow_protocol::{BoxError, Error, Result};
 
-use super::storage::refusal;
 use crate::{
     TableColumn, Value,
     schema::{Traits, map_of, parts_of},
@@ -40,7 +39,7 @@ fn simple_types() -> [(PrimitiveType, DataType); 13] {
 /// The names that some fields have in files without IDs. None leaves each its own name.
 type Mapping<'a> = Option<&'a [Arc<MappedField>]>;
 
-pub(super) fn columns_of(fields: &[NestedFieldRef], mapping: Mapping<'_>) -> Fields {
+pub(crate) fn columns_of(fields: &[NestedFieldRef], mapping: Mapping<'_>) -> Fields {
     fields.iter().map(|field| column_of(&field.name, field, mapping)).collect()
 }
 
@@ -61,7 +60,7 @@ fn column_of(name: &str, field: &NestedField, mapping: Mapping<'_>) -> Field {
     traits.field(name, kind, !field.required)
 }
 
-pub(super) fn type_of(kind: &Type, mapping: Mapping<'_>) -> Result<DataType, String> {
+pub(crate) fn type_of(kind: &Type, mapping: Mapping<'_>) -> Result<DataType, String> {
     Ok(match kind {
         Type::Struct(inner) => DataType::Struct(columns_of(inner.fields(), mapping)),
         Type::List(list) => DataType::List(column_of("element", &list.element_field, mapping).into()),
@@ -80,7 +79,7 @@ pub(super) fn type_of(kind: &Type, mapping: Mapping<'_>) -> Result<DataType, Str
     })
 }
 
-pub(super) fn primitive_of(column: &Field) -> Result<PrimitiveType> {
+pub(crate) fn primitive_of(column: &Field) -> Result<PrimitiveType> {
     Ok(match *column.data_type() {
         DataType::Decimal128(digits, scale) => PrimitiveType::Decimal { precision: digits.into(), scale: scale as u32 },
         DataType::FixedSizeBinary(_) if column.extension_type_name().is_some() => PrimitiveType::Uuid,
@@ -93,7 +92,7 @@ pub(super) fn primitive_of(column: &Field) -> Result<PrimitiveType> {
 }
 
 /// The reverse of [`column_of`]. What the table's `existing` field with its ID says, such as a comment, stays.
-pub(super) fn field_of(column: &Field, existing: &dyn Fn(i32) -> Option<NestedField>) -> Result<NestedFieldRef> {
+pub(crate) fn field_of(column: &Field, existing: &dyn Fn(i32) -> Option<NestedField>) -> Result<NestedFieldRef> {
     let parts = parts_of(column.data_type()).iter().map(|part| field_of(part, existing)).collect::<Result<Vec<_>>>()?;
     let kind = match (column.data_type(), &parts[..]) {
         (DataType::Struct(_), _) => Type::Struct(StructType::new(parts)),
@@ -122,12 +121,12 @@ fn value_of(literal: PrimitiveLiteral) -> Option<Value> {
     })
 }
 
-pub(super) fn text_of(literal: Option<&Literal>, kind: &DataType) -> Option<String> {
+pub(crate) fn text_of(literal: Option<&Literal>, kind: &DataType) -> Option<String> {
     value_of(literal?.as_primitive_literal()?)?.text(kind)
 }
 
 /// It goes by way of the bytes that a manifest has for it.
-pub(super) fn datum_of(value: Value, kind: &PrimitiveType) -> Result<Datum> {
+pub(crate) fn datum_of(value: Value, kind: &PrimitiveType) -> Result<Datum> {
     let bytes = match (value, kind) {
         (Value::Bool(flag), _) => vec![flag.into()],
         (Value::Int(digits), PrimitiveType::Decimal { .. }) => digits.to_be_bytes().into(),
@@ -141,7 +140,7 @@ pub(super) fn datum_of(value: Value, kind: &PrimitiveType) -> Result<Datum> {
     Datum::try_from_bytes(&bytes, kind.clone()).map_err(refusal)
 }
 
-pub(super) fn transform_of(name: &str) -> Result<Transform> {
+pub(crate) fn transform_of(name: &str) -> Result<Transform> {
     let known = "year, month, day, hour, bucket or truncate";
     let unknown = || Error::invalid(format!("a table cannot be partitioned by {name:?}. Use {known}"));
     let is_usable = |it: &Transform| !matches!(it, Transform::Unknown | Transform::Bucket(0) | Transform::Truncate(0));
@@ -160,4 +159,12 @@ pub(crate) fn transformer(name: &str, source: &Field) -> Result<impl Fn(Value) -
         let result = function.transform_literal(&datum_of(value, &kind)?).map_err(refusal)?;
         Ok(result.and_then(|datum| value_of(datum.into())))
     })
+}
+
+/// An error of the storage's own keeps its kind.
+pub(crate) fn refusal(error: iceberg::Error) -> Error {
+    let first: &(dyn std::error::Error + 'static) = &error;
+    let own =
+        std::iter::successors(Some(first), |cause| cause.source()).find_map(|cause| cause.downcast_ref::<Error>());
+    own.cloned().unwrap_or_else(|| Error::invalid(Error::from(BoxError::from(error)).to_string()))
 }
