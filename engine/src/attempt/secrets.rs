@@ -1,6 +1,6 @@
 //! The secrets that a job names. Only their names are stored, and each worker reads their values itself.
 
-use mayflow_io::aws::read_secret;
+use mayflow_io::aws::read_secret_patiently;
 use mayflow_protocol::{
     Error, Result,
     counters::{self, Count},
@@ -39,8 +39,9 @@ impl Secrets {
     pub(crate) async fn read(settings: &Settings) -> Result<Self> {
         let mut secrets = Vec::new();
         for (name, source) in Self::sources(settings)? {
-            let value = read_secret(source).await.map_err(|error| error.context(format_args!("the secret {name}")))?;
-            secrets.push((name.to_owned(), value));
+            // An outage would pass for the store's, and the job would wait for that to end.
+            let unread = |error| Error::other(format!("the secret {name}: {error}"));
+            secrets.push((name.to_owned(), read_secret_patiently(source).await.map_err(unread)?));
         }
         Ok(Self(secrets))
     }

@@ -34,6 +34,11 @@ impl Credentials {
         }
     }
 
+    /// Where `service` is in `region`. It follows `AWS_USE_DUALSTACK_ENDPOINT`, as AWS's own tools do.
+    pub(crate) fn endpoint(&self, service: &str, region: &str) -> String {
+        format!("https://{}", host(service, region, self.config.use_dual_stack() == Some(true)))
+    }
+
     pub(crate) async fn current(&self) -> Result<Arc<AwsCredential>> {
         let mut cached = self.cached.lock().await;
         let now = SystemTime::now();
@@ -60,14 +65,47 @@ impl Credentials {
     }
 }
 
+fn host(service: &str, region: &str, needs_ipv6: bool) -> String {
+    match (service, needs_ipv6) {
+        (_, false) | ("secretsmanager", _) => format!("{service}.{region}.amazonaws.com"),
+        ("s3", true) => format!("s3.dualstack.{region}.amazonaws.com"),
+        (_, true) => format!("{service}.{region}.api.aws"),
+    }
+}
+
+/// A region becomes part of a host's name, so whoever names one must not be able to choose the rest.
+pub(crate) fn is_region(text: &str) -> bool {
+    (1..=40).contains(&text.len()) && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c))
+}
+
 fn missing(cause: BoxError) -> Error {
     let cause = Error::from(cause).to_string();
     Error::new(
         ErrorKind::Denied,
         format!(
-            "found no AWS credentials ({}). Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, \
-             or AWS_PROFILE, or run `aws sso login`",
+            "found no AWS credentials ({}). Run `aws login` or `aws sso login`, or set AWS_PROFILE, or AWS_ACCESS_KEY_ID \
+             and AWS_SECRET_ACCESS_KEY. For a profile with `mfa_serial`, `aws configure export-credentials` prints those",
             mayflow_protocol::abridge(cause.lines().next().unwrap_or_default(), 400)
         ),
     )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_service_has_a_host_for_ipv6() {
+        for (service, expected) in [
+            ("lambda", "lambda.eu-west-3.api.aws"),
+            ("ecs", "ecs.eu-west-3.api.aws"),
+            ("ssm", "ssm.eu-west-3.api.aws"),
+            ("secretsmanager", "secretsmanager.eu-west-3.amazonaws.com"),
+            ("s3", "s3.dualstack.eu-west-3.amazonaws.com"),
+        ] {
+            assert_eq!(host(service, "eu-west-3", true), expected);
+            assert_eq!(host(service, "eu-west-3", false), format!("{service}.eu-west-3.amazonaws.com"));
+        }
+        assert!(!is_region("example.com/"));
+    }
 }

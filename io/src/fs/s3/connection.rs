@@ -21,7 +21,10 @@ use object_store::{
 };
 
 use super::{archived, refusal::Refusal};
-use crate::{Meter, aws::Credentials};
+use crate::{
+    Meter,
+    aws::{Credentials, is_region},
+};
 
 /// What all buckets of one process have in common.
 #[derive(Debug)]
@@ -60,7 +63,11 @@ impl Connection {
 
     /// Where the bucket is believed to be.
     pub(super) fn endpoint(&self) -> String {
-        self.service.endpoint.clone().unwrap_or_else(|| aws_endpoint(&lock(&self.region)))
+        self.endpoint_in(&lock(&self.region))
+    }
+
+    fn endpoint_in(&self, region: &str) -> String {
+        self.service.endpoint.clone().unwrap_or_else(|| self.service.credentials.endpoint("s3", region))
     }
 
     /// A role is refused even a public bucket that it was not granted, so a denied read is tried the other way too.
@@ -96,7 +103,7 @@ impl Connection {
 
     async fn send_to(&self, region: &str, mut request: HttpRequest, is_signed: bool) -> Answer {
         if self.service.endpoint.is_none() {
-            *request.uri_mut() = in_region(request.uri(), region).map_err(Failure::NotSent)?;
+            *request.uri_mut() = moved_to(request.uri(), &self.endpoint_in(region)).map_err(Failure::NotSent)?;
         }
         if is_signed {
             self.sign(&mut request, region).await.map_err(Failure::NotSent)?;
@@ -169,18 +176,9 @@ fn is_denied(answer: &Answer) -> bool {
     }
 }
 
-/// A region becomes part of a host's name, so an answer must not be able to choose the rest.
-pub(super) fn is_region(text: &str) -> bool {
-    (1..=40).contains(&text.len()) && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c))
-}
-
-fn aws_endpoint(region: &str) -> String {
-    format!("https://s3.{region}.amazonaws.com")
-}
-
-fn in_region(uri: &Uri, region: &str) -> Result<Uri, Error> {
+fn moved_to(uri: &Uri, endpoint: &str) -> Result<Uri, Error> {
     let path = uri.path_and_query().map_or("/", |path| path.as_str());
-    Ok(format!("{}{path}", aws_endpoint(region)).parse().map_err(BoxError::from)?)
+    Ok(format!("{endpoint}{path}").parse().map_err(BoxError::from)?)
 }
 
 fn kind_of(request: &HttpRequest) -> RequestKind {
@@ -209,8 +207,7 @@ mod tests {
     #[test]
     fn a_request_moves_to_its_buckets_region() {
         let asked = "https://s3.us-east-1.amazonaws.com/logs/a%20b?partNumber=2".parse().unwrap();
-        let moved = in_region(&asked, "eu-west-3").unwrap();
+        let moved = moved_to(&asked, "https://s3.eu-west-3.amazonaws.com").unwrap();
         assert_eq!(moved, "https://s3.eu-west-3.amazonaws.com/logs/a%20b?partNumber=2");
-        assert!(!is_region("example.com/"));
     }
 }
