@@ -79,17 +79,18 @@ make_bucket() {
   die "no S3 server answered at $1"
 }
 
-# start_ministack FOLDER PORT
+# start_ministack FOLDER PORT: to let it run the NATS service of network.yaml, export NATS_PORT and NATS_MONITOR_PORT.
 start_ministack() {
   need ministack-python
   background "$1" s3 env BIND_HOST=127.0.0.1 GATEWAY_PORT="$2" SFTP_ENABLED=0 IOT_MTLS_ENABLED=0 \
-    DOCKER_HOST="unix://$1/none.sock" AWS_ENDPOINT_URL="http://127.0.0.1:$2" ministack-python "$ROOT/localstack/run_ministack.py"
+    DOCKER_HOST="unix://$1/none.sock" AWS_ENDPOINT_URL="http://127.0.0.1:$2" ministack-python -B "$ROOT/localstack/run_ministack.py"
 }
 
 # start_minio FOLDER PORT
 start_minio() {
   need minio
-  background "$1" s3 env MINIO_UPDATE=off MINIO_BROWSER=off MINIO_ROOT_USER="$AWS_ACCESS_KEY_ID" \
+  # With a key of its own, it serves requests for encryption.
+  background "$1" s3 env MINIO_KMS_SECRET_KEY="test-key:$(head -c 32 /dev/urandom | base64)" MINIO_UPDATE=off MINIO_BROWSER=off MINIO_ROOT_USER="$AWS_ACCESS_KEY_ID" \
     MINIO_ROOT_PASSWORD="$AWS_SECRET_ACCESS_KEY" minio server "$1/minio" --address "127.0.0.1:$2"
 }
 

@@ -80,6 +80,11 @@ impl Endpoints<'_> {
         self.0.root()
     }
 
+    /// The store's root as it was given, if it was. No folder is made.
+    pub fn named_store(&self) -> Result<Option<Location>> {
+        self.0.named_store()
+    }
+
     /// The S3 endpoint, if not AWS.
     pub fn s3_endpoint(&self) -> Option<String> {
         self.0.s3_endpoint.clone()

@@ -89,9 +89,13 @@ impl ClientOptions {
         self
     }
 
+    pub(crate) fn named_store(&self) -> Result<Option<Location>> {
+        self.store.as_deref().map(locate_given).transpose()
+    }
+
     /// The store's root. A local one is made if it is missing.
     pub(crate) fn root(&self) -> Result<Location> {
-        match self.store.as_deref().map(locate_given).transpose()? {
+        match self.named_store()? {
             Some(store) if store.as_s3().is_none() => make_private(store, false),
             Some(store) if !self.local => Ok(store),
             _ => {

@@ -44,7 +44,8 @@ impl JobTracker {
             let parts = committed.iter().filter(|it| !it.is_only_layout() && !it.location.is_within(&bad_records));
             status.counters.add(FILE_OUTPUT, FILES_WRITTEN, parts.count() as i64);
         }
-        let (writer, state) = (Writer { store, job, spec: &spec }, status.state);
+        let writing = store.writing(&spec);
+        let (writer, state) = (Writer { store: &writing, job, spec: &spec }, status.state);
         let committer = writer.committer(&self.clock);
         let replaced = retry::while_unavailable(|| committer.conclude(state)).await;
         unless_refused(replaced.map(|replaced| status.replaced = replaced))?;
@@ -76,6 +77,7 @@ impl JobTracker {
                 if status.state == JobState::Succeeded {
                     add_line(&mut status, &format!("its output is whole, but its counters are lost: {cause}"));
                 }
+                let store = &store.writing(spec);
                 retry::while_unavailable(|| tidy::clear_output(Writer { store, job, spec }, status.state, &[])).await?;
             }
             None => {
@@ -96,7 +98,8 @@ impl JobTracker {
         known: &KnownUploads,
         is_sole: bool,
     ) -> Result<()> {
-        let committer = Writer { store: &self.store, job: status.id, spec }.committer(&self.clock);
+        let store = &self.store.writing(spec);
+        let committer = Writer { store, job: status.id, spec }.committer(&self.clock);
         match retry::while_unavailable(|| committer.abort(known, is_sole)).await? {
             Remains::Nothing => {}
             Remains::MarkedOutput => {

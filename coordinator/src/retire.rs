@@ -100,7 +100,7 @@ impl JobTracker {
         match &spec {
             Some(spec) => {
                 // A paused attempt or JobTracker may have written there after the job ended.
-                tidy::tidy_output(Writer { store, job, spec }, state).await?;
+                tidy::tidy_output(Writer { store: &store.writing(spec), job, spec }, state).await?;
                 store.forget_unreported(job, spec).await?;
                 store.release_claim(job, &spec.output).await?;
             }

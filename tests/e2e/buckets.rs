@@ -83,6 +83,15 @@ fn rm_takes_a_folder_with_all_its_markers_and_nothing_beside_it() {
 }
 
 #[test]
+fn get_fails_if_the_disk_takes_two_folders_for_one() {
+    let sandbox = Sandbox::default();
+    ["US", "us"].iter().for_each(|name| sandbox.write(&sandbox.s3(&format!("table/{name}/{name}.txt")), *name));
+    sandbox.run(&format!("fs get {} apart", sandbox.s3("table"))).ok();
+    sandbox.shell("mkdir -p merged/table/US && ln -s US merged/table/us").ok();
+    sandbox.run(&format!("fs get {} merged", sandbox.s3("table"))).fails_with(&["for one name"]);
+}
+
+#[test]
 fn put_copies_every_name() {
     let sandbox = Sandbox::default();
     let names = [".hidden", ".tmp", ".tmpAb12Cd", ".tmpdir/a", "_x/.tmp.log"];

@@ -86,7 +86,7 @@ async fn listings_are_exact(fs: &dyn FileSystem, root: &Location) {
 }
 
 async fn a_create_has_one_winner(store: Store) {
-    store.verify_create_only().await.unwrap();
+    store.verify_conditions().await.unwrap();
     for race in 0..10 {
         let file = store.layout.root().join(race);
         let results = join_all((0..8u8).map(|writer| store.create(&file, vec![writer].into()))).await;

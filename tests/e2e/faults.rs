@@ -141,10 +141,3 @@ fn a_lost_or_damaged_shuffle_object_is_rebuilt_under_a_nondeterministic_mapper()
         });
     }
 }
-
-#[test]
-fn a_store_that_ignores_create_only_writes_is_refused() {
-    let cluster = Cluster::default();
-    cluster.proxy.set(|_| Fault::IgnoreCondition);
-    cluster.mayflow(&["coordinator", "--listen", "127.0.0.1:0"]).fails_with(&["ignores create-only writes"]);
-}

@@ -6,6 +6,7 @@ mod bad_input;
 mod buckets;
 mod cluster;
 mod commit;
+mod company_buckets;
 mod contracts;
 mod cost;
 mod diagnosis;

@@ -24,7 +24,7 @@ pub enum Fault {
     CutBefore,
     /// It takes effect, and the connection closes half-way through the answer.
     CutAfter,
-    /// A refused create is answered as a success, as by a store that ignores the condition.
+    /// A refused conditional write is answered as a success, as by a store that ignores the condition.
     IgnoreCondition,
     /// 403 AccessDenied, with no effect. As on S3, DeleteObjects answers 200 instead, and names a key in its body.
     Deny,

@@ -66,7 +66,7 @@ impl CoordinatorArgs {
         let bus = connect_bus(&options).await?;
         let config = self.scheduling.config().await?;
         tracing::info!(store = %store.layout.root(), "starting");
-        store.verify_create_only().await?;
+        store.verify_conditions().await?;
         self.scheduling.autoscaling.declare_python(&store).await?;
         let server = self.listen.bind(web::COORDINATOR_PORT).await?;
         let autoscales = config.scheduler.autoscaling.is_some();

@@ -3,6 +3,7 @@
 mod autoscaling;
 mod coordinator;
 mod function;
+mod nats_service;
 mod worker;
 
 use std::{sync::Arc, time::Duration};
@@ -36,8 +37,9 @@ pub(crate) async fn serve_ui(listen: ListenArgs, options: ClientOptions, telemet
 
 fn open_store(options: &ClientOptions) -> Result<Store> {
     let s3_endpoint = Endpoints(options).s3_endpoint();
-    let storage = Storage::new(StorageOptions { s3_endpoint, durable: true, ..StorageOptions::default() })?;
-    Ok(Store::new(Arc::new(storage), Endpoints(options).root()?))
+    let root = Endpoints(options).root()?;
+    let options = StorageOptions { s3_endpoint, store: Some(root.clone()), durable: true, ..StorageOptions::default() };
+    Ok(Store::new(Arc::new(Storage::new(options)?), root))
 }
 
 async fn connect_bus(options: &ClientOptions) -> Result<Bus> {

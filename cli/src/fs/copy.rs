@@ -1,12 +1,16 @@
 //! `mayflow fs put` and `get`.
 
-use std::{collections::BTreeMap, pin::pin};
+use std::{collections::BTreeMap, os::unix::fs::MetadataExt, pin::pin};
 
 use futures::{StreamExt, TryStreamExt};
-use mayflow_io::fs::{FileSystem, StagedUpload, Storage, UploadOptions, locate, without_markers};
+use mayflow_io::{
+    fs::{FileSystem, Protection, StagedUpload, Storage, UploadOptions, locate, without_markers},
+    store::spelt_alike,
+};
 use mayflow_protocol::{
     Error, ErrorKind, Location, Result,
     file::{FileStatus, PendingUpload},
+    settings::{OUTPUT_CHECKSUMS, OUTPUT_ENCRYPTION, OUTPUT_KMS_KEY, Settings},
 };
 use mayflow_tables::find_files;
 
@@ -22,6 +26,36 @@ pub(crate) struct Copy {
     pub(crate) sources: Vec<String>,
     /// The copy's name; or the folder to copy into, if it exists, ends in a slash, or there are several sources
     pub(crate) target: String,
+}
+
+/// The headers that a bucket's policy may demand.
+#[derive(clap::Args)]
+pub(super) struct ProtectionArgs {
+    /// Ask for this encryption: AES256, aws:kms or aws:kms:dsse
+    #[arg(long, value_name = "KIND")]
+    encryption: Option<String>,
+    /// Encrypt under this KMS key
+    #[arg(long, value_name = "ARN")]
+    kms_key: Option<String>,
+    /// Send a checksum with each write, as Object Lock demands
+    #[arg(long)]
+    checksums: bool,
+}
+
+impl ProtectionArgs {
+    pub(super) fn read(self) -> Result<Protection> {
+        let mut settings = Settings::default();
+        let given = [
+            (OUTPUT_ENCRYPTION.name, self.encryption),
+            (OUTPUT_KMS_KEY.name, self.kms_key),
+            (OUTPUT_CHECKSUMS.name, Some(self.checksums.to_string())),
+        ];
+        for (name, value) in given {
+            value.iter().try_for_each(|value| settings.set(name, value))?;
+        }
+        let protection = Protection::of_output(&settings);
+        protection.check().map(|()| protection)
+    }
 }
 
 impl Copy {
@@ -40,6 +74,7 @@ impl Copy {
                 copies.insert(copy, file);
             }
         }
+        let names: Vec<_> = copies.keys().filter(|copy| copy.as_s3().is_none()).map(ToString::to_string).collect();
         let copy = async |(copy, file): (Location, FileStatus)| {
             if !self.force && storage.head(&copy).await?.is_some() {
                 return Err(Error::new(
@@ -51,8 +86,20 @@ impl Copy {
         };
         // Every copy runs to its end, so that none is left half done by another's failure.
         let results: Vec<_> = futures::stream::iter(copies).map(copy).buffer_unordered(FILES_IN_FLIGHT).collect().await;
-        results.into_iter().collect()
+        check_apart(&names).and(results.into_iter().collect())
     }
+}
+
+/// Fails if the disk has taken two of these local files, or two of their folders, for one.
+fn check_apart(names: &[String]) -> Result<()> {
+    let Some((one, other)) = spelt_alike(&[], names) else { return Ok(()) };
+    let inode = |path| std::fs::metadata(path).ok().map(|metadata| metadata.ino());
+    if inode(one).is_none() || inode(one) != inode(other) {
+        return Ok(());
+    }
+    Err(Error::invalid(format!(
+        "the disk takes {one} and {other} for one name, so the copy is wrong. Copy them to different folders"
+    )))
 }
 
 /// Each file of `source`, with the name of its copy.

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use clap::Subcommand;
 pub(crate) use copy::Copy;
+use copy::ProtectionArgs;
 use futures::{Stream, StreamExt, TryStreamExt};
 use mayflow::ClientOptions;
 use mayflow_client::access::Endpoints;
@@ -54,7 +55,12 @@ enum FsCommand {
         paths: Vec<String>,
     },
     /// Copies local files or folders to S3
-    Put(Copy),
+    Put {
+        #[command(flatten)]
+        copy: Copy,
+        #[command(flatten)]
+        protection: ProtectionArgs,
+    },
     /// Copies files or folders from S3
     Get(Copy),
     /// Deletes files
@@ -79,7 +85,8 @@ impl FsArgs {
 
 pub(crate) fn open(options: &ClientOptions, requester_pays: bool) -> Result<Arc<Storage>> {
     let s3_endpoint = Endpoints(options).s3_endpoint();
-    Storage::new(StorageOptions { s3_endpoint, requester_pays, ..StorageOptions::default() }).map(Arc::new)
+    let store = Endpoints(options).named_store()?;
+    Storage::new(StorageOptions { s3_endpoint, store, requester_pays, ..StorageOptions::default() }).map(Arc::new)
 }
 
 impl FsCommand {
@@ -92,7 +99,11 @@ impl FsCommand {
                 }
                 Ok(())
             }
-            Self::Put(copy) | Self::Get(copy) => copy.run(storage).await,
+            Self::Put { copy, protection } => {
+                let bucket = locate(&copy.target)?.root();
+                copy.run(&storage.with_protection(&bucket, protection.read()?)).await
+            }
+            Self::Get(copy) => copy.run(storage).await,
             Self::Rm { recursive, force, paths } => {
                 for path in paths {
                     remove(storage, &locate(&path)?, recursive, force).await?;

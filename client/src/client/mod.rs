@@ -41,6 +41,8 @@ struct Shared {
     options: ClientOptions,
     store: Store,
     cluster: Cluster,
+    /// Set once the S3 endpoint has honoured conditional writes.
+    conditions: OnceCell<()>,
 }
 
 enum Cluster {
@@ -66,10 +68,11 @@ impl JobClient {
         let durable = matches!(cluster, Cluster::Remote(_));
         let storage = Arc::new(Storage::new(StorageOptions {
             s3_endpoint: options.s3_endpoint.clone(),
+            store: Some(root.clone()),
             durable,
             ..StorageOptions::default()
         })?);
-        Ok(Self(Arc::new(Shared { options, store: Store::new(storage, root), cluster })))
+        Ok(Self(Arc::new(Shared { options, store: Store::new(storage, root), cluster, conditions: OnceCell::new() })))
     }
 
     /// Whether jobs run in this process, and so end with it.

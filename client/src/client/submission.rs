@@ -10,7 +10,7 @@ use mayflow_formats::{input, output};
 use mayflow_io::{
     Clock, Meter,
     catalog::conceal,
-    fs::FileSystem,
+    fs::{FileSystem, Protection},
     process::user_name,
     store::{Store, check_spares_inputs},
     telemetry::{Span, current_span},
@@ -108,7 +108,8 @@ impl Submission {
                 code(&stage.parameters)?.check(&spec.settings_of(place)?, &stage.formats)?;
             }
         }
-        let storage = client.store().fs_for(&spec.settings);
+        Protection::of_output(&spec.settings).check().map_err(|error| error.context(settings::OUTPUT_KMS_KEY.name))?;
+        let storage = client.store().fs_for(&spec);
         let store = Store::new(storage.clone(), client.store().layout.root().clone());
         let payload = Payload::read(&job, &mut spec, &store, client.is_embedded()).await?;
         let caches = (0..=spec.last_stage()).map(|stage| cache_name(&spec, stage)).collect::<Result<Vec<_>>>()?;
@@ -266,7 +267,8 @@ impl Submission {
         } else if !pins.is_empty() {
             payload.add_pins(&pins, &mut spec)?;
         }
-        output.reserve(store, &mut spec).await?;
+        verify_conditions(client, &spec).await?;
+        output.reserve(&store.writing(&spec), &mut spec).await?;
         spec.submitted_ms = Clock::system().now_ms();
         payload.upload(&mut spec, store).await?;
         match client.embedded() {
@@ -274,6 +276,20 @@ impl Submission {
             None => store.submit(spec, &planned).await,
         }
     }
+}
+
+/// Amazon S3 and local disks are known to honour conditional writes. One endpoint serves the store and every output.
+async fn verify_conditions(client: &JobClient, spec: &JobSpec) -> Result<()> {
+    let (shared, store) = (&client.0, client.store());
+    if shared.options.s3_endpoint.is_none() {
+        return Ok(());
+    }
+    if store.is_billed() {
+        shared.conditions.get_or_try_init(|| store.verify_conditions()).await?;
+    } else if spec.output.as_s3().is_some() {
+        shared.conditions.get_or_try_init(|| store.verify_conditions_in_output(spec)).await?;
+    }
+    Ok(())
 }
 
 /// Notes in `spec` whether its output is a table. The JobTracker has no code, so what that says of it is copied.

@@ -15,7 +15,7 @@ use mayflow_io::{
     Clock,
     bus::{Bus, InProcess},
     fs::{Patience, Storage, StorageOptions},
-    process::{new_tracker_id, runtime},
+    process::{allow_more_descriptors, new_tracker_id, runtime},
     store::Store,
     webhook::Webhooks,
 };
@@ -48,6 +48,7 @@ impl Embedded {
     pub(crate) async fn start(root: Location, options: &ClientOptions) -> Result<Self> {
         // Its thread would find this mistake too, but only once the job is submitted.
         Webhooks::from_env()?;
+        allow_more_descriptors();
         let storage = StorageOptions {
             s3_endpoint: options.s3_endpoint.clone(),
             patience: Patience::Long,

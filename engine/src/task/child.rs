@@ -50,8 +50,8 @@ fn unreadable(error: Error) -> Error {
 async fn load(
     Greeting { job, store, s3_endpoint, scratch, shared, slot }: Greeting,
 ) -> mayflow_protocol::Result<Arc<JobContext>> {
-    let storage =
-        Arc::new(Storage::new(StorageOptions { s3_endpoint, patience: Patience::Long, ..StorageOptions::default() })?);
+    let options = StorageOptions { s3_endpoint, store: Some(store.clone()), ..StorageOptions::default() };
+    let storage = Arc::new(Storage::new(StorageOptions { patience: Patience::Long, ..options })?);
     JobContext::load(Store::new(storage, store), job, scratch, SharedFiles(shared), slot).await
 }
 

@@ -72,7 +72,7 @@ impl JobContext {
         }
         Ok(Arc::new(Self {
             id,
-            io: Io::new(store.fs_for(&spec.settings)),
+            io: Io::new(store.fs_for(&spec)),
             settings: (0..=spec.last_stage()).map(|stage| spec.settings_of(stage)).collect::<Result<_>>()?,
             spec,
             store,

@@ -17,7 +17,7 @@ use mayflow_protocol::{
     Error, ErrorKind, Location, Result,
     file::{FileStatus, PendingUpload},
 };
-pub use s3::MAX_KEY_BYTES;
+pub use s3::{MAX_KEY_BYTES, Protection};
 pub use storage::{Patience, Storage, StorageOptions};
 pub use tables::{IfDenied, Table, TableKind, tables_among, tables_around};
 pub use upload::{PART_BYTES, StagedUpload, UploadOptions};
@@ -109,6 +109,11 @@ pub trait FileSystem: Send + Sync {
 
     /// The same files, through requests that agree to pay for themselves. None if no request is billed to its sender.
     fn as_payer(&self) -> Option<Arc<dyn FileSystem>> {
+        None
+    }
+
+    /// The same files, of which those in `folder` are written with `protection`. None if that means nothing here.
+    fn protecting(&self, _folder: &Location, _protection: Protection) -> Option<Arc<dyn FileSystem>> {
         None
     }
 }

@@ -9,7 +9,7 @@ use mayflow_protocol::{
     file::{FileStatus, PendingUpload},
 };
 
-use super::{Children, FileSystem, StagedUpload, UploadOptions, local::Local, s3::S3};
+use super::{Children, FileSystem, Protection, StagedUpload, UploadOptions, local::Local, s3::S3};
 
 /// How long S3 requests are retried.
 #[derive(Clone, Copy, Debug, Default)]
@@ -43,6 +43,8 @@ impl Patience {
 pub struct StorageOptions {
     /// An S3-compatible endpoint, in place of AWS.
     pub s3_endpoint: Option<String>,
+    /// The store, if it is known. Writes to its bucket carry what the `MAYFLOW_STORE_` variables say.
+    pub store: Option<Location>,
     /// How long S3 requests are retried.
     pub patience: Patience,
     /// Whether every local write is synced to disk.
@@ -66,11 +68,20 @@ impl Storage {
                 "the S3 endpoint must be a URL such as http://127.0.0.1:9000, with no credentials in it",
             ));
         }
-        Ok(Self::with(options))
+        let mut s3 = S3::new(options.clone());
+        if let Some(store) = options.store.as_ref().filter(|store| store.as_s3().is_some()) {
+            s3 = s3.protecting(store.root(), Protection::of_store()?);
+        }
+        Ok(Self::with(options, s3))
     }
 
-    fn with(options: StorageOptions) -> Self {
-        Self { local: Local { durable: options.durable }, s3: S3::new(options.clone()), options }
+    fn with(options: StorageOptions, s3: S3) -> Self {
+        Self { local: Local { durable: options.durable }, s3, options }
+    }
+
+    /// The same files, of which those in `folder` are written with `protection`.
+    pub fn with_protection(&self, folder: &Location, protection: Protection) -> Self {
+        Self::with(self.options.clone(), self.s3.protecting(folder.clone(), protection))
     }
 
     /// Whether S3 has an object `folder/`. A folder that holds nothing else has no [children](FileSystem::children).
@@ -159,6 +170,11 @@ impl FileSystem for Storage {
     }
 
     fn as_payer(&self) -> Option<Arc<dyn FileSystem>> {
-        Some(Arc::new(Self::with(StorageOptions { requester_pays: true, ..self.options.clone() })))
+        let options = StorageOptions { requester_pays: true, ..self.options.clone() };
+        Some(Arc::new(Self::with(options.clone(), self.s3.with_options(options))))
+    }
+
+    fn protecting(&self, folder: &Location, protection: Protection) -> Option<Arc<dyn FileSystem>> {
+        Some(Arc::new(self.with_protection(folder, protection)))
     }
 }

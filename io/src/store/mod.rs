@@ -2,6 +2,7 @@
 
 mod cache;
 mod claim;
+mod conditions;
 mod in_place;
 mod keys;
 mod layout;
@@ -22,23 +23,24 @@ pub use keys::Run;
 pub use layout::{LOG_STREAMS, Layout, stem};
 use mayflow_protocol::{
     Error, ErrorKind, JobId, Location, Queue, Result,
-    cluster::ClusterStatus,
+    cluster::{ClusterStatus, JobTrackerFunction},
     envelope::STORE,
     plan::Plan,
-    settings::{REQUESTER_PAYS, Settings},
+    settings::REQUESTER_PAYS,
     spec::JobSpec,
     stage::StageSpec,
     status::{JobState, JobStatus},
     summary,
 };
 pub use output::Mark;
+pub use partitioning::spelt_alike;
 pub use pipeline::{PipelineRecord, StepRecord};
 use serde::{Serialize, de::DeserializeOwned};
 
 pub use crate::fs::PARALLEL_REQUESTS;
 use crate::{
     catalog::{Catalogs, Rest},
-    fs::{FileSystem, if_found},
+    fs::{FileSystem, Protection, if_found},
 };
 
 /// How often a create is sent before its outcome is given up as unknown.
@@ -70,10 +72,19 @@ impl Store {
         Self { fs, layout: Layout::new(root), catalogs: Arc::new(Rest) }
     }
 
-    /// The file system through which a job with these settings reaches its own files.
-    pub fn fs_for(&self, settings: &Settings) -> Arc<dyn FileSystem> {
-        let payer = if settings.get(&REQUESTER_PAYS) { self.fs.as_payer() } else { None };
-        payer.unwrap_or_else(|| self.fs.clone())
+    /// The file system through which a job reaches its own files.
+    pub fn fs_for(&self, spec: &JobSpec) -> Arc<dyn FileSystem> {
+        let Self { fs, .. } = self.writing(spec);
+        let payer = if spec.settings.get(&REQUESTER_PAYS) { fs.as_payer() } else { None };
+        payer.unwrap_or(fs)
+    }
+
+    /// The same store, through which the output of a job is written as its settings say.
+    pub fn writing(&self, spec: &JobSpec) -> Self {
+        let protection = Protection::of_output(&spec.settings);
+        let is_plain = protection == Protection::default() || spec.output.is_within(self.layout.root());
+        let fs = if is_plain { None } else { self.fs.protecting(&spec.output, protection) };
+        Self { fs: fs.unwrap_or_else(|| self.fs.clone()), ..self.clone() }
     }
 
     /// Whether its requests cost money.
@@ -112,23 +123,6 @@ impl Store {
             }
         }
         Err(Error::new(ErrorKind::Unavailable, format!("cannot write {file}: the store keeps refusing it. Try again")))
-    }
-
-    /// Proves that the store refuses a second create. Some ignore the condition, and nothing is safe on those.
-    pub async fn verify_create_only(&self) -> Result<()> {
-        let probe = self.layout.create_probe();
-        for _ in 0..2 {
-            match self.fs.create(&probe, Bytes::from_static(b"Mayflow writes this to test create-only writes.\n")).await
-            {
-                Err(error) if error.kind() == ErrorKind::AlreadyExists => return Ok(()),
-                other => other?,
-            }
-        }
-        Err(Error::invalid(format!(
-            "{} ignores create-only writes (If-None-Match), so two JobTrackers could both commit a job. \
-             Use a store that honours them, such as Amazon S3 or MinIO",
-            self.layout.root()
-        )))
     }
 
     /// A job's spec.
@@ -197,6 +191,11 @@ impl Store {
     /// The leader's latest summary of the cluster, if one has ever led.
     pub async fn cluster(&self, queue: Queue) -> Result<Option<ClusterStatus>> {
         self.read_if_sound(&self.layout.cluster(queue)).await
+    }
+
+    /// What the JobTracker last said of itself, if it is a function.
+    pub async fn job_tracker_function(&self) -> Result<Option<JobTrackerFunction>> {
+        self.read_if_sound(&self.layout.job_tracker_function()).await
     }
 
     /// Makes a job finished. The first summary stands, so a stale JobTracker cannot change it.

@@ -79,7 +79,7 @@ fn check_layouts(spec: &JobSpec, new: &Layouts<'_>, old: &Layouts<'_>) -> Result
 }
 
 /// Two paths of folders or files that differ only in case, or in how a letter is composed. The second is of `new`.
-fn spelt_alike<'a>(old: &'a [String], new: &'a [String]) -> Option<(&'a str, &'a str)> {
+pub fn spelt_alike<'a>(old: &'a [String], new: &'a [String]) -> Option<(&'a str, &'a str)> {
     let paths = |names: &'a [String]| -> BTreeSet<&'a str> {
         let with_folders = |name: &'a String| name.match_indices('/').map(|(end, _)| &name[..end]).chain([&**name]);
         names.iter().flat_map(with_folders).collect()

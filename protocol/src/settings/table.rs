@@ -188,6 +188,12 @@ settings! {
         "What to do if the output exists: `create` refuses the job, and `overwrite`, `replace-partitions` and `append` write in place.";
     OUTPUT_PARTITIONS: String = "mayflow.output.partitions", of Output,
         "Exactly the partitions that `replace-partitions` replaces, as `dt=2026-01-05`. A record outside them fails the job.";
+    OUTPUT_ENCRYPTION: Option<String> = "mayflow.output.encryption", only OneOf(&["AES256", "aws:kms", "aws:kms:dsse"]),
+        "The encryption that each write of the output asks S3 for: `AES256`, `aws:kms` or `aws:kms:dsse`. By default it is the bucket's own.";
+    OUTPUT_KMS_KEY: Option<String> = "mayflow.output.kms.key",
+        "The KMS key that S3 encrypts the output with.";
+    OUTPUT_CHECKSUMS: bool = "mayflow.output.checksums", default "false",
+        "Send a SHA-256 checksum with each write of the output, as Object Lock demands.";
     OUTPUT_FORMAT: String = "mayflow.output.format", of Output, default "text", only Word,
         "`text`, `jsonl`, `csv`, `sequencefile`, `parquet`, `delta` or `iceberg`.";
     OUTPUT_SEPARATOR: String = "mapreduce.output.textoutputformat.separator" or "mapred.textoutputformat.separator", of Output, default "\t",

@@ -3,6 +3,7 @@
 mod archived;
 mod connection;
 mod hedge;
+mod protection;
 mod refusal;
 mod upload;
 
@@ -10,7 +11,7 @@ use std::{collections::HashMap, ops::Range, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use connection::{Connection, Service, is_region};
+use connection::{Connection, Service};
 use futures::{StreamExt, TryStreamExt};
 use hedge::Hedger;
 use mayflow_protocol::{
@@ -26,12 +27,13 @@ use object_store::{
     path::Path,
 };
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+pub use protection::Protection;
 use refusal::explain;
 use tokio::sync::{Mutex, OnceCell, Semaphore};
 use upload::MultipartUpload;
 
 use super::{Children, FileSystem, StagedUpload, StorageOptions, UploadOptions, if_found};
-use crate::aws::Credentials;
+use crate::aws::{Credentials, is_region};
 
 /// Each request holds a descriptor, and a process may have as few as 256.
 const MAX_REQUESTS: usize = 64;
@@ -45,7 +47,9 @@ const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'-').remove(b'
 pub(super) struct S3 {
     options: StorageOptions,
     service: Arc<OnceCell<Arc<Service>>>,
-    buckets: Arc<Mutex<HashMap<String, Bucket>>>,
+    /// What writes in each of these folders carry. A later one goes over an earlier one.
+    protected: Arc<[(Location, Protection)]>,
+    buckets: Arc<Mutex<HashMap<(String, Protection), Bucket>>>,
     requests: Arc<Semaphore>,
     hedger: Arc<Hedger>,
 }
@@ -61,10 +65,21 @@ impl S3 {
         Self {
             options,
             service: Arc::default(),
+            protected: Arc::default(),
             buckets: Arc::default(),
             requests: Arc::new(Semaphore::new(MAX_REQUESTS)),
             hedger: Arc::default(),
         }
+    }
+
+    /// The same connections, through which writes in `folder` carry `protection`.
+    pub(super) fn protecting(&self, folder: Location, protection: Protection) -> Self {
+        Self { protected: self.protected.iter().cloned().chain([(folder, protection)]).collect(), ..self.clone() }
+    }
+
+    /// The same folders' protection, with other options.
+    pub(super) fn with_options(&self, options: StorageOptions) -> Self {
+        Self { protected: self.protected.clone(), ..Self::new(options) }
     }
 
     pub(super) async fn has_marker(&self, folder: &Location) -> Result<bool> {
@@ -81,21 +96,45 @@ impl S3 {
         location: &Location,
         request: impl FnOnce(AmazonS3, Path) -> F,
     ) -> Result<T> {
+        self.call_with(Protection::default(), verb, location, request).await
+    }
+
+    /// Only a request that stores data may say how: S3 refuses those headers on others.
+    async fn store<T, F: Future<Output = object_store::Result<T>>>(
+        &self,
+        verb: &str,
+        file: &Location,
+        request: impl FnOnce(AmazonS3, Path) -> F,
+    ) -> Result<T> {
+        let applying = self.protected.iter().filter(|(folder, _)| file.is_within(folder));
+        let protection = applying.fold(Protection::default(), |general, (_, protection)| protection.over(&general));
+        self.call_with(protection, verb, file, request).await
+    }
+
+    async fn call_with<T, F: Future<Output = object_store::Result<T>>>(
+        &self,
+        protection: Protection,
+        verb: &str,
+        location: &Location,
+        request: impl FnOnce(AmazonS3, Path) -> F,
+    ) -> Result<T> {
         let failed = |error: Error| error.context(format_args!("cannot {verb} {}", abridge(location.as_str(), 1200)));
         let (bucket, key) = location.as_s3().unwrap_or_default();
         let key = parse_key(key).map_err(failed)?;
-        let bucket = self.bucket(bucket).await.map_err(failed)?;
+        let bucket = self.bucket(bucket, protection).await.map_err(failed)?;
         let _permit = self.requests.acquire().await;
         request(bucket.client, key).await.map_err(explain).map_err(failed)
     }
 
-    async fn bucket(&self, name: &str) -> Result<Bucket> {
+    async fn bucket(&self, name: &str, protection: Protection) -> Result<Bucket> {
+        let key = (name.to_owned(), protection);
         let service = self.service.get_or_try_init(|| self.connect()).await?;
         let mut buckets = self.buckets.lock().await;
-        if let Some(bucket) = buckets.get(name) {
+        if let Some(bucket) = buckets.get(&key) {
             return Ok(bucket.clone());
         }
-        let connection = Connection::new(service.clone());
+        let known = buckets.iter().find(|((other, _), _)| other == name).map(|(_, bucket)| bucket.connection.clone());
+        let connection = known.unwrap_or_else(|| Connection::new(service.clone()));
         let backoff =
             BackoffConfig { init_backoff: Duration::from_millis(50), max_backoff: Duration::from_secs(5), base: 3.0 };
         let patience = self.options.patience;
@@ -108,9 +147,13 @@ impl S3 {
             .with_access_key_id("unused")
             .with_secret_access_key("unused")
             .with_retry(RetryConfig { backoff, max_retries: patience.retries(), retry_timeout: patience.timeout() });
-        let client = builder.build().map_err(|error| Error::invalid(error.to_string()))?;
+        let client = key
+            .1
+            .configure(builder)
+            .and_then(AmazonS3Builder::build)
+            .map_err(|error| Error::invalid(error.to_string()))?;
         let bucket = Bucket { client, connection };
-        buckets.insert(name.to_owned(), bucket.clone());
+        buckets.insert(key, bucket.clone());
         Ok(bucket)
     }
 
@@ -131,7 +174,7 @@ impl S3 {
     }
 
     async fn write(&self, file: &Location, content: Bytes, mode: PutMode) -> Result<()> {
-        self.call("write", file, async |bucket, key| bucket.put_opts(&key, content.into(), mode.into()).await)
+        self.store("write", file, async |bucket, key| bucket.put_opts(&key, content.into(), mode.into()).await)
             .await
             .map(drop)
     }
@@ -139,7 +182,7 @@ impl S3 {
     /// Deletes the empty object `folder/` that consoles and Hadoop leave. `object_store` cannot name such a key.
     async fn delete_marker(&self, folder: Location) -> Result<()> {
         let (name, key) = folder.as_s3().unwrap_or_default();
-        let connection = self.bucket(name).await?.connection;
+        let connection = self.bucket(name, Protection::default()).await?.connection;
         let url = format!("{}/{name}/{}/", connection.endpoint(), utf8_percent_encode(key, ESCAPED));
         let request = http::Request::delete(url).body(HttpRequestBody::empty()).map_err(BoxError::from)?;
         let wrap = |error| object_store::Error::Generic { store: "S3", source: Box::new(error) };
@@ -262,7 +305,7 @@ impl FileSystem for S3 {
     }
 
     async fn begin_upload(&self, file: &Location, options: UploadOptions) -> Result<Box<dyn StagedUpload>> {
-        let id = self.call("write", file, async |bucket, key| bucket.create_multipart(&key).await).await?;
+        let id = self.store("write", file, async |bucket, key| bucket.create_multipart(&key).await).await?;
         let pending = PendingUpload::new(file.clone(), id);
         Ok(Box::new(MultipartUpload::new(self.clone(), pending, &options)))
     }
@@ -270,7 +313,7 @@ impl FileSystem for S3 {
     async fn complete(&self, upload: &PendingUpload) -> Result<()> {
         let parts = upload.parts.iter().map(|id| PartId { content_id: id.clone() }).collect();
         let complete = async |bucket: AmazonS3, key| bucket.complete_multipart(&key, &upload.id, parts).await;
-        self.call("commit", &upload.location, complete).await.map(drop)
+        self.store("commit", &upload.location, complete).await.map(drop)
     }
 
     async fn abort(&self, upload: &PendingUpload) -> Result<()> {

@@ -79,7 +79,7 @@ impl StagedUpload for MultipartUpload {
         let id = self.pending.id.clone();
         let send = async move {
             let put = async |bucket: AmazonS3, key| bucket.put_part(&key, &id, index, part.into()).await;
-            Ok(s3.call("write", &file, put).await?.content_id)
+            Ok(s3.store("write", &file, put).await?.content_id)
         };
         self.in_flight.push_back(AbortOnDropHandle::new(tokio::spawn(Meter::current().measure(send))));
         Ok(Vec::with_capacity(if is_last { 0 } else { self.part_bytes() }))

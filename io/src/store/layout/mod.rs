@@ -45,7 +45,7 @@ impl Layout {
         self.queue(queue).join("epochs")
     }
 
-    pub(super) fn create_probe(&self) -> Location {
+    pub(super) fn probe(&self) -> Location {
         self.root.join("probe")
     }
 
@@ -118,6 +118,11 @@ impl Layout {
     /// What the templates say of the worker function's Python, which clients must know while no function runs.
     pub fn function_python(&self) -> Location {
         self.root.join("function-python.json")
+    }
+
+    /// What a JobTracker that is a function says of itself while it does not lead.
+    pub fn job_tracker_function(&self) -> Location {
+        self.root.join("jobtracker-function.json")
     }
 
     /// What `hdfs:///` means to the commands that stand in for Hadoop's.
