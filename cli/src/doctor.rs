@@ -12,7 +12,7 @@ use mayflow_io::{
 };
 use mayflow_protocol::{
     Protocol, Queue, Result,
-    cluster::{ClusterStatus, VERSION},
+    cluster::{ClusterStatus, JobTrackerFunction, VERSION},
     message::{Health, Message},
 };
 use serde::Serialize;
@@ -60,7 +60,10 @@ async fn examine(client: &JobClient) -> Vec<Check> {
     };
     let mut checks = vec![Check::new("store", stored.as_ref().map(|_| format!("{root} can be read")).map_err(advise))];
     if stored.is_ok() {
-        let refused = store.verify_create_only().await.map(|()| "the store refuses a second create".to_owned());
+        let refused = store
+            .verify_conditions()
+            .await
+            .map(|()| "the store refuses a second create, and a stale replace".to_owned());
         checks.push(Check::new("create-only writes", refused.map_err(|error| error.to_string())));
         checks.push(Check::new("jobs", jobs(client).await));
     }
@@ -106,12 +109,14 @@ async fn jobs(client: &JobClient) -> Result<String, String> {
 struct Stored {
     cluster: ClusterStatus,
     live_jobs: usize,
+    function: Option<JobTrackerFunction>,
 }
 
 impl Stored {
     async fn read(store: &Store) -> Result<Self> {
         Ok(Self {
             live_jobs: store.list_live(Queue::Cluster).await?.len(),
+            function: store.job_tracker_function().await?,
             cluster: store.cluster(Queue::Cluster).await?.unwrap_or_default(),
         })
     }
@@ -161,27 +166,28 @@ impl Heard {
     }
 }
 
-fn job_tracker(Stored { cluster, live_jobs }: &Stored, heard: &Heard) -> Result<String, String> {
+fn job_tracker(Stored { live_jobs, function, .. }: &Stored, heard: &Heard) -> Result<String, String> {
     let unfinished = count(*live_jobs as u64, "unfinished job");
-    match (heard.has_leader, cluster.autoscales, live_jobs) {
+    match (heard.has_leader, function, live_jobs) {
         (true, ..) => Ok(format!("one leads, with {unfinished}")),
-        (false, true, 0) => Ok("none runs and no job waits; if it is a function, the next submit wakes it".to_owned()),
-        (false, true, _) => {
-            Err(format!("none leads, with {unfinished}. Read its function's log, and check that it reaches NATS"))
+        (false, Some(function), 0) => {
+            Ok(format!("none runs and no job waits; the next submit wakes {}", function.name))
         }
-        (false, false, _) => Err(
-            "none leads. Start `mayflow coordinator` with this store and this NATS or, on Lambda, submit a first job"
-                .to_owned(),
-        ),
+        (false, Some(function), _) => {
+            Err(format!("none leads, with {unfinished}: {}", function.excuse(Clock::system().now_ms())))
+        }
+        (false, None, _) => Err("none leads. Start `mayflow coordinator` with this store and this NATS".to_owned()),
     }
 }
 
-fn workers(Stored { cluster, .. }: &Stored, heard: &Heard) -> Result<String, String> {
+fn workers(Stored { cluster, function, .. }: &Stored, heard: &Heard) -> Result<String, String> {
     match (heard.workers.iter().filter(|(.., is_ready)| *is_ready).count(), &cluster.autoscaler_fault) {
         (_, Some(fault)) => Err(format!(
             "worker functions do not start: {fault}. Read that function's log, and check its name and its concurrency limit"
         )),
-        (0, None) if cluster.autoscales => Ok("none runs; functions start when tasks wait".to_owned()),
+        (0, None) if cluster.autoscales || function.is_some() => {
+            Ok("none runs; functions start when tasks wait".to_owned())
+        }
         (0, None) if heard.workers.is_empty() => {
             Err("there is none. Start `mayflow worker` with this store and this NATS".to_owned())
         }

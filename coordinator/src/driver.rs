@@ -280,11 +280,15 @@ impl<'a> Driver<'a> {
                     warn_if_lost(job_log::save_snapshot(&tracker.store, job, sequence, epoch, ledger).await);
                     Ok(Done::Nothing)
                 }),
-                Effect::Invoke(token) => self
-                    .start(None, tracker.start_worker(token).map(|input| Ok(input.map_or(Done::Nothing, Done::Input)))),
+                Effect::Invoke(token) => self.ask_lambda(tracker.start_worker(token)),
+                Effect::TryWorker => self.ask_lambda(tracker.try_worker()),
             }
         }
         None
+    }
+
+    fn ask_lambda(&mut self, call: impl Future<Output = Option<Input>> + Send + 'a) {
+        self.start(None, call.map(|input| Ok(input.map_or(Done::Nothing, Done::Input))));
     }
 
     fn begin_afresh(&mut self, job: JobId) {

@@ -113,7 +113,7 @@ impl JobTracker {
     pub(crate) async fn check_files(&self, job: JobId, spec: Arc<JobSpec>, winners: Vec<AttemptId>) -> Result<Input> {
         let check = async || {
             let uploads = commit::read_checked_manifests(&self.store, &spec, &winners).await?;
-            Writer { store: &self.store, job, spec: &spec }
+            Writer { store: &self.store.writing(&spec), job, spec: &spec }
                 .committer(&self.clock)
                 .check(&uploads)
                 .await
@@ -130,7 +130,7 @@ impl JobTracker {
 
     pub(crate) async fn commit(&self, order: Commit) -> Input {
         let Commit { job, spec, winners, uploads } = order;
-        let store = &self.store;
+        let store = &self.store.writing(&spec);
         let span = Span::start(spec.trace, "commit", self.clock.now_ms()).with("mayflow.job", job);
         let commit = async || {
             let uploads = match &uploads {
@@ -149,6 +149,11 @@ impl JobTracker {
         refusal.iter().for_each(|refusal| tracing::warn!(%job, "its commit was refused: {refusal}"));
         span.end(self.clock.now_ms(), refusal.as_deref());
         Input::Committed(job, result)
+    }
+
+    pub(crate) async fn try_worker(&self) -> Option<Input> {
+        let fault = self.functions.as_ref()?.try_worker().await.err();
+        Some(Input::WorkerTried(fault.map(|error| error.to_string())))
     }
 
     pub(crate) async fn start_worker(&self, token: InvokeToken) -> Option<Input> {

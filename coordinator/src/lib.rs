@@ -17,7 +17,9 @@ mod retire;
 mod retry;
 mod tidy;
 mod tracker;
+mod wake;
 
 pub use config::Config;
 pub use driver::TermEnd;
 pub use tracker::{Functions, JobTracker};
+pub use wake::{NatsService, OnDemand, Wake};

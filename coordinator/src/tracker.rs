@@ -18,6 +18,9 @@ pub trait Functions: Send + Sync {
     /// Starts a worker, which reports with `token`.
     async fn start_worker(&self, token: InvokeToken) -> Result<()>;
 
+    /// Has a worker get ready and no more, and waits to hear whether it could.
+    async fn try_worker(&self) -> Result<()>;
+
     /// Starts the JobTracker that takes over from `epoch`.
     async fn start_successor(&self, epoch: u64) -> Result<()>;
 }

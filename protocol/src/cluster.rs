@@ -64,6 +64,39 @@ impl ClusterStatus {
     }
 }
 
+/// What a JobTracker that is a function says of itself, for the clients of jobs that it has not taken.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct JobTrackerFunction {
+    /// The function's name.
+    pub name: String,
+    /// When it said this, in milliseconds since 1970.
+    pub updated_ms: u64,
+    /// What keeps it from leading.
+    pub obstacle: Option<Obstacle>,
+}
+
+/// Why a JobTracker that has jobs does not lead.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Obstacle {
+    /// Whether it is still there, and waiting for NATS.
+    pub is_awaited: bool,
+    /// What is wrong, or what is under way.
+    pub cause: String,
+}
+
+impl JobTrackerFunction {
+    /// Why it has not taken a job.
+    pub fn excuse(&self, now_ms: u64) -> String {
+        let name = &self.name;
+        match self.obstacle.as_ref().filter(|_| now_ms < self.updated_ms + HOLDS_STAND_MS) {
+            Some(obstacle) => obstacle.cause.clone(),
+            None => format!(
+                "the function {name} has yet to take it. If that lasts over a minute, read the log /aws/lambda/{name}"
+            ),
+        }
+    }
+}
+
 /// A worker, as the leader last heard it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]

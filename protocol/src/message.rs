@@ -122,6 +122,8 @@ pub struct Invocation {
     pub token: InvokeToken,
     /// For a JobTracker: the epoch of the one that is handing over.
     pub succeeds: Option<u64>,
+    /// Only get ready, and fail if that does. The caller waits for the answer.
+    pub is_trial: bool,
 }
 
 /// Whether a TaskTracker takes new tasks.

@@ -207,7 +207,7 @@ pub struct RunningAttempt {
 #[non_exhaustive]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub enum WaitingFor {
-    /// No JobTracker has reported on the job lately, and the client cannot reach NATS.
+    /// No JobTracker has reported on the job lately, and NATS is starting or cannot be reached.
     Nats,
     /// No JobTracker has reported on the job lately, or only a newer one can take it.
     JobTracker,

@@ -54,6 +54,8 @@ pub enum Input {
     /// In place of the answer to any of the job's effects.
     Failed(JobId, Error),
     InvokeFailed(InvokeToken, String),
+    /// With what kept it from getting ready.
+    WorkerTried(Option<String>),
     Reported(JobId),
     Closed(JobId),
     /// This epoch, or a higher one, must not be assumed ours.
@@ -101,6 +103,8 @@ pub enum Effect {
     Commit(Commit),
     /// Start a worker function. Answered by its heartbeat, by `InvokeFailed`, or not at all.
     Invoke(InvokeToken),
+    /// Find out why worker functions do not report. Answered by `WorkerTried`.
+    TryWorker,
     /// A task waited this many milliseconds for its slot.
     Waited(u64),
     /// Store a summary for clients. Answered by `Reported`.

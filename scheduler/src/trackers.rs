@@ -54,6 +54,8 @@ impl Tracker {
 pub(crate) struct Trackers {
     expiry_ms: u64,
     autoscaled: bool,
+    /// Why worker functions do not start, if they do not.
+    pub(crate) function_fault: Option<String>,
     all: BTreeMap<TrackerId, Tracker>,
     /// Those that take new tasks.
     ready: BTreeSet<TrackerId>,
@@ -69,6 +71,7 @@ impl Trackers {
         Self {
             expiry_ms,
             autoscaled,
+            function_fault: None,
             all: BTreeMap::new(),
             ready: BTreeSet::new(),
             free: BTreeSet::new(),

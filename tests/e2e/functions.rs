@@ -4,7 +4,7 @@ use std::{sync::mpsc, time::Duration};
 
 use mayflow_tests::{
     cluster::Cluster,
-    lambda::Lambda,
+    lambda::{FAILURE, Lambda},
     probe::Probe,
     process::{Said, until},
     text::assert_says,
@@ -53,6 +53,23 @@ fn workers_leave_room_for_the_jobtracker_in_a_new_account() {
     until("the job to wait for them", || job.status().unwrap().waiting_for == Some(mayflow::WaitingFor::Function));
     until("the invokes", || lambda.invoked().len() >= 7);
     assert_eq!(lambda.invoked(), ["worker"; 7]);
+    until("it to be told why none reports", || job.status().unwrap().diagnostic.is_some_and(|it| it.contains(FAILURE)));
+}
+
+#[test]
+fn a_job_is_told_why_a_jobtracker_that_is_a_function_does_not_take_it() {
+    let mut cluster = Cluster::default();
+    let (sender, answers) = mpsc::channel();
+    let lambda = Lambda::start(&cluster, 1000, move |answer| sender.send(answer.to_owned()).unwrap());
+    cluster.stop_nats();
+    let _job_tracker = lambda.run(&cluster, "jobtracker", &[]);
+    assert_eq!(answers.recv_timeout(PATIENCE).unwrap(), "response");
+    let job = cluster.submit(cluster.job("out", Probe::default(), &["a"]));
+    let is_told = |words| job.status().unwrap().diagnostic.is_some_and(|cause| cause.contains(words));
+    until("the function's log to be named", || is_told("/aws/lambda/jobtracker"));
+    lambda.repeat(1);
+    until("the cause", || is_told("the JobTracker cannot reach NATS"));
+    assert!(!cluster.run("doctor").stdout.contains("mayflow coordinator"));
 }
 
 #[test]

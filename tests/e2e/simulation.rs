@@ -16,6 +16,8 @@ fn simulate(seeds: std::ops::Range<u64>) {
         "messages of other releases",
         "outputs reused",
         "real attempts",
+        "starts of NATS",
+        "stops of NATS",
         "tables read during a commit",
         "records damaged",
         "records newer",
@@ -73,6 +75,11 @@ fn scheduling_resumes_within_five_virtual_seconds_of_losing_the_leader() {
 #[test]
 fn no_job_starves_behind_long_ones() {
     (0..8).for_each(sim::check_that_no_job_starves);
+}
+
+#[test]
+fn no_job_is_lost_or_left_waiting_when_nats_stops_as_it_is_submitted() {
+    (0..30).for_each(sim::race_stops_with_submits);
 }
 
 #[test]

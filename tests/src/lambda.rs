@@ -8,7 +8,8 @@ use std::{
 use axum::{
     Json, Router,
     extract::{Path, State},
-    http::StatusCode,
+    http::{HeaderMap, StatusCode},
+    response::{IntoResponse, Response},
     routing::{get, post},
 };
 use mayflow_io::Clock;
@@ -17,6 +18,9 @@ use serde_json::{Value, json};
 use tokio::sync::mpsc;
 
 use crate::{process::Process, sandbox::Sandbox};
+
+/// What each function says that is invoked through it.
+pub const FAILURE: &str = "cannot assume the role";
 
 pub struct Lambda {
     address: String,
@@ -103,7 +107,11 @@ async fn account_settings(State(shared): State<Arc<Shared>>) -> Json<Value> {
     Json(json!({"AccountLimit": {"UnreservedConcurrentExecutions": shared.concurrency}}))
 }
 
-async fn invoke(State(shared): State<Arc<Shared>>, Path(name): Path<String>) -> StatusCode {
+/// A function that is waited for fails, and as on Lambda only a header shows it.
+async fn invoke(State(shared): State<Arc<Shared>>, Path(name): Path<String>, headers: HeaderMap) -> Response {
+    if headers["x-amz-invocation-type"] != "Event" {
+        return ([("x-amz-function-error", "Unhandled")], Json(json!({"errorMessage": FAILURE}))).into_response();
+    }
     shared.invoked.lock().unwrap().push(name);
-    StatusCode::ACCEPTED
+    StatusCode::ACCEPTED.into_response()
 }

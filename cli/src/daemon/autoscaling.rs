@@ -1,5 +1,7 @@
 //! Lets a JobTracker start Lambda functions.
 
+use std::time::Duration;
+
 use async_trait::async_trait;
 use mayflow_coordinator::Functions;
 use mayflow_io::{aws::Aws, store::Store};
@@ -9,10 +11,11 @@ use mayflow_protocol::{
     python::Python,
 };
 use mayflow_scheduler::Autoscaling;
-use tokio::sync::OnceCell;
 
 /// Of the functions that an account may run at once: the leader, its successor, and one that a submit has woken.
 const KEPT_FOR_JOB_TRACKERS: u32 = 3;
+/// Longer than a worker takes to start, and to give up on its secret, on NATS or on its tasks' role.
+const TRIAL_TIME: Duration = Duration::from_secs(45);
 
 #[derive(clap::Args)]
 pub(super) struct AutoscalingArgs {
@@ -28,8 +31,6 @@ pub(super) struct AutoscalingArgs {
     /// That function's Python, as 3.13/x86_64 or 3.13/arm64, which clients must know while none runs
     #[arg(long, value_name = "PYTHON", env = "MAYFLOW_WORKER_PYTHON")]
     worker_python: Option<Python>,
-    #[arg(skip)]
-    declared: OnceCell<()>,
 }
 
 impl AutoscalingArgs {
@@ -52,11 +53,10 @@ impl AutoscalingArgs {
         Ok(Some(Autoscaling { max_workers, slots_per_worker }))
     }
 
-    /// Tells clients of the worker function's Python, once in this process's life.
+    /// Tells clients of the worker function's Python.
     pub(super) async fn declare_python(&self, store: &Store) -> Result<()> {
         let Some(python) = &self.worker_python else { return Ok(()) };
-        let file = store.layout.function_python();
-        self.declared.get_or_try_init(|| store.write(&file, python)).await.map(drop)
+        store.write(&store.layout.function_python(), python).await
     }
 
     /// `own_name` is the JobTracker's function, if it is one.
@@ -75,19 +75,22 @@ pub(super) struct Lambda {
     job_tracker: Option<String>,
 }
 
-impl Lambda {
-    async fn invoke(&self, function: Option<&str>, invocation: Invocation) -> Result<()> {
-        self.aws.invoke(function.ok_or_else(|| Error::invalid("no function was named for that"))?, invocation).await
-    }
+fn named(function: &Option<String>) -> Result<&str> {
+    function.as_deref().ok_or_else(|| Error::invalid("no function was named for that"))
 }
 
 #[async_trait]
 impl Functions for Lambda {
     async fn start_worker(&self, token: InvokeToken) -> Result<()> {
-        self.invoke(self.worker.as_deref(), Invocation { token, succeeds: None }).await
+        self.aws.invoke(named(&self.worker)?, Invocation { token, ..Invocation::default() }).await
+    }
+
+    async fn try_worker(&self) -> Result<()> {
+        let trial = Invocation { is_trial: true, ..Invocation::default() };
+        Aws::with_timeout(TRIAL_TIME).await?.invoke_and_wait(named(&self.worker)?, trial).await
     }
 
     async fn start_successor(&self, epoch: u64) -> Result<()> {
-        self.invoke(self.job_tracker.as_deref(), Invocation { succeeds: Some(epoch), ..Invocation::default() }).await
+        self.aws.invoke(named(&self.job_tracker)?, Invocation { succeeds: Some(epoch), ..Invocation::default() }).await
     }
 }

@@ -7,13 +7,15 @@ use std::{
 
 use lambda_runtime::{Context, LambdaEvent, service_fn};
 use mayflow::ClientOptions;
-use mayflow_coordinator::{Config, JobTracker};
+use mayflow_client::access::Endpoints;
+use mayflow_coordinator::{Config, JobTracker, Wake};
 use mayflow_io::{Clock, bus::Bus, process::new_tracker_id, pythons};
-use mayflow_protocol::{Error, ErrorKind, Queue, Result, lock, message::Invocation, python::Python};
+use mayflow_protocol::{Error, ErrorKind, Result, lock, message::Invocation, python::Python};
 use mayflow_worker::{ChildOptions, ChildRunner, Lifetime, Scratch, TaskTracker, slots_for};
+use tokio::sync::OnceCell;
 use tokio_util::sync::CancellationToken;
 
-use super::{connect_bus, coordinator::SchedulingArgs, open_store, worker::ChildArgs};
+use super::{connect_bus, coordinator::SchedulingArgs, nats_service::NatsServiceArgs, open_store, worker::ChildArgs};
 use crate::telemetry::Telemetry;
 
 /// The end of each invocation is kept for flushing.
@@ -33,6 +35,10 @@ pub(crate) struct FunctionArgs {
     children: ChildArgs,
     #[command(flatten)]
     scheduling: SchedulingArgs,
+    #[command(flatten)]
+    nats: NatsServiceArgs,
+    #[arg(skip)]
+    is_ready: OnceCell<()>,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -57,19 +63,51 @@ impl FunctionArgs {
     }
 
     async fn schedule(&self, options: &ClientOptions, invocation: Invocation, context: &Context) -> Result<()> {
-        let store = open_store(options)?;
-        self.scheduling.autoscaling.declare_python(&store).await?;
-        if store.list_live(Queue::Cluster).await?.is_empty() {
-            return Ok(());
+        let name = context.env_config.function_name.clone();
+        let wake =
+            Wake { store: open_store(options)?, clock: Clock::system(), name, nats: self.nats.on_demand().await? };
+        let result = self.lead(&wake, options, invocation, context).await;
+        // Nobody waits for the answer, so this is how a job's client learns of it.
+        if let Err(error) = &result
+            && let Err(untold) = wake.declare(Some(error)).await
+        {
+            tracing::warn!("cannot tell clients why it failed: {untold}");
         }
-        let bus = connect(options).await?;
-        let name = &context.env_config.function_name;
-        let functions = Arc::new(self.scheduling.autoscaling.functions(Some(name)).await?);
-        let config = Config { host: name.clone(), ..self.scheduling.config().await? };
-        let mut tracker = JobTracker::new(store, bus.clone(), Clock::system(), config).with_functions(functions);
+        result
+    }
+
+    async fn lead(
+        &self,
+        wake: &Wake,
+        options: &ClientOptions,
+        invocation: Invocation,
+        context: &Context,
+    ) -> Result<()> {
+        self.is_ready.get_or_try_init(|| self.get_ready(wake, options)).await?;
+        if invocation.is_trial {
+            return self.scheduling.config().await.map(drop);
+        }
+        let Some(bus) = wake.run(connect_bus(options), time_left(context)).await? else { return Ok(()) };
+        let functions = Arc::new(self.scheduling.autoscaling.functions(Some(&wake.name)).await?);
+        let config = Config { host: wake.name.clone(), ..self.scheduling.config().await? };
+        let mut tracker =
+            JobTracker::new(wake.store.clone(), bus.clone(), Clock::system(), config).with_functions(functions);
         let result = tracker.run_function(invocation.succeeds, time_left(context)).await;
         bus.flush().await;
         result
+    }
+
+    /// What an instance of the JobTracker does once.
+    async fn get_ready(&self, wake: &Wake, options: &ClientOptions) -> Result<()> {
+        if Endpoints(options).s3_endpoint().is_some() {
+            wake.store.verify_conditions().await?;
+        }
+        self.scheduling.autoscaling.declare_python(&wake.store).await?;
+        // Another instance may be telling clients what it waits for.
+        if wake.store.job_tracker_function().await?.is_none() {
+            wake.declare(None).await?;
+        }
+        Ok(())
     }
 
     async fn work(&self, options: &ClientOptions, invocation: Invocation, context: &Context) -> Result<()> {
@@ -82,6 +120,9 @@ impl FunctionArgs {
             memory_mb: Some(slot_mb),
             ..self.children.options(options, slots).await?
         };
+        if invocation.is_trial {
+            return open_store(options).and(scratch()).map(drop);
+        }
         let lifetime = Some(Lifetime::new(invocation.token, time_left(context)));
         let runner = ChildRunner::new(open_store(options)?, scratch()?, children);
         let config = mayflow_worker::Config {
@@ -119,7 +160,7 @@ fn hide_from_tasks() {
     }
 }
 
-/// A function is billed while it waits, so it gives up on a NATS that does not answer.
+/// A worker is billed while it waits, so it gives up on a NATS that does not answer.
 async fn connect(options: &ClientOptions) -> Result<Bus> {
     let bus = connect_bus(options).await?;
     if bus.await_connection(CONNECT_PATIENCE).await {

@@ -225,9 +225,8 @@ impl RunningJob {
             Err(error) => return Err(error),
         };
         if Clock::system().now_ms() > status.updated_ms.max(self.submitted_ms) + fresh_for_ms {
-            if status.diagnostic.is_none() {
-                let cut_off = self.client.bus().is_some_and(|bus| !bus.is_connected());
-                status.waiting_for = Some(if cut_off { WaitingFor::Nats } else { WaitingFor::JobTracker });
+            if status.diagnostic.is_none() || status.waiting_for == Some(WaitingFor::Function) {
+                self.note_absence(&mut status).await?;
             }
             self.note_hold(&mut status).await?;
         }
@@ -241,6 +240,18 @@ impl RunningJob {
             return self.store().history(self.id).await;
         }
         Ok(None)
+    }
+
+    /// Adds why no JobTracker reports on the job.
+    async fn note_absence(&self, status: &mut JobStatus) -> Result<()> {
+        let function = if self.queue() == Queue::Cluster { self.store().job_tracker_function().await? } else { None };
+        let lacks_nats = match &function {
+            Some(function) => function.obstacle.as_ref().is_some_and(|obstacle| obstacle.is_awaited),
+            None => self.client.bus().is_some_and(|bus| !bus.is_connected()),
+        };
+        status.waiting_for = Some(if lacks_nats { WaitingFor::Nats } else { WaitingFor::JobTracker });
+        status.diagnostic = function.map(|function| function.excuse(Clock::system().now_ms()));
+        Ok(())
     }
 
     /// Adds why the JobTracker has set the job aside, if it has.

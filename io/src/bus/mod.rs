@@ -5,7 +5,7 @@ mod memory;
 mod nats;
 pub mod wire;
 
-use std::{sync::Arc, time::Duration};
+use std::{future::ready, sync::Arc, time::Duration};
 
 pub use access::NatsAccess;
 use async_trait::async_trait;
@@ -66,6 +66,18 @@ impl<'a> Topic<'a> {
             Message::Finished(job) => Self::Job(*job),
         }
     }
+
+    /// The word in its subject that follows the cluster's prefix.
+    fn kind(self) -> &'static str {
+        match self {
+            Self::Heartbeats => "heartbeat",
+            Self::Tracker(_) => "tracker",
+            Self::Leader => "leader",
+            Self::Probes => "probe",
+            Self::Nudges => "nudge",
+            Self::Job(_) => "job",
+        }
+    }
 }
 
 /// One cluster's messages on a transport.
@@ -104,7 +116,12 @@ impl Bus {
     pub async fn listen(&self, topics: &[Topic<'_>]) -> Result<BoxStream<'static, Message>> {
         let mut subscriptions = Vec::new();
         for topic in topics {
-            subscriptions.push(self.transport.subscribe(self.subject(*topic)).await?);
+            // A server grants its users subjects, and a worker could otherwise send anything as a heartbeat.
+            let kind = topic.kind();
+            let belongs =
+                move |message: &Message| matches!(message, Message::Foreign(_)) || Topic::of(message).kind() == kind;
+            let messages = self.transport.subscribe(self.subject(*topic)).await?;
+            subscriptions.push(messages.filter(move |message| ready(belongs(message))));
         }
         let mut has_warned = false;
         let warn = move |message: &Message| {
@@ -133,14 +150,26 @@ impl Bus {
     }
 
     fn subject(&self, topic: Topic<'_>) -> String {
-        let prefix = &self.prefix;
+        let (prefix, kind) = (&self.prefix, topic.kind());
         match topic {
-            Topic::Heartbeats => format!("{prefix}.heartbeat"),
-            Topic::Tracker(tracker) => format!("{prefix}.tracker.{tracker}"),
-            Topic::Leader => format!("{prefix}.leader"),
-            Topic::Probes => format!("{prefix}.probe"),
-            Topic::Nudges => format!("{prefix}.nudge"),
-            Topic::Job(job) => format!("{prefix}.job.{job}"),
+            Topic::Tracker(tracker) => format!("{prefix}.{kind}.{tracker}"),
+            Topic::Job(job) => format!("{prefix}.{kind}.{job}"),
+            _ => format!("{prefix}.{kind}"),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_message_that_is_sent_as_a_heartbeat_and_is_none_is_dropped() {
+        let transport = Arc::new(InProcess::default());
+        let bus = Bus::new(transport.clone(), &crate::fs::locate("s3://bucket/store").unwrap());
+        let mut messages = bus.listen(&[Topic::Heartbeats]).await.unwrap();
+        let usurper = Message::Leading { epoch: u64::MAX, roll_call: 0, repeat_ms: 0 };
+        transport.publish(bus.subject(Topic::Heartbeats), &usurper);
+        assert!(futures::FutureExt::now_or_never(messages.next()).is_none());
     }
 }

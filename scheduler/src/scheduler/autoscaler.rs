@@ -23,7 +23,10 @@ pub(super) struct Autoscaler {
     window: usize,
     pause_ms: u64,
     resume_ms: u64,
-    pub(super) fault: Option<String>,
+    fault: Option<String>,
+    /// What a worker said when it was last tried, which tells more than its silence.
+    finding: Option<String>,
+    is_trying: bool,
 }
 
 impl Autoscaler {
@@ -40,6 +43,8 @@ impl Autoscaler {
             pause_ms: 0,
             resume_ms: 0,
             fault: None,
+            finding: None,
+            is_trying: false,
         }
     }
 
@@ -49,6 +54,7 @@ impl Autoscaler {
             self.window = self.max_workers.min(self.window + 1);
             self.pause_ms = 0;
             self.fault = None;
+            self.finding = None;
         }
     }
 
@@ -65,16 +71,23 @@ impl Autoscaler {
         }
     }
 
-    fn give_up_overdue(&mut self, now_ms: u64) {
+    pub(super) fn on_tried(&mut self, finding: &Option<String>) {
+        self.is_trying = false;
+        self.finding = finding.clone().filter(|_| self.fault.is_some());
+    }
+
+    /// Returns whether a worker should be tried.
+    fn give_up_overdue(&mut self, now_ms: u64) -> bool {
         let overdue: Vec<_> =
             self.pending.iter().filter(|(_, due_ms)| now_ms >= **due_ms).map(|(token, _)| *token).collect();
-        for token in overdue {
+        for token in &overdue {
             self.on_failed(
-                token,
+                *token,
                 "a worker function was invoked and never reported. See its log and its concurrency limit",
                 now_ms,
             );
         }
+        !overdue.is_empty() && !std::mem::replace(&mut self.is_trying, true)
     }
 
     /// The invokes to make for `unserved` tasks, with `running` functions already there.
@@ -93,7 +106,10 @@ impl Scheduler {
     pub(super) fn autoscale(&mut self) {
         let unserved = self.autoscaler.is_some().then(|| self.unserved());
         let (Some(autoscaler), Some(unserved)) = (&mut self.autoscaler, unserved) else { return };
-        autoscaler.give_up_overdue(self.now_ms);
+        if autoscaler.give_up_overdue(self.now_ms) {
+            self.effects.push(Effect::TryWorker);
+        }
+        self.trackers.function_fault = autoscaler.finding.as_ref().or(autoscaler.fault.as_ref()).cloned();
         let tokens = autoscaler.invoke_for(unserved, self.trackers.functions(), self.now_ms);
         self.effects.extend(tokens.into_iter().map(Effect::Invoke));
     }

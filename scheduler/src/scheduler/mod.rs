@@ -120,6 +120,7 @@ impl Scheduler {
             Input::InvokeFailed(token, fault) => {
                 self.autoscaler.iter_mut().for_each(|autoscaler| autoscaler.on_failed(token, &fault, now_ms))
             }
+            Input::WorkerTried(fault) => self.autoscaler.iter_mut().for_each(|autoscaler| autoscaler.on_tried(&fault)),
             Input::Reported(job) => self.with_job(job, |job, _| job.job_mut().reporter.on_reported()),
             Input::Closed(job) => self.on_closed(job),
             Input::LeadLost(epoch) => self.effects.push(Effect::StepDown(epoch)),
@@ -146,7 +147,7 @@ impl Scheduler {
             epoch: self.epoch,
             version: VERSION.to_owned(),
             autoscales: self.autoscaler.is_some(),
-            autoscaler_fault: self.autoscaler.as_ref().and_then(|autoscaler| autoscaler.fault.clone()),
+            autoscaler_fault: self.trackers.function_fault.clone(),
             backlog: self.backlog() as u64,
             slots: trackers.iter().map(|tracker| u64::from(tracker.slots)).sum(),
             busy_slots: trackers.iter().map(|tracker| u64::from(tracker.busy_slots)).sum(),

@@ -30,7 +30,7 @@ fn foreign_leader(is_later: bool) -> Bytes {
 #[async_trait]
 impl Transport for SimBus {
     fn publish(&self, subject: String, message: &Message) {
-        if self.0.is_cut_off() {
+        if self.0.is_cut_off() || !self.is_connected() {
             return;
         }
         let payload = wire::encode(message).unwrap();
@@ -70,5 +70,9 @@ impl Transport for SimBus {
             .or_default()
             .push(Subscriber { process: self.0.clone(), inbox });
         Ok(wire::decode(futures::stream::poll_fn(move |context| receiver.poll_recv(context))))
+    }
+
+    fn is_connected(&self) -> bool {
+        self.0.world.is_nats_up()
     }
 }

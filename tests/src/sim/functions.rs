@@ -37,6 +37,11 @@ impl Functions for SimFunctions {
         self.invoke(Invoke::Worker(token)).await
     }
 
+    async fn try_worker(&self) -> Result<()> {
+        self.0.sleep(20..1500).await;
+        Ok(())
+    }
+
     async fn start_successor(&self, epoch: u64) -> Result<()> {
         self.invoke(Invoke::JobTracker(Some(epoch))).await
     }

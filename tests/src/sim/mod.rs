@@ -12,6 +12,7 @@ mod fs;
 mod functions;
 mod lakes;
 mod memory;
+mod nats;
 mod process;
 mod readers;
 mod scenario;
@@ -24,6 +25,7 @@ mod world;
 use std::{collections::BTreeMap, ops::Range, panic, sync::Arc};
 
 use mayflow_io::fs::FileSystem;
+pub use nats::race_stops_with_submits;
 pub use scenario::{check_that_no_job_starves, failover_ms};
 
 /// How often each notable thing happened.

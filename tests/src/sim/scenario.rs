@@ -7,9 +7,9 @@ use std::{
 };
 
 use futures::{StreamExt, future::join_all, stream::FuturesUnordered};
-use mayflow_coordinator::{Functions, JobTracker};
+use mayflow_coordinator::{JobTracker, OnDemand, Wake};
 use mayflow_io::Clock;
-use mayflow_protocol::Queue;
+use mayflow_protocol::{Queue, Result};
 use mayflow_scheduler::{Autoscaling, Sharing};
 use mayflow_worker::{Lifetime, TaskTracker};
 use tokio::{
@@ -22,6 +22,7 @@ use super::{
     Tally,
     clients::Plan,
     functions::{Invoke, SimFunctions},
+    nats::{IDLE_TIME, Server, SimService},
     process::Process,
     tasks::SimRunner,
     verdict::Excuses,
@@ -29,12 +30,11 @@ use super::{
 };
 
 /// Every job must end within this time after the faults stop.
-const CALM_LIMIT: Duration = Duration::from_secs(600);
+pub(super) const CALM_LIMIT: Duration = Duration::from_secs(600);
 const WEEK_MS: u64 = 7 * 24 * 3600 * 1000;
 
 /// One seed in this many has jobs that share a table, in place of the usual ones.
 const LAKE_INTERVAL: u64 = 6;
-const SCHEDULE_INTERVAL: Duration = Duration::from_secs(5);
 
 pub(super) struct Simulation {
     pub(super) world: World,
@@ -42,17 +42,27 @@ pub(super) struct Simulation {
     servers: RefCell<Vec<(Process, CancellationToken)>>,
     lives: RefCell<u64>,
     /// How JobTrackers start functions, if they do.
-    functions: RefCell<Option<Arc<dyn Functions>>>,
+    functions: RefCell<Option<Arc<SimFunctions>>>,
     /// Whether JobTrackers that start now retire a job a second after its end.
     retires_early: Cell<bool>,
 }
 
 /// How many processes of each kind run. Where there is none of a kind, functions do its work.
 #[derive(Clone, Copy)]
-struct Shape {
-    coordinators: u64,
-    workers: u64,
-    autoscales: bool,
+pub(super) struct Shape {
+    pub(super) coordinators: u64,
+    pub(super) workers: u64,
+    pub(super) autoscales: bool,
+    /// How often a JobTracker that is a function is woken.
+    pub(super) schedule: Duration,
+    /// The least and the most that a function lives.
+    pub(super) life_ms: (u64, u64),
+}
+
+impl Shape {
+    pub(super) fn of(coordinators: u64, workers: u64) -> Self {
+        Self { coordinators, workers, autoscales: false, schedule: Duration::from_secs(5), life_ms: (4000, 20_000) }
+    }
 }
 
 pub(super) async fn run(seed: u64, trace: bool) -> (u64, Tally) {
@@ -67,7 +77,7 @@ pub(super) async fn run(seed: u64, trace: bool) -> (u64, Tally) {
     let story = async { if is_of_lake { simulation.lake_story().await } else { simulation.story(&plans).await } };
     let autoscales = world.draw(0..3) == 0;
     let processes = || if autoscales { world.draw(0..2) } else { world.draw(1..4) };
-    let shape = Shape { coordinators: processes(), workers: processes(), autoscales };
+    let shape = Shape { autoscales, ..Shape::of(processes(), processes()) };
     let story = async {
         tokio::select! {
             biased;
@@ -121,10 +131,7 @@ pub fn failover_ms(seed: u64, freeze: bool) -> u64 {
             }
             struck.elapsed().as_millis() as u64
         };
-        simulation
-            .with_cluster(Shape { coordinators: 2, workers: 2, autoscales: false }, timeout(CALM_LIMIT, story))
-            .await
-            .unwrap()
+        simulation.with_cluster(Shape::of(2, 2), timeout(CALM_LIMIT, story)).await.unwrap()
     })
 }
 
@@ -147,13 +154,13 @@ pub fn check_that_no_job_starves(seed: u64) {
                 assert!(started > 1 && state.history(job).is_none(), "seed {seed}: {job} started {started} attempts");
             }
         };
-        let shape = Shape { coordinators: 1, workers: world.draw(1..3), autoscales: false };
+        let shape = Shape::of(1, world.draw(1..3));
         simulation.with_cluster(shape, timeout(CALM_LIMIT, story)).await.unwrap();
     });
 }
 
 impl Simulation {
-    fn new(seed: u64, trace: bool) -> Self {
+    pub(super) fn new(seed: u64, trace: bool) -> Self {
         Self {
             world: World::new(seed, trace),
             servers: RefCell::default(),
@@ -253,27 +260,35 @@ impl Simulation {
             retire_after: if self.retires_early.get() { Duration::from_secs(1) } else { defaults.retire_after },
             ..defaults
         };
-        functions.into_iter().fold(
-            JobTracker::new(process.job_trackers_store(), process.bus(), clock, config),
-            JobTracker::with_functions,
-        )
+        functions
+            .into_iter()
+            .fold(JobTracker::new(process.job_trackers_store(), process.bus(), clock, config), |tracker, functions| {
+                tracker.with_functions(functions)
+            })
     }
 
-    async fn with_cluster<T>(&self, shape: Shape, story: impl Future<Output = T>) -> T {
+    /// As S3 does when a job is submitted.
+    pub(super) fn invoke(&self, invoke: Invoke) {
+        if !self.world.strikes("invokes lost", |faults| faults.message_lost) {
+            self.functions.borrow().as_ref().unwrap().1.send(invoke).unwrap();
+        }
+    }
+
+    pub(super) async fn with_cluster<T>(&self, shape: Shape, story: impl Future<Output = T>) -> T {
+        self.world.state().nats = (shape.coordinators == 0).then(Server::asleep);
         let (invoker, mut invokes) = mpsc::unbounded_channel();
-        self.functions
-            .replace(shape.autoscales.then(|| Arc::new(SimFunctions(self.world.clone(), invoker.clone())) as _));
+        self.functions.replace(shape.autoscales.then(|| Arc::new(SimFunctions(self.world.clone(), invoker.clone()))));
         let coordinators = (0..shape.coordinators).map(|_| self.supervise(true));
         let servers = coordinators.chain((0..shape.workers).map(|_| self.supervise(false)));
         let lambda = async {
             let mut running = FuturesUnordered::new();
-            let mut schedule = tokio::time::interval(SCHEDULE_INTERVAL);
+            let mut schedule = tokio::time::interval(shape.schedule);
             loop {
                 tokio::select! {
                     biased;
                     Some(()) = running.next() => {}
-                    Some(invoke) = invokes.recv() => running.push(self.function(invoke)),
-                    _ = schedule.tick(), if shape.coordinators == 0 => running.push(self.function(Invoke::JobTracker(None))),
+                    Some(invoke) = invokes.recv() => running.push(self.function(invoke, shape)),
+                    _ = schedule.tick(), if shape.coordinators == 0 => running.push(self.function(Invoke::JobTracker(None), shape)),
                 }
             }
         };
@@ -284,6 +299,7 @@ impl Simulation {
             () = lambda => unreachable!("Lambda never ends"),
         };
         self.functions.take();
+        self.world.state().nats = None;
         result
     }
 
@@ -301,17 +317,30 @@ impl Simulation {
         }
     }
 
-    async fn function(&self, invoke: Invoke) {
+    async fn function(&self, invoke: Invoke, Shape { life_ms: (least, most), .. }: Shape) {
         self.world.sleep(20..1500).await;
-        let life = Duration::from_millis(self.world.draw(4000..20_000));
+        let life = Duration::from_millis(self.world.draw(least..most));
         let clock = self.world.new_clock();
         self.world.state().count("functions");
         let body = async |process: &Process, drain: &CancellationToken| match invoke {
             Invoke::Worker(token) => self.work(process, Some(Lifetime::new(token, life)), drain).await,
             // It fails if the store does, and then the schedule wakes another.
-            Invoke::JobTracker(succeeds) => drop(self.job_tracker(process, clock).run_function(succeeds, life).await),
+            Invoke::JobTracker(succeeds) => drop(self.lead(process, clock, succeeds, life).await),
         };
         self.live("function", body).await;
+    }
+
+    async fn lead(&self, process: &Process, clock: Clock, succeeds: Option<u64>, life: Duration) -> Result<()> {
+        let end = Instant::now() + life;
+        // Before anything else starts, since it is named after the last process that did.
+        let mut tracker = self.job_tracker(process, clock);
+        let nats = Some(OnDemand { service: Arc::new(SimService(process.clone())), idle_time: Some(IDLE_TIME) });
+        let wake = Wake { store: process.job_trackers_store(), clock, name: "jobtracker".into(), nats };
+        match wake.run(async { Ok(process.bus()) }, life).await {
+            Ok(Some(_)) => tracker.run_function(succeeds, end.saturating_duration_since(Instant::now())).await,
+            Ok(None) => Ok(()),
+            Err(error) => wake.declare(Some(&error)).await,
+        }
     }
 
     async fn work(&self, process: &Process, lifetime: Option<Lifetime>, drain: &CancellationToken) {

@@ -144,7 +144,7 @@ impl State {
     pub(super) fn assert_nothing_left(&self) {
         let is_kept = |name: &str| {
             let kept: &[_] = if name.contains("/store/") {
-                &["/history/", "/epochs/", "/pipelines/", "/cluster.json"]
+                &["/history/", "/epochs/", "/pipelines/", "/cluster.json", "/jobtracker-function.json"]
             } else {
                 &["/part-", "/old", "/_SUCCESS", "/input/", "/_taken/", "/_delta_log/", "/metadata/"]
             };

@@ -11,7 +11,7 @@ use std::{
 use mayflow_io::{Clock, fs::locate};
 use mayflow_protocol::Location;
 
-use super::{Tally, bus::Subscriber, checker::Checker, memory::Files, trouble::Denial};
+use super::{Tally, bus::Subscriber, checker::Checker, memory::Files, nats::Server, trouble::Denial};
 
 const START_MS: u64 = 1_767_367_815_000;
 /// How far a clock may be ahead or behind.
@@ -72,6 +72,8 @@ pub(super) struct State {
     pub(super) files: Files,
     pub(super) uploads: BTreeMap<String, OpenUpload>,
     pub(super) subscribers: BTreeMap<String, Vec<Subscriber>>,
+    /// None while NATS always runs.
+    pub(super) nats: Option<Server>,
     pub(super) denials: Vec<Denial>,
     pub(super) checker: Checker,
     pub(super) tally: Tally,
@@ -91,6 +93,7 @@ impl World {
             files: BTreeMap::new(),
             uploads: BTreeMap::new(),
             subscribers: BTreeMap::new(),
+            nats: None,
             denials: Vec::new(),
             checker: Checker::default(),
             tally: Tally::new(),
@@ -119,6 +122,10 @@ impl World {
             return Clock::starting_at(now_ms);
         }
         Clock::starting_at(self.draw(now_ms - SKEW_MS..now_ms + SKEW_MS))
+    }
+
+    pub(super) fn is_nats_up(&self) -> bool {
+        self.state().nats.as_ref().is_none_or(Server::is_up)
     }
 
     pub(super) fn sleep(&self, milliseconds: std::ops::Range<u64>) -> tokio::time::Sleep {

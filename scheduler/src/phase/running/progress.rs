@@ -44,8 +44,10 @@ impl Running {
             status.waiting_for = Some(WaitingFor::Worker);
             status.diagnostic = needs.advice();
         } else {
-            status.waiting_for = Some(turn.trackers.shortage());
-            status.diagnostic = turn.trackers.refusal().or(status.diagnostic.take());
+            let shortage = turn.trackers.shortage();
+            let fault = turn.trackers.function_fault.clone().filter(|_| shortage == WaitingFor::Function);
+            status.waiting_for = Some(shortage);
+            status.diagnostic = turn.trackers.refusal().or(fault).or(status.diagnostic.take());
         }
     }
 
