@@ -123,6 +123,7 @@ async fn launch(
 
 /// Runs a command, and prints its error if it fails.
 pub fn exit_with(command: impl Future<Output = Result<ExitCode>>) -> ExitCode {
+    mayflow_io::process::allow_more_descriptors();
     let result = runtime(1).and_then(|runtime| {
         let result = runtime.block_on(command);
         runtime.shutdown_background();

@@ -23,6 +23,21 @@ pub fn memory_bytes() -> Option<u64> {
     of_container.into_iter().chain([in_file("/proc/meminfo").map(|kib| kib << 10)]).flatten().min()
 }
 
+/// Raises the limit on open files, which is 256 on macOS, as far as the system allows. Children inherit it.
+pub fn allow_more_descriptors() {
+    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+    /// The most that every macOS grants.
+    const WANTED: u64 = 10_240;
+    let limit = getrlimit(Resource::Nofile);
+    let current = Some(WANTED.min(limit.maximum.unwrap_or(WANTED)));
+    if limit.current.is_some()
+        && limit.current < current
+        && let Err(error) = setrlimit(Resource::Nofile, Rlimit { current, ..limit })
+    {
+        tracing::warn!(%error, "cannot raise the limit on open files");
+    }
+}
+
 /// The path of the running executable.
 pub fn current_exe() -> Result<PathBuf> {
     std::env::current_exe().map_err(|error| Error::io("find the running executable", &error))

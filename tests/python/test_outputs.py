@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pyarrow.parquet as pq
 import pytest
-from conftest import failure_of, files_in, lines_of, stages_of, write
+from conftest import failure_of, files_in, lines_of, run_script, stages_of, write
 
 import mayflow
 
@@ -214,3 +214,16 @@ def test_a_write_into_a_partition_hides_no_lost_part(is_lost_first):
         lost.unlink()
     for table in ("t", "t/day=1"):
         assert lost.name in failure_of(mayflow.read_json(table).count)
+
+
+def test_many_folders_are_written_under_the_limit_on_open_files_that_macos_sets():
+    run_script("""
+        import resource, mayflow
+        resource.setrlimit(resource.RLIMIT_NOFILE, (256, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
+        with mayflow.Client(slots=10):
+            rows = mayflow.from_items(range(10), partitions=10)
+            rows = rows.flat_map(lambda _: ({"folder": n % 30, "n": n} for n in range(3000)))
+            rows.write_json("out", partition_by="folder")
+            assert mayflow.from_items([resource.RLIMIT_NOFILE]).map(resource.getrlimit).collect()[0][0] > 256
+    """)
+    assert len(list(Path("out").glob("folder=*/part-*"))) == 300

@@ -8,6 +8,7 @@ use std::{
 
 use mayflow_io::pythons;
 use mayflow_protocol::{Error, Result, lock};
+use rustix::net::sockopt;
 
 use super::stage::PythonStage;
 use crate::{
@@ -16,6 +17,8 @@ use crate::{
 };
 
 const RUNTIME: &str = ".mayflow/runtime.zip";
+/// About what Linux gives unasked.
+const SOCKET_BYTES: usize = 200 << 10;
 
 /// A process that cannot serve `stage` makes way for the one that is started instead.
 pub(super) fn take_idle(environment: &TaskEnvironment, stage: u32) -> Option<Server> {
@@ -33,7 +36,7 @@ pub(super) fn start(step: &PythonStage, context: &Context) -> Result<Server> {
     let interpreter = find_interpreter(step)?;
     let spawn = || -> io::Result<Server> {
         let folder = tempfile::tempdir_in(&environment.scratch)?;
-        let (ours, theirs) = UnixStream::pair()?;
+        let (ours, theirs) = channel()?;
         let (log, log_writer) = io::pipe()?;
         let mut command = subprocess::command(&interpreter);
         // Otherwise the order of a set, and so a job's output, would differ from attempt to attempt.
@@ -51,6 +54,21 @@ pub(super) fn start(step: &PythonStage, context: &Context) -> Result<Server> {
         })
     };
     spawn().map_err(|error| Error::io(format_args!("start {}", interpreter.display()), &error))
+}
+
+/// macOS gives a socket 8 KB, and each batch would then cost many turns of both processes.
+fn channel() -> io::Result<(UnixStream, UnixStream)> {
+    let (ours, theirs) = UnixStream::pair()?;
+    enlarge(&ours).and(enlarge(&theirs))?;
+    Ok((ours, theirs))
+}
+
+fn enlarge(socket: &UnixStream) -> io::Result<()> {
+    if sockopt::socket_send_buffer_size(socket)? < SOCKET_BYTES {
+        sockopt::set_socket_send_buffer_size(socket, SOCKET_BYTES)?;
+        sockopt::set_socket_recv_buffer_size(socket, SOCKET_BYTES)?;
+    }
+    Ok(())
 }
 
 /// Each library would otherwise take all of the machine's cores and memory for itself.
@@ -75,4 +93,20 @@ fn find_interpreter(PythonStage { version, interpreter, .. }: &PythonStage) -> R
     interpreter.clone().filter(|path| path.exists()).or_else(|| pythons::find(version)).ok_or_else(|| {
         Error::invalid(format!("the job needs Python {version}, which is not on this machine's PATH. Put it there"))
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+
+    use super::*;
+
+    #[test]
+    fn a_small_socket_is_made_to_hold_a_batch() {
+        let (mut ours, _theirs) = UnixStream::pair().unwrap();
+        sockopt::set_socket_send_buffer_size(&ours, 8 << 10).unwrap();
+        enlarge(&ours).unwrap();
+        ours.set_nonblocking(true).unwrap();
+        ours.write_all(&vec![0; 128 << 10]).unwrap();
+    }
 }
