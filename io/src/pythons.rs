@@ -17,6 +17,8 @@ try:
 except (OSError, ValueError):
     glibc = 0
 machine = os.uname().machine.replace("arm64", "aarch64")
+if "t" in sys.abiflags:
+    machine += "-free-threaded"
 print("%d.%d" % sys.version_info[:2], sys.platform + "-" + machine, glibc, sys.executable)
 "#;
 

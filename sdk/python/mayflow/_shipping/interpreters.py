@@ -9,6 +9,9 @@ from .._errors import Error
 VERSION = f"{sys.version_info.major}.{sys.version_info.minor}"
 # The versions of glibc 2 that most wheels are built for.
 WHEEL_GLIBCS = (34, 28, 17)
+# Ends the platform of a build that has no GIL. Its wheels are its own, though its bytecode is not.
+FREE_THREADED = "-free-threaded"
+OWN_BUILD = FREE_THREADED if "t" in sys.abiflags else ""
 
 
 class Python(NamedTuple):
@@ -19,10 +22,19 @@ class Python(NamedTuple):
     glibc: int = 0
 
     def uv_platform(self) -> str:
-        system, _, machine = (self.platform or "").partition("-")
+        system, _, machine = (self.platform or "").removesuffix(FREE_THREADED).partition("-")
         if system == "darwin":
             return f"{machine}-apple-darwin"
         return f"{machine}-manylinux_2_{self.glibc}" if self.glibc else f"{machine}-unknown-linux-musl"
+
+    def check_build(self) -> None:
+        """uv takes the kind of its wheels from the interpreter that it is given."""
+        if (self.platform or "").endswith(FREE_THREADED) != bool(OWN_BUILD):
+            ours, theirs = ("a free-threaded", "an ordinary") if OWN_BUILD else ("an ordinary", "a free-threaded")
+            raise Error(
+                f"this script runs on {ours} build of Python, whose packages do not load on the workers' build. "
+                f"Run it with {theirs} one, as by `uv run --python {VERSION}{'+gil' if OWN_BUILD else 't'}`"
+            )
 
     def for_wheels(self) -> "Python":
         """What a job asks for if it brings wheels for this."""
@@ -34,7 +46,7 @@ def local() -> Python:
         glibc = int((os.confstr("CS_GNU_LIBC_VERSION") or "").split(".")[1])
     except (OSError, ValueError, IndexError):
         glibc = 0
-    return Python(VERSION, f"{sys.platform}-{os.uname().machine.replace('arm64', 'aarch64')}", glibc)
+    return Python(VERSION, f"{sys.platform}-{os.uname().machine.replace('arm64', 'aarch64')}{OWN_BUILD}", glibc)
 
 
 def choose(of_workers: list[Python] | None, platform: str | None) -> Python:

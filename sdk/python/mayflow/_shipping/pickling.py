@@ -1,14 +1,17 @@
 """Pickling the user's functions, so that the same script gives the same bytes, and noting what they refer to."""
 
+import ast
 import collections
 import contextlib
 import dis
 import functools
 import io
+import itertools
 import os
 import random
 import sys
 import types
+import typing
 from collections.abc import Callable, Iterator, Mapping
 from typing import IO, Any
 
@@ -20,6 +23,7 @@ from .._task.program import AssertHelpers, Program, rebuild_cached, rebuild_code
 from .._task.surroundings import register_all
 from .._task.values import CLASS_OF_ID, ID_OF_CLASS, shipped_class
 from .._task.variables import CACHED_FUNCTION, Place, codes_in, is_dispatcher, is_generator
+from . import annotations
 from .assignments import Found, Trial
 from .references import References
 
@@ -43,7 +47,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return getattr, owner
         if obj is not None and obj is sys.modules.get("_pytest.assertion.rewrite"):
             return AssertHelpers, ()
-        if reduced := _reduce_wrapper(obj):
+        if reduced := _reduce_wrapper(obj) or annotations.reduce_reference(obj):
             return reduced
         if is_generator(obj):
             self.generators.append(obj)
@@ -54,9 +58,12 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         elif isinstance(module := getattr(obj, "__module__", None), str):
             # A function in C, or one that a decorator has wrapped in an object.
             self._refer_to(module, obj.__qualname__ if type(obj) is CACHED_FUNCTION else "")
-        reduced = super().reducer_override(obj)
-        if isinstance(obj, type) and obj in self._references.classes and "__slots__" in vars(obj):
-            _keep_slots(obj, reduced)
+        with annotations.readable(obj):
+            reduced = super().reducer_override(obj)
+        if isinstance(obj, type) and obj in self._references.classes and len(reduced) > 2:
+            annotations.keep(obj, reduced)
+            if "__slots__" in vars(obj):
+                _keep_slots(obj, reduced)
         return reduced
 
     def _note(self, definition: type | types.FunctionType) -> None:
@@ -180,6 +187,8 @@ def _reduce_wrapper(obj: Any) -> Any:
     """These pickle only by name, which a task cannot look up in the script, or not at all."""
     if type(obj) is random.SystemRandom:
         return random.SystemRandom, ()
+    if type(obj) is itertools.count and sys.version_info >= (3, 14):
+        return itertools.count, ast.literal_eval(f"{repr(obj).removeprefix('count').removesuffix(')')},)")
     if type(obj) is functools.cached_property:
         return functools.cached_property, (obj.func,), {"attrname": obj.attrname}
     if is_dispatcher(obj) and (not is_importable(obj) or _is_test(sys.modules[obj.__module__])):
@@ -197,8 +206,10 @@ def _reduce_wrapper(obj: Any) -> Any:
 def _keep_slots(definition: type, reduced: Any) -> None:
     """cloudpickle sets them too late to have effect, so the objects that a task made would not load in the script."""
     if reduced[0] is cloudpickle.cloudpickle._make_skeleton_class:
-        _, _, _, namespace, *_ = reduced[1]
-        namespace["__slots__"] = vars(definition)["__slots__"]
+        _, _, bases, namespace, *_ = reduced[1]
+        # That sets its own, and refuses any others.
+        if typing.NamedTuple not in bases:
+            namespace["__slots__"] = vars(definition)["__slots__"]
 
 
 def _exporter(obj: object) -> tuple[types.ModuleType, str] | None:

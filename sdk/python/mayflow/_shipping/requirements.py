@@ -16,6 +16,10 @@ from . import archives
 from .interpreters import Python
 
 LINES_OF_REFUSAL = 12
+OLD_LAMBDA = (
+    " Lambda's Python 3.10 and 3.11 have too old a C library for current numpy, pandas and pyarrow."
+    " Python 3.12 cures that: use it here, and deploy with PythonVersion=3.12."
+)
 
 
 class Requirements:
@@ -36,6 +40,7 @@ class Requirements:
         return not self._wheels and all(_installed_version(each) and not each.extras for each in self._named)
 
     def archive(self, python: Python, fallback: Path) -> Path:
+        python.check_build()
         # The version that the script itself uses, so that what it pickles loads there.
         pins = [f"{each.name}=={version}" for each in self._named if (version := _installed_version(each))]
         wanted = sorted([*map(str, self._named), *pins])
@@ -84,7 +89,7 @@ def _install(requirements: list[str], python: Python, folder: Path) -> None:
     result = subprocess.run([*command, "--", *requirements], stdin=subprocess.DEVNULL, capture_output=True, text=True)
     if result.returncode != 0:
         said = "\n".join(result.stderr.strip().splitlines()[:LINES_OF_REFUSAL])
-        newer = " On Lambda, Python 3.12 and later can use more wheels." if python.glibc == 17 else ""
+        newer = OLD_LAMBDA if python.glibc == 17 else ""
         raise Error(
             f"cannot get wheels of {', '.join(requirements)} for the workers' Python {python.version} on "
             f"{python.uv_platform()}. Check the names. If a package has no such wheel, choose a version that has, "

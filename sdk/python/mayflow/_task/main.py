@@ -27,7 +27,8 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace", line_buffering=True)
-    faulthandler.enable()
+    # The frames of C would push those of Python out of the end of the log, which an error quotes.
+    faulthandler.enable(**({"c_stack": False} if sys.version_info >= (3, 14) else {}))
     # Each batch is thousands of new objects, and by default every 700 start a search for cycles.
     gc.freeze()
     gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
