@@ -17,10 +17,22 @@ Parameters:
     AllowedPattern: "[^@]+"
     ConstraintDescription: must hold no credentials; put those in the secret
     Description: A NATS server that the functions can reach
-  NatsSecretArn: {Type: String, Default: "", Description: "Its credentials, in Secrets Manager or SSM"}
+  NatsSecretArn: {Type: String, Default: "", Description: "The JobTracker's credentials for it, in Secrets Manager or SSM"}
+  NatsWorkerSecretArn: {Type: String, Default: "", Description: "Those of the workers, which tasks can read. By default, the JobTracker's"}
+  NatsServiceArn: {Type: String, Default: "", Description: "The ECS service that runs it, if it should run only while there are jobs"}
+  NatsIdleTime:
+    Type: String
+    Default: 10min
+    AllowedPattern: "[1-9][0-9]{0,4}(s|min|h)|forever"
+    ConstraintDescription: must be a time such as 30min or 2h, or forever
+    Description: How long that service stays after the last job. With `forever` it is kept warm
   InputBuckets: {Type: CommaDelimitedList, Default: "", Description: "Buckets that jobs may read, beside data/ in the stack's own"}
   OutputBuckets: {Type: CommaDelimitedList, Default: "", Description: Buckets that jobs may read and write}
   ReplaceableFolders: {Type: CommaDelimitedList, Default: "", Description: "Folders of outputs, as bucket/prefix, whose files jobs may replace"}
+  KmsKeyArn: {Type: String, Default: "", Description: "A KMS key that encrypts the stack's bucket, in place of S3's own"}
+  OtherKmsKeyArns: {Type: CommaDelimitedList, Default: "", Description: "The KMS keys of inputs, outputs and secrets"}
+  StoreEncryption: {Type: String, Default: "", AllowedValues: ["", AES256, "aws:kms", "aws:kms:dsse"], Description: "The header that each write to the stack's bucket carries, if a policy demands one"}
+  StoreChecksums: {Type: String, Default: "false", AllowedValues: ["true", "false"], Description: Whether each write to it carries a checksum}
   CatalogTables: {Type: CommaDelimitedList, Default: "", Description: "ARNs of the Iceberg tables that jobs may use, with those of their Glue catalog and database, or of their table bucket"}
   CatalogUri: {Type: String, Default: "", Description: "That of an Iceberg catalog which needs a token"}
   CatalogSecretArn: {Type: String, Default: "", Description: "Its token, in Secrets Manager or SSM"}
@@ -35,6 +47,7 @@ Parameters:
   Timeout: {Type: Number, Default: 900, MinValue: 15, MaxValue: 900, Description: "Each function's life, in seconds. Jobs may be longer"}
   SubnetIds: {Type: CommaDelimitedList, Default: "", Description: "Subnets for the functions, if NATS is in a VPC"}
   SecurityGroupIds: {Type: CommaDelimitedList, Default: "", Description: Their security groups}
+  Ipv6: {Type: String, Default: "false", AllowedValues: ["true", "false"], Description: Whether the functions reach AWS from those subnets over IPv6}
   LogRetentionDays: {Type: Number, Default: 14, Description: How long the functions' logs are kept}
   CleanupDays: {Type: Number, Default: 30, MinValue: 8, Description: "When S3 deletes jobs' working data and unfinished uploads. No job may take longer"}
   OtlpEndpoint: {Type: String, Default: "", Description: Where to send traces and metrics}
@@ -42,6 +55,10 @@ Parameters:
 Conditions:
   HasImage: !Not [!Equals [!Ref WorkerImage, ""]]
   HasNatsSecret: !Not [!Equals [!Ref NatsSecretArn, ""]]
+  HasOwnWorkerSecret: !Not [!Equals [!Ref NatsWorkerSecretArn, ""]]
+  HasNatsService: !Not [!Equals [!Ref NatsServiceArn, ""]]
+  HasKmsKey: !Not [!Equals [!Ref KmsKeyArn, ""]]
+  HasOtherKmsKeys: !Not [!Equals [!Join ["", !Ref OtherKmsKeyArns], ""]]
   HasInputs: !Not [!Equals [!Join ["", !Ref InputBuckets], ""]]
   HasOutputs: !Not [!Equals [!Join ["", !Ref OutputBuckets], ""]]
   HasReplaceable: !Not [!Equals [!Join ["", !Ref ReplaceableFolders], ""]]
@@ -62,7 +79,11 @@ Resources:
       BucketName: !Sub ${AWS::StackName}-${AWS::AccountId}
       BucketEncryption:
         ServerSideEncryptionConfiguration:
-          - ServerSideEncryptionByDefault: {SSEAlgorithm: AES256}
+          - !If
+            - HasKmsKey
+            # Without a bucket key, each object of a shuffle would cost a call to KMS.
+            - {ServerSideEncryptionByDefault: {SSEAlgorithm: "aws:kms", KMSMasterKeyID: !Ref KmsKeyArn}, BucketKeyEnabled: true}
+            - {ServerSideEncryptionByDefault: {SSEAlgorithm: AES256}}
       PublicAccessBlockConfiguration:
         BlockPublicAcls: true
         BlockPublicPolicy: true
@@ -109,15 +130,21 @@ Resources:
       Timeout: !Ref Timeout
       # It starts its own successor, and only while a job is unfinished.
       RecursiveLoop: Allow
-      VpcConfig: !If [HasVpc, {SubnetIds: !Ref SubnetIds, SecurityGroupIds: !Ref SecurityGroupIds}, !Ref AWS::NoValue]
+      VpcConfig: !If [HasVpc, {SubnetIds: !Ref SubnetIds, SecurityGroupIds: !Ref SecurityGroupIds, Ipv6AllowedForDualStack: !Ref Ipv6}, !Ref AWS::NoValue]
       Environment:
         Variables:
           MAYFLOW_ROLE: jobtracker
           MAYFLOW_STORE: !Sub s3://${AWS::StackName}-${AWS::AccountId}/mayflow
+          MAYFLOW_STORE_ENCRYPTION: !Ref StoreEncryption
+          MAYFLOW_STORE_KMS_KEY: !Ref KmsKeyArn
+          MAYFLOW_STORE_CHECKSUMS: !Ref StoreChecksums
+          AWS_USE_DUALSTACK_ENDPOINT: !Ref Ipv6
           MAYFLOW_NATS: !Ref NatsUrl
           MAYFLOW_NATS_SECRET: !Ref NatsSecretArn
           MAYFLOW_LOG_FORMAT: json
           OTEL_EXPORTER_OTLP_ENDPOINT: !Ref OtlpEndpoint
+          MAYFLOW_NATS_SERVICE: !Ref NatsServiceArn
+          MAYFLOW_NATS_IDLE_TIME: !Ref NatsIdleTime
           MAYFLOW_WORKER_FUNCTION: !Ref Worker
           MAYFLOW_WORKER_MEMORY_MB: !Ref WorkerMemory
           MAYFLOW_WORKER_PYTHON: !Sub ${PythonVersion}/${Architecture}
@@ -143,14 +170,18 @@ Resources:
       EphemeralStorage: {Size: !Ref WorkerDisk}
       Timeout: !Ref Timeout
       RecursiveLoop: Allow
-      VpcConfig: !If [HasVpc, {SubnetIds: !Ref SubnetIds, SecurityGroupIds: !Ref SecurityGroupIds}, !Ref AWS::NoValue]
+      VpcConfig: !If [HasVpc, {SubnetIds: !Ref SubnetIds, SecurityGroupIds: !Ref SecurityGroupIds, Ipv6AllowedForDualStack: !Ref Ipv6}, !Ref AWS::NoValue]
       Environment:
         Variables:
           AWS_LAMBDA_EXEC_WRAPPER: /var/task/bootstrap
           MAYFLOW_ROLE: worker
           MAYFLOW_STORE: !Sub s3://${AWS::StackName}-${AWS::AccountId}/mayflow
+          MAYFLOW_STORE_ENCRYPTION: !Ref StoreEncryption
+          MAYFLOW_STORE_KMS_KEY: !Ref KmsKeyArn
+          MAYFLOW_STORE_CHECKSUMS: !Ref StoreChecksums
+          AWS_USE_DUALSTACK_ENDPOINT: !Ref Ipv6
           MAYFLOW_NATS: !Ref NatsUrl
-          MAYFLOW_NATS_SECRET: !Ref NatsSecretArn
+          MAYFLOW_NATS_SECRET: !If [HasOwnWorkerSecret, !Ref NatsWorkerSecretArn, !Ref NatsSecretArn]
           MAYFLOW_LOG_FORMAT: json
           OTEL_EXPORTER_OTLP_ENDPOINT: !Ref OtlpEndpoint
           MAYFLOW_TASK_ROLE: !Sub arn:aws:iam::${AWS::AccountId}:role/${AWS::StackName}-task
@@ -283,6 +314,14 @@ Resources:
                   Action: [secretsmanager:GetSecretValue, ssm:GetParameter]
                   Resource: !Ref WebhookSecretArn
                 - !Ref AWS::NoValue
+              - !If
+                - HasNatsService
+                - Effect: Allow
+                  Action: [ecs:DescribeServices, ecs:UpdateService]
+                  Resource: !Ref NatsServiceArn
+                - !Ref AWS::NoValue
+              - !If [HasKmsKey, {Effect: Allow, Action: ["kms:Decrypt", "kms:GenerateDataKey"], Resource: !Ref KmsKeyArn}, !Ref AWS::NoValue]
+              - !If [HasOtherKmsKeys, {Effect: Allow, Action: ["kms:Decrypt", "kms:GenerateDataKey"], Resource: !Ref OtherKmsKeyArns}, !Ref AWS::NoValue]
 
   WorkerRole:
     Type: AWS::IAM::Role
@@ -317,15 +356,18 @@ Resources:
                 Action: [logs:CreateLogStream, logs:PutLogEvents]
                 Resource: !GetAtt WorkerLogs.Arn
               - !If
-                - HasNatsSecret
-                - Effect: Allow
-                  Action: [secretsmanager:GetSecretValue, ssm:GetParameter]
-                  Resource: !Ref NatsSecretArn
-                - !Ref AWS::NoValue
+                - HasOwnWorkerSecret
+                - {Effect: Allow, Action: ["secretsmanager:GetSecretValue", "ssm:GetParameter"], Resource: !Ref NatsWorkerSecretArn}
+                - !If
+                  - HasNatsSecret
+                  - {Effect: Allow, Action: ["secretsmanager:GetSecretValue", "ssm:GetParameter"], Resource: !Ref NatsSecretArn}
+                  - !Ref AWS::NoValue
+              - !If [HasKmsKey, {Effect: Allow, Action: ["kms:Decrypt", "kms:GenerateDataKey"], Resource: !Ref KmsKeyArn}, !Ref AWS::NoValue]
+              - !If [HasOtherKmsKeys, {Effect: Allow, Action: ["kms:Decrypt", "kms:GenerateDataKey"], Resource: !Ref OtherKmsKeyArns}, !Ref AWS::NoValue]
 
   # What a job's own code is given. It grants only the jobs' own secrets, and no invoke, no delete and no write to a job's log.
   # That guards against mistakes, not against hostile code: Lambda refuses prctl, so a task can read the worker's keys
-  # from /proc, and with them the NATS secret.
+  # from /proc, and with them the workers' NATS secret.
   TaskRole:
     Type: AWS::IAM::Role
     Properties:
@@ -402,6 +444,8 @@ Resources:
                   Action: [secretsmanager:GetSecretValue, ssm:GetParameter]
                   Resource: !Ref TaskSecretArns
                 - !Ref AWS::NoValue
+              - !If [HasKmsKey, {Effect: Allow, Action: ["kms:Decrypt", "kms:GenerateDataKey"], Resource: !Ref KmsKeyArn}, !Ref AWS::NoValue]
+              - !If [HasOtherKmsKeys, {Effect: Allow, Action: ["kms:Decrypt", "kms:GenerateDataKey"], Resource: !Ref OtherKmsKeyArns}, !Ref AWS::NoValue]
 
   ClientPolicy:
     Type: AWS::IAM::ManagedPolicy
@@ -457,9 +501,14 @@ Resources:
               Action: [secretsmanager:GetSecretValue, ssm:GetParameter]
               Resource: !Ref CatalogSecretArn
             - !Ref AWS::NoValue
+          - !If [HasKmsKey, {Effect: Allow, Action: ["kms:Decrypt", "kms:GenerateDataKey"], Resource: !Ref KmsKeyArn}, !Ref AWS::NoValue]
+          - !If [HasOtherKmsKeys, {Effect: Allow, Action: ["kms:Decrypt", "kms:GenerateDataKey"], Resource: !Ref OtherKmsKeyArns}, !Ref AWS::NoValue]
 
 Outputs:
   Store: {Value: !Sub "s3://${Bucket}/mayflow", Description: What clients set MAYFLOW_STORE to}
   Data: {Value: !Sub "s3://${Bucket}/data", Description: A place for inputs and outputs}
   ClientPolicyArn: {Value: !Ref ClientPolicy, Description: The policy to attach to clients}
   WorkerFunction: {Value: !Ref Worker, Description: "For `mayflow coordinator --worker-function`"}
+  JobTrackerRoleArn: {Value: !GetAtt JobTrackerRole.Arn, Description: For the policies of buckets and keys}
+  WorkerRoleArn: {Value: !GetAtt WorkerRole.Arn, Description: For the policies of buckets and keys}
+  TaskRoleArn: {Value: !GetAtt TaskRole.Arn, Description: For the policies of buckets and keys}

@@ -9,8 +9,23 @@ locals {
       runtime = "python${var.python_version}"
     }
   }
+  nats_worker_secret_arn = var.nats_worker_secret_arn == "" ? var.nats_secret_arn : var.nats_worker_secret_arn
+  common_variables = {
+    MAYFLOW_STORE               = "s3://${aws_s3_bucket.this.id}/mayflow"
+    MAYFLOW_STORE_ENCRYPTION    = var.store_encryption
+    MAYFLOW_STORE_KMS_KEY       = var.kms_key_arn
+    MAYFLOW_STORE_CHECKSUMS     = var.store_checksums
+    AWS_USE_DUALSTACK_ENDPOINT  = var.ipv6
+    MAYFLOW_NATS                = var.nats_url
+    MAYFLOW_LOG_FORMAT          = "json"
+    OTEL_EXPORTER_OTLP_ENDPOINT = var.otlp_endpoint
+  }
   variables = {
-    jobtracker = {
+    jobtracker = merge(local.common_variables, {
+      MAYFLOW_ROLE             = "jobtracker"
+      MAYFLOW_NATS_SECRET      = var.nats_secret_arn
+      MAYFLOW_NATS_SERVICE     = var.nats_service_arn
+      MAYFLOW_NATS_IDLE_TIME   = var.nats_idle_time
       MAYFLOW_WORKER_FUNCTION  = "${var.name}-worker"
       MAYFLOW_WORKER_MEMORY_MB = var.worker_memory
       MAYFLOW_WORKER_PYTHON    = "${var.python_version}/${var.architecture}"
@@ -20,8 +35,13 @@ locals {
       MAYFLOW_CATALOG_SECRETS  = "${var.catalog_uri}=${var.catalog_secret_arn}"
       MAYFLOW_WEBHOOK_HOSTS    = join(",", var.webhook_hosts)
       MAYFLOW_WEBHOOK_SECRET   = var.webhook_secret_arn
-    }
-    worker = { MAYFLOW_TASK_ROLE = aws_iam_role.task.arn, AWS_LAMBDA_EXEC_WRAPPER = "/var/task/bootstrap" }
+    })
+    worker = merge(local.common_variables, {
+      MAYFLOW_ROLE            = "worker"
+      MAYFLOW_NATS_SECRET     = local.nats_worker_secret_arn
+      MAYFLOW_TASK_ROLE       = aws_iam_role.task.arn
+      AWS_LAMBDA_EXEC_WRAPPER = "/var/task/bootstrap"
+    })
   }
 }
 
@@ -43,20 +63,14 @@ resource "aws_lambda_function" "this" {
     size = each.value.disk
   }
   environment {
-    variables = merge(local.variables[each.key], {
-      MAYFLOW_ROLE                = each.key
-      MAYFLOW_STORE               = "s3://${aws_s3_bucket.this.id}/mayflow"
-      MAYFLOW_NATS                = var.nats_url
-      MAYFLOW_NATS_SECRET         = var.nats_secret_arn
-      MAYFLOW_LOG_FORMAT          = "json"
-      OTEL_EXPORTER_OTLP_ENDPOINT = var.otlp_endpoint
-    })
+    variables = local.variables[each.key]
   }
   dynamic "vpc_config" {
     for_each = length(var.subnet_ids) > 0 ? [1] : []
     content {
-      subnet_ids         = var.subnet_ids
-      security_group_ids = var.security_group_ids
+      subnet_ids                  = var.subnet_ids
+      security_group_ids          = var.security_group_ids
+      ipv6_allowed_for_dual_stack = var.ipv6
     }
   }
 }

@@ -17,3 +17,18 @@ output "worker_function" {
   description = "For `mayflow coordinator --worker-function`."
   value       = aws_lambda_function.this["worker"].function_name
 }
+
+output "job_tracker_role_arn" {
+  description = "For the policies of buckets and keys."
+  value       = aws_iam_role.function["jobtracker"].arn
+}
+
+output "worker_role_arn" {
+  description = "For the policies of buckets and keys."
+  value       = aws_iam_role.function["worker"].arn
+}
+
+output "task_role_arn" {
+  description = "For the policies of buckets and keys."
+  value       = aws_iam_role.task.arn
+}

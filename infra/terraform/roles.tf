@@ -18,6 +18,8 @@ locals {
     "s3tables:GetTableBucket", "s3tables:GetTableMetadataLocation", "s3tables:GetTableData",
   ]
 
+  use_keys = [["kms:Decrypt", "kms:GenerateDataKey"], compact(concat([var.kms_key_arn], var.other_kms_key_arns))]
+
   # For each holder, pairs of actions and resources.
   grants = {
     jobtracker = [
@@ -29,6 +31,7 @@ locals {
       [["lambda:InvokeFunction"], formatlist("${local.lambdas}:${var.name}-%s", keys(local.functions))],
       [["logs:CreateLogStream", "logs:PutLogEvents"], ["${aws_cloudwatch_log_group.this["jobtracker"].arn}:*"]],
       [["secretsmanager:GetSecretValue", "ssm:GetParameter"], compact([var.nats_secret_arn, var.webhook_secret_arn, var.catalog_secret_arn])],
+      [["ecs:DescribeServices", "ecs:UpdateService"], compact([var.nats_service_arn])],
     ]
     worker = [
       [["s3:ListBucket"], [local.own]],
@@ -36,7 +39,7 @@ locals {
       [["s3:PutObject"], ["${local.store}/jobs/*/logs/*"]],
       [["sts:AssumeRole"], [aws_iam_role.task.arn]],
       [["logs:CreateLogStream", "logs:PutLogEvents"], ["${aws_cloudwatch_log_group.this["worker"].arn}:*"]],
-      [["secretsmanager:GetSecretValue", "ssm:GetParameter"], compact([var.nats_secret_arn])],
+      [["secretsmanager:GetSecretValue", "ssm:GetParameter"], compact([local.nats_worker_secret_arn])],
     ]
     task = [
       [["s3:ListBucket"], concat([local.own], local.inputs, local.outputs)],
@@ -56,7 +59,7 @@ locals {
   policies = {
     for holder, grants in local.grants : holder => jsonencode({
       Version   = "2012-10-17"
-      Statement = [for grant in grants : { Effect = "Allow", Action = grant[0], Resource = grant[1] } if length(grant[1]) > 0]
+      Statement = [for grant in concat(grants, [local.use_keys]) : { Effect = "Allow", Action = grant[0], Resource = grant[1] } if length(grant[1]) > 0]
     })
   }
 }

@@ -62,9 +62,31 @@ variable "nats_url" {
 }
 
 variable "nats_secret_arn" {
-  description = "Its credentials, in Secrets Manager or SSM."
+  description = "The JobTracker's credentials for it, in Secrets Manager or SSM."
   type        = string
   default     = ""
+}
+
+variable "nats_worker_secret_arn" {
+  description = "Those of the workers, which tasks can read. By default, the JobTracker's."
+  type        = string
+  default     = ""
+}
+
+variable "nats_service_arn" {
+  description = "The ECS service that runs it, if it should run only while there are jobs."
+  type        = string
+  default     = ""
+}
+
+variable "nats_idle_time" {
+  description = "How long that service stays after the last job. With `forever` it is kept warm."
+  type        = string
+  default     = "10min"
+  validation {
+    condition     = can(regex("^([1-9][0-9]{0,4}(s|min|h)|forever)$", var.nats_idle_time))
+    error_message = "It must be a time such as 30min or 2h, or forever."
+  }
 }
 
 variable "input_buckets" {
@@ -83,6 +105,34 @@ variable "replaceable_folders" {
   description = "Folders of outputs, as bucket/prefix, whose files jobs may replace."
   type        = list(string)
   default     = []
+}
+
+variable "kms_key_arn" {
+  description = "A KMS key that encrypts the module's bucket, in place of S3's own."
+  type        = string
+  default     = ""
+}
+
+variable "other_kms_key_arns" {
+  description = "The KMS keys of inputs, outputs and secrets."
+  type        = list(string)
+  default     = []
+}
+
+variable "store_encryption" {
+  description = "The header that each write to the module's bucket carries, if a policy demands one."
+  type        = string
+  default     = ""
+  validation {
+    condition     = contains(["", "AES256", "aws:kms", "aws:kms:dsse"], var.store_encryption)
+    error_message = "It must be AES256, aws:kms or aws:kms:dsse."
+  }
+}
+
+variable "store_checksums" {
+  description = "Whether each write to it carries a checksum."
+  type        = bool
+  default     = false
 }
 
 variable "catalog_tables" {
@@ -169,6 +219,12 @@ variable "security_group_ids" {
   description = "Their security groups."
   type        = list(string)
   default     = []
+}
+
+variable "ipv6" {
+  description = "Whether the functions reach AWS from those subnets over IPv6."
+  type        = bool
+  default     = false
 }
 
 variable "log_retention_days" {

@@ -7,7 +7,7 @@ from typing import Any
 
 import yaml
 
-PATH = Path(__file__).resolve().parents[2] / "infra" / "mayflow.yaml"
+INFRA = Path(__file__).resolve().parents[2] / "infra"
 REGION = "us-east-1"
 # The emulator's account.
 ACCOUNT = "000000000000"
@@ -30,6 +30,10 @@ class Loader(yaml.SafeLoader):
 Loader.add_multi_constructor("!", Loader.construct_call)
 
 
+def load(name: str) -> Any:
+    return yaml.load((INFRA / name).read_text(), Loader)
+
+
 def as_list(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
@@ -39,7 +43,7 @@ class Stack:
 
     def __init__(self, name: str, parameters: Mapping[str, str]) -> None:
         self.name = name
-        self.template = yaml.load(PATH.read_text(), Loader)
+        self.template = load("mayflow.yaml")
         self.values: dict[str, Any] = {
             "AWS::StackName": name,
             "AWS::AccountId": ACCOUNT,
@@ -78,6 +82,8 @@ class Stack:
 
     def call(self, function: str, argument: Any) -> Any:
         match function, argument:
+            case "!Ref", "Worker":
+                return self.property("Worker", "FunctionName")
             case "!Ref", name:
                 return self.values[name]
             case "!GetAtt", str(name) if name.endswith(".Arn"):

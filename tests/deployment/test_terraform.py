@@ -1,15 +1,17 @@
-"""The Terraform module, applied to the emulator, grants what the template does."""
+"""The Terraform module, applied to the emulator, has the parameters of the template, and grants what that does."""
 
 import json
 import os
+import re
 import subprocess
 import unittest
 from typing import Any
 
 import boto3
-from template import ACCOUNT, REGION, ROLES, Stack, Statement, as_list
+from template import ACCOUNT, INFRA, REGION, ROLES, Stack, Statement, as_list, load
 
 NAME = "same"
+URL = "nats://nats"
 # Only these and what they refer to are applied: the rest takes minutes.
 TARGETS = [
     "aws_iam_role_policy.function",
@@ -29,55 +31,76 @@ def grants(statements: list[Statement]) -> set[str]:
     }
 
 
-def apply(variables: dict[str, Any]) -> None:
-    command = ["tofu", f"-chdir={os.environ['TERRAFORM_MODULE']}", "apply", "-auto-approve", "-no-color"]
-    command += [f"-target={target}" for target in TARGETS]
-    for name, value in (variables | {"name": NAME, "zip": os.devnull, "nats_url": "nats://nats"}).items():
+def tofu(arguments: list[str], variables: dict[str, Any], typed: str = "") -> str:
+    command = ["tofu", f"-chdir={os.environ['TERRAFORM_MODULE']}", *arguments, "-no-color"]
+    for name, value in (variables | {"name": NAME, "zip": os.devnull, "nats_url": URL}).items():
         command.append(f"-var={name}={value if isinstance(value, str) else json.dumps(value)}")
     environment = {**os.environ, "AWS_ENDPOINT_URL": os.environ["EMULATOR_URL"]}
-    subprocess.run(command, env=environment, check=True, stdout=subprocess.DEVNULL)
+    return subprocess.run(command, env=environment, check=True, input=typed, stdout=subprocess.PIPE, text=True).stdout
+
+
+def snake_case(name: str) -> str:
+    return re.sub(r"(?<=.)([A-Z])", r"_\1", name).lower()
+
+
+def as_text(variables: dict[str, Any]) -> dict[str, str]:
+    return {name: value if isinstance(value, str) else json.dumps(value) for name, value in variables.items()}
 
 
 class TerraformRoles(unittest.TestCase):
     def setUp(self) -> None:
         self.iam = boto3.client("iam", endpoint_url=os.environ["EMULATOR_URL"])
 
-    def test_with_the_defaults(self) -> None:
-        apply({})
-        self.compare(Stack(NAME, {}))
+    def test_each_parameter_and_output_has_its_like(self) -> None:
+        template = load("mayflow.yaml")
+        module = "".join(file.read_text() for file in (INFRA / "terraform").glob("*.tf"))
+        variables = set(re.findall(r'^variable "(\w+)"', module, re.MULTILINE)) - {"name", "zip", "force_destroy"}
+        self.assertEqual(variables, set(map(snake_case, template["Parameters"])) - {"code_bucket", "code_key"})
+        outputs = re.findall(r'^output "(\w+)"', module, re.MULTILINE)
+        self.assertCountEqual(outputs, map(snake_case, template["Outputs"]))
 
-    def test_with_buckets_a_secret_and_a_vpc(self) -> None:
+    def test_with_the_defaults(self) -> None:
+        self.compare({})
+
+    def test_with_one_nats_user(self) -> None:
+        self.compare({"NatsSecretArn": f"arn:aws:ssm:{REGION}:{ACCOUNT}:parameter/nats"})
+
+    def test_with_buckets_keys_secrets_and_a_vpc(self) -> None:
         secret = f"arn:aws:ssm:{REGION}:{ACCOUNT}:parameter/nats"
+        key = f"arn:aws:kms:{REGION}:{ACCOUNT}:key/key"
         tables = [f"arn:aws:glue:{REGION}:{ACCOUNT}:{name}" for name in ("catalog", "database/web", "table/web/clicks")]
-        apply(
+        self.compare(
             {
-                "input_buckets": ["in-1", "in-2"],
-                "output_buckets": ["out-1", "out-2"],
-                "replaceable_folders": ["out-1/tables", "out-2"],
-                "catalog_tables": tables,
-                "catalog_uri": "https://catalog.example.com",
-                "catalog_secret_arn": f"{secret}-4",
-                "nats_secret_arn": secret,
-                "task_secret_arns": [f"{secret}-1", f"{secret}-2"],
-                "webhook_secret_arn": f"{secret}-3",
-                "subnet_ids": ["subnet-1"],
+                "InputBuckets": ["in-1", "in-2"],
+                "OutputBuckets": ["out-1", "out-2"],
+                "ReplaceableFolders": ["out-1/tables", "out-2"],
+                "KmsKeyArn": key,
+                "OtherKmsKeyArns": [f"{key}-1", f"{key}-2"],
+                "StoreEncryption": "aws:kms",
+                "StoreChecksums": "true",
+                "CatalogTables": tables,
+                "CatalogUri": "https://catalog.example.com",
+                "CatalogSecretArn": f"{secret}-4",
+                "NatsSecretArn": secret,
+                "NatsWorkerSecretArn": f"{secret}-5",
+                "NatsServiceArn": f"arn:aws:ecs:{REGION}:{ACCOUNT}:service/cluster/nats",
+                "NatsIdleTime": "forever",
+                "TaskSecretArns": [f"{secret}-1", f"{secret}-2"],
+                "WebhookSecretArn": f"{secret}-3",
+                "SubnetIds": ["subnet-1"],
+                "Ipv6": "true",
             }
         )
-        parameters = {
-            "InputBuckets": "in-1,in-2",
-            "OutputBuckets": "out-1,out-2",
-            "ReplaceableFolders": "out-1/tables,out-2",
-            "CatalogTables": ",".join(tables),
-            "CatalogUri": "https://catalog.example.com",
-            "CatalogSecretArn": f"{secret}-4",
-            "NatsSecretArn": secret,
-            "TaskSecretArns": f"{secret}-1,{secret}-2",
-            "WebhookSecretArn": f"{secret}-3",
-            "SubnetIds": "subnet-1",
-        }
-        self.compare(Stack(NAME, parameters))
 
-    def compare(self, stack: Stack) -> None:
+    def compare(self, parameters: dict[str, Any]) -> None:
+        variables = {snake_case(name): value for name, value in parameters.items()}
+        tofu(["apply", "-auto-approve", *(f"-target={target}" for target in TARGETS)], variables)
+        stack = Stack(NAME, {name: ",".join(as_list(value)) for name, value in (parameters | {"NatsUrl": URL}).items()})
+        of_functions = json.loads(json.loads(tofu(["console"], variables, "jsonencode(local.variables)")))
+        for function in ["JobTracker", "Worker"]:
+            with self.subTest(function):
+                expected = stack.property(function, "Environment")["Variables"]
+                self.assertEqual(as_text(of_functions[function.lower()]), as_text(expected))
         for holder, resource in ROLES.items():
             role = f"{NAME}-{holder}"
             with self.subTest(holder):
