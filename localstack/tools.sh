@@ -96,6 +96,7 @@ install_tool() {
         playwright mrjob setuptools numpy "$DUCKDB" polars==2.2.0 pandas==3.1.2 \
         'deltalake==1.7.*' 'pyiceberg[pyiceberg-core,sql-sqlite]==0.12.*' boto3
       ;;
+    client-python) python_with "$1" cloudpickle packaging tomli uv ;;
     deployment-python) python_with "$1" boto3 'boto3-stubs[iam,s3,sts]' PyYAML types-PyYAML ;;
     localstack-python)
       have "$1" && return

@@ -1,0 +1,1 @@
+"""What Mayflow needs of AWS, and MiniStack lacks."""
