@@ -19,7 +19,7 @@ impl Store {
     pub async fn verify_conditions_in_output(&self, spec: &JobSpec) -> Result<()> {
         let probe = spec.output.join(format_args!("{STAGING_FOLDER}/probe-{:016x}", spec.write_id));
         let verdict = self.writing(spec).try_conditions(&probe, &spec.output).await;
-        if let Err(error) = self.fs.delete(&probe).await
+        if let Err(error) = patiently(|| self.fs.delete(&probe)).await
             && verdict.is_ok()
         {
             tracing::warn!("left a file behind: {error}");
@@ -43,16 +43,20 @@ impl Store {
     }
 }
 
-/// MinIO closes its connection after a refusal, and `object_store` never sends a conditional write again.
 async fn is_refused<F: Future<Output = Result<()>>>(write: impl Fn() -> F, refusal: ErrorKind) -> Result<bool> {
-    let mut written = write().await;
-    for _ in 0..RETRIES {
-        if written.as_ref().is_err_and(|error| error.kind() == ErrorKind::Unavailable) {
-            written = write().await;
-        }
-    }
-    match written {
+    match patiently(write).await {
         Err(error) if error.kind() == refusal => Ok(true),
         other => other.map(|()| false),
     }
+}
+
+/// MinIO closes its connection after a refusal, and `object_store` repeats neither a conditional write nor a delete.
+async fn patiently<F: Future<Output = Result<()>>>(request: impl Fn() -> F) -> Result<()> {
+    let mut answer = request().await;
+    for _ in 0..RETRIES {
+        if answer.as_ref().is_err_and(|error| error.kind() == ErrorKind::Unavailable) {
+            answer = request().await;
+        }
+    }
+    answer
 }

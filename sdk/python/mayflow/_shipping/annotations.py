@@ -12,6 +12,8 @@ from importlib import import_module
 from typing import Any
 
 annotationlib: Any = import_module("annotationlib") if sys.version_info >= (3, 14) else None
+# The types of earlier versions say that it has no `__annotate__`.
+FUNCTION: Any = types.FunctionType
 
 
 def _of(owner: object) -> dict[str, object]:
@@ -21,7 +23,7 @@ def _of(owner: object) -> dict[str, object]:
 @contextlib.contextmanager
 def readable(obj: Any) -> Iterator[None]:
     """Meanwhile, a function's annotations have forward references for the names that do not exist."""
-    deferred = obj.__annotate__ if annotationlib and type(obj) is types.FunctionType else None
+    deferred = obj.__annotate__ if annotationlib and isinstance(obj, FUNCTION) else None
     if deferred is None:
         yield
         return
@@ -42,6 +44,6 @@ def keep(definition: type, reduced: Any) -> None:
 
 def reduce_reference(obj: Any) -> Any:
     """A forward reference holds all the globals of its module."""
-    if annotationlib and type(obj) is annotationlib.ForwardRef:
+    if annotationlib and isinstance(obj, annotationlib.ForwardRef):
         return functools.partial(annotationlib.ForwardRef, module=obj.__forward_module__), (obj.__forward_arg__,)
     return None
