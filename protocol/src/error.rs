@@ -111,6 +111,7 @@ impl Error {
             Io::PermissionDenied | Io::ReadOnlyFilesystem => {
                 (ErrorKind::Denied, ". Check the permissions, or choose another folder")
             }
+            Io::InvalidFilename => (ErrorKind::Invalid, ". Choose a shorter name"),
             Io::StorageFull | Io::QuotaExceeded => {
                 (ErrorKind::Other, ". The disk is full: free some space, or use a larger disk")
             }

@@ -73,6 +73,12 @@ fn every_operation_answers_as_the_document_says() {
     let doomed = post("/jobs", "", built_in("wordcount"), 201)["id"].as_str().unwrap().to_owned();
     post("/jobs", "", built_in("wordcount"), 409);
     post("/jobs", "", built_in("no-such-job"), 400);
+    for name in ["a\0b".to_owned(), "a\nb".to_owned(), "x".repeat(300), "x/".repeat(3000)] {
+        let local = cluster.sandbox.path(&name).display().to_string();
+        for output in [cluster.s3(&name), local].into_iter().filter(|it| it.starts_with("s3") || !it.contains('\n')) {
+            post("/jobs", "", json!({"job": "wordcount", "inputs": [cluster.s3("in")], "output": output}), 400);
+        }
+    }
     post("/jobs", "", json!({"maper": "cat"}), 422);
     post("/jobs/{id}/kill", &doomed, json!({}), 200);
     let _worker = cluster.worker(1, &[]);

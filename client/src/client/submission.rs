@@ -35,6 +35,11 @@ use super::{
 use crate::{Job, embedded::Embedded};
 
 const MAX_NAME_BYTES: usize = 256;
+/// S3 allows a key 1,024 bytes, and Linux a path 4,096. The rest is for the names of the output's files.
+const MAX_OUTPUT_KEY_BYTES: usize = 900;
+const MAX_OUTPUT_PATH_BYTES: usize = 3900;
+/// That of disks, and so of MinIO.
+const MAX_FOLDER_NAME_BYTES: usize = 255;
 const MAX_PARAMETER_BYTES: usize = 16 << 20;
 /// Every process of a job reads its spec, and a planned job needs its inputs only to show them.
 const INPUTS_SHOWN: usize = 100;
@@ -335,6 +340,18 @@ fn check_place(output: &Location, root: &Location) -> Result<()> {
         return Err(Error::invalid(format!(
             "the output {output} is a root, or holds the store. Choose a folder of its own"
         )));
+    }
+    let (name, most) =
+        output.as_s3().map_or((output.as_str(), MAX_OUTPUT_PATH_BYTES), |(_, key)| (key, MAX_OUTPUT_KEY_BYTES));
+    if name.len() > most {
+        return Err(Error::invalid(format!("the output's name has more than {most} bytes. Choose a shorter one")));
+    }
+    if name.split('/').any(|part| part.len() > MAX_FOLDER_NAME_BYTES) {
+        let most = MAX_FOLDER_NAME_BYTES;
+        return Err(Error::invalid(format!("a folder in the output's name has more than {most} bytes. Shorten it")));
+    }
+    if output.as_s3().is_some() && name.contains(char::is_control) {
+        return Err(Error::invalid("the output's name has a control character, which S3 cannot list. Remove it"));
     }
     Ok(())
 }

@@ -6,6 +6,9 @@ use mayflow_protocol::{Error, Location, Result};
 
 /// Reads a path or URL.
 pub fn locate(text: &str) -> Result<Location> {
+    if text.contains('\0') {
+        return Err(Error::invalid("a path or a URL has a NUL, which no name can hold. Remove it"));
+    }
     let is_scheme = |word: &str| word.chars().all(|c| c.is_ascii_alphanumeric());
     match text.split_once("://").filter(|(scheme, _)| is_scheme(scheme)) {
         None => {
