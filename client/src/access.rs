@@ -20,6 +20,11 @@ pub fn bus_of(client: &JobClient) -> Option<&Bus> {
     client.bus()
 }
 
+/// How many slots a client's embedded cluster has, if it has one.
+pub fn embedded_slots(client: &JobClient) -> Option<u32> {
+    client.embedded_slots()
+}
+
 /// The jobs that a client's embedded cluster has yet to finish with.
 pub async fn embedded_jobs(client: &JobClient) -> Result<Vec<JobId>> {
     let Some(cluster) = client.embedded() else { return Ok(Vec::new()) };

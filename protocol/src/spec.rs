@@ -10,7 +10,7 @@ use crate::{
     is_default,
     output::{STAGING_FOLDER, tag_of},
     plan::{Page, Split},
-    python::Python,
+    python::{self, Python},
     settings::{OUTPUT_MODE, POOL, REDUCES, Scope, Settings, WEBHOOK},
     stage::{Input, StageSpec},
     table::TableOutput,
@@ -139,7 +139,7 @@ impl JobSpec {
 
     /// The settings as a stage's tasks see them.
     pub fn settings_of(&self, stage: u32) -> Result<Settings> {
-        let mut settings = self.settings.clone();
+        let mut settings = self.settings.overlaid(&self.stage(stage).settings);
         if stage < self.last_stage() {
             settings.take(Scope::Output);
         }
@@ -147,6 +147,11 @@ impl JobSpec {
             .reduces
             .into_iter()
             .try_fold(settings, |settings, reduces| settings.with(REDUCES.name, reduces))
+    }
+
+    /// Whether its code is a chain of Python's operators.
+    pub fn is_python(&self) -> bool {
+        self.job_type == python::JOB_TYPE
     }
 
     /// The pool whose share of the slots it uses.
@@ -198,6 +203,11 @@ impl JobSpec {
     /// What stands in the name of each file that it writes in place, so that none takes the place of another job's.
     pub fn tag(&self) -> Option<String> {
         self.is_in_place().then(|| tag_of(self.write_id))
+    }
+
+    /// Whether the file `name` in its output is its own, as far as the name shows.
+    pub fn has_written(&self, name: &str) -> bool {
+        self.tag().is_none_or(|tag| name.contains(&tag))
     }
 
     /// The digest of its key, if it appends. The runs of one `ensure` share it.

@@ -23,6 +23,12 @@ pub struct StageSpec {
     /// What people see, if the job has several.
     #[serde(default, rename = "stage_name", skip_serializing_if = "is_default")]
     pub name: String,
+    /// What it does, in lines for people to read.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub operators: Vec<String>,
+    /// The settings in which it differs from its job.
+    #[serde(default, rename = "stage_settings", skip_serializing_if = "is_default")]
+    pub settings: Settings,
     /// The job type's fields.
     pub parameters: serde_json::Value,
     /// The files that its maps read. If it has a plan, they are only for people to read, and a long list is cut short.

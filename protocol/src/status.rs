@@ -55,6 +55,12 @@ pub struct JobStatus {
     /// Who submitted it; empty if that was not recorded.
     #[serde(default)]
     pub user: String,
+    /// The pool whose share of the slots it uses; empty if that was not recorded.
+    #[serde(default)]
+    pub pool: String,
+    /// What the jobs of one run of a Python script share.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub script: Option<String>,
     /// Where it is in its life.
     pub state: JobState,
     /// Its priority now.
@@ -215,7 +221,7 @@ pub enum WaitingFor {
     Worker,
     /// Every worker is short of disk space.
     Disk,
-    /// Other jobs hold every slot.
+    /// Other jobs hold every slot, or all that its pool may have.
     Slot,
     /// The store or the output is throttling, failing or refusing requests.
     Store,

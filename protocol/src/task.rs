@@ -180,6 +180,9 @@ pub struct Success {
     /// The keys with the most values, and how many. A map names only those that have most of a partition.
     #[serde(skip_serializing_if = "is_default")]
     pub hot_keys: Vec<(String, u64)>,
+    /// The milliseconds in each of the user's functions that took longest.
+    #[serde(skip_serializing_if = "is_default")]
+    pub functions: Vec<(String, u64)>,
     /// What a map saw of its input.
     #[serde(skip_serializing_if = "is_default")]
     pub findings: Findings,

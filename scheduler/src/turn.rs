@@ -6,6 +6,8 @@ use crate::{Effect, pace::Pace, trackers::Trackers};
 pub(crate) struct Turn<'a> {
     pub(crate) now_ms: u64,
     pub(crate) pace: Pace,
+    /// Whether the job's pool has all the slots that it may.
+    pub(crate) is_pool_full: bool,
     pub(crate) trackers: &'a mut Trackers,
     pub(crate) effects: &'a mut Vec<Effect>,
 }

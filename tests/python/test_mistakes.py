@@ -3,6 +3,8 @@
 import ctypes
 import json
 import os
+import re
+import subprocess
 import sys
 import threading
 from pathlib import Path
@@ -199,3 +201,15 @@ def test_pysparks_habits_get_advice():
         mayflow.from_items([]).leftOuterJoin()
     with pytest.raises(TypeError, match="chooses among folders"):
         mayflow.read_text("in", partitions=4)
+
+
+def test_a_replay_never_shows_new_source_for_old_code():
+    code = "import mayflow\ndef invert(n):\n    return 1 / n\nmayflow.from_items([0]).map(invert).count()\n"
+    replay = re.search(r"mayflow (job replay .*)", run_script(code, status=1)[1])[1].split()
+
+    def replayed():
+        return subprocess.run([os.environ["MAYFLOW"], *replay], capture_output=True, text=True).stderr
+
+    assert "return 1 / n" in replayed()
+    write("script.py", code.replace("1 / n", "n and 2 / n"))
+    assert "script.py has changed" in (said := replayed()) and "ZeroDivisionError" in said and "/ n" not in said

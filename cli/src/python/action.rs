@@ -55,6 +55,9 @@ pub(super) struct Action {
 #[derive(Deserialize)]
 struct Stage {
     name: String,
+    operators: Vec<String>,
+    /// Those in which it differs from the job.
+    settings: Given,
     /// The file of its pickled functions, unless it has none.
     program: Option<String>,
     inputs: Vec<Input>,
@@ -157,6 +160,9 @@ impl Action {
         let is_last = place + 1 == self.stages.len();
         let mut spec = StageSpec {
             name: stage.name.clone(),
+            operators: stage.operators.clone(),
+            settings: pairs(&stage.settings)
+                .try_fold(Settings::default(), |all, (name, value)| all.with(name, value))?,
             parameters: json!({
                 "version": self.python.version,
                 "interpreter": self.interpreter,

@@ -7,20 +7,26 @@ mod action;
 mod follow;
 mod stored;
 
-use std::{cell::RefCell, path::PathBuf, sync::Arc, time::Duration};
+use std::{cell::RefCell, collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
 
 use action::Action;
 use follow::Followers;
 use futures::{StreamExt, TryStreamExt, stream::FuturesUnordered};
 use mayflow::{ClientOptions, JobClient, JobId};
-use mayflow_client::access::{embedded_jobs, store_of};
+use mayflow_client::access::{embedded_jobs, embedded_slots, store_of};
 use mayflow_engine::task::copy_records;
-use mayflow_io::{Clock, fs::if_found};
-use mayflow_protocol::{Error, Location, Queue, Result, cluster::VERSION, python::Python};
+use mayflow_io::{
+    Clock,
+    fs::{if_found, locate},
+    store::Store,
+};
+use mayflow_protocol::{Error, Location, Queue, Result, cluster::VERSION, output::BAD_RECORDS_FOLDER, python::Python};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use stored::Stored;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+
+use crate::history::LogText;
 
 /// How long a killed job of the embedded cluster is waited for.
 const CLOSE_PATIENCE: Duration = Duration::from_secs(10);
@@ -53,6 +59,16 @@ enum Request {
     },
     Logs {
         job: JobId,
+    },
+    /// Answered by what its attempts have printed past these offsets, the new offsets, and whether there was more.
+    Printed {
+        job: JobId,
+        offsets: BTreeMap<String, usize>,
+        max_bytes: usize,
+    },
+    /// Whether any record has been set aside in an output.
+    HasBadRecords {
+        output: String,
     },
     /// Copies an output's blocks to a local file.
     Fetch {
@@ -124,6 +140,7 @@ impl Server {
             Request::Describe {} => json!({
                 "version": VERSION,
                 "is_embedded": self.client.is_embedded(),
+                "slots": embedded_slots(&self.client),
                 "store": store.layout.root(),
             }),
             Request::Pythons {} => json!(self.pythons().await?),
@@ -134,6 +151,8 @@ impl Server {
             Request::Status { job } => json!(self.client.job(job).await?.status().await?),
             Request::Kill { job } => json!(self.kill(job).await?),
             Request::Logs { job } => json!(self.logs(job).await?),
+            Request::Printed { job, offsets, max_bytes } => json!(printed(store, job, offsets, max_bytes).await?),
+            Request::HasBadRecords { output } => json!(has_bad_records(store, &locate(&output)?).await?),
             Request::Fetch { output, file, max_bytes } => {
                 let storage = store.fs.clone();
                 let copy = move || copy_records(storage, &output, &file, max_bytes, &Arc::default());
@@ -191,4 +210,33 @@ impl Server {
         self.stored.borrow_mut().release_all();
         stored::delete_unused(&self.stored, store_of(&self.client)).await
     }
+}
+
+async fn printed(
+    store: &Store,
+    job: JobId,
+    mut offsets: BTreeMap<String, usize>,
+    max_bytes: usize,
+) -> Result<(String, BTreeMap<String, usize>, bool)> {
+    let mut text = Vec::new();
+    for (attempt, stream, _) in store.attempt_logs(job).await? {
+        let offset = offsets.entry(format!("{attempt}.{stream}")).or_default();
+        let log = LogText::read(store, attempt, stream, *offset).await?;
+        *offset = log.end();
+        text.extend(log.content);
+        if text.last().is_some_and(|last| *last != b'\n') {
+            text.push(b'\n');
+        }
+        if text.len() > max_bytes {
+            break;
+        }
+    }
+    Ok((String::from_utf8_lossy(&text[..text.len().min(max_bytes)]).into_owned(), offsets, text.len() > max_bytes))
+}
+
+async fn has_bad_records(store: &Store, output: &Location) -> Result<bool> {
+    if store.fs.children(output).await?.is_none() {
+        return Err(Error::invalid(format!("there is no folder {output}. Name the one that a job has written to")));
+    }
+    Ok(store.fs.list(&output.join(BAD_RECORDS_FOLDER), None).await?.iter().any(|file| file.size > 0))
 }

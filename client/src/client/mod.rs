@@ -142,6 +142,10 @@ impl JobClient {
         Box::pin(pipeline::submit(self, pipeline))
     }
 
+    pub(crate) fn embedded_slots(&self) -> Option<u32> {
+        self.is_embedded().then(|| self.0.options.slot_count())
+    }
+
     pub(crate) fn store(&self) -> &Store {
         &self.0.store
     }

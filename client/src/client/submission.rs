@@ -365,7 +365,7 @@ async fn plan(
     files: Vec<Vec<FileRange>>,
     purpose: Purpose,
 ) -> Result<Vec<Planned>> {
-    let slots = if client.is_embedded() { client.0.options.slot_count().into() } else { 0 };
+    let slots = client.embedded_slots().unwrap_or(0).into();
     let store = client.store().clone();
     let monitor = Arc::new(Monitor::metered(Meter::current()));
     let plan_stage = move |(stage, files): (u32, Vec<FileRange>)| {

@@ -13,7 +13,7 @@ use mayflow_protocol::{
 };
 use serde::Deserialize;
 
-use super::{Writer, marker::is_written_by};
+use super::Writer;
 
 /// Each is held whole.
 const FILES_AT_ONCE: usize = 8;
@@ -34,7 +34,7 @@ impl Writer<'_> {
         let Self { store, job, spec } = self;
         let folder = spec.output.join(BAD_RECORDS_FOLDER);
         let mut old = store.fs.list(&folder, None).await?;
-        old.retain(|file| file.size > 0 && !is_written_by(spec, file.location.name()));
+        old.retain(|file| file.size > 0 && !spec.has_written(file.location.name()));
         // A JobTracker that lags behind may have listed the files of a later job.
         if old.is_empty() || store.is_finished(job).await? {
             return Ok(());

@@ -30,7 +30,7 @@ use super::{
     Committer, KnownUploads, Remains, Writer,
     bad_records::tag_or_none,
     conflict,
-    marker::{self, Inheritance, folder_of, is_written_by},
+    marker::{self, Inheritance, folder_of},
     take_back::{TakeBack, describe, or_maybe_left, rolled_forward},
 };
 
@@ -254,7 +254,7 @@ impl Contents {
         let is_part = |file: &&FileStatus| file.size > 0 || file.location.name().starts_with("part-");
         let listed = self.listing.iter().filter(is_part).filter_map(|file| file.location.below(&spec.output));
         let (own, others): (Vec<_>, Vec<_>) =
-            listed.filter(|name| !has_hidden_name(name)).partition(|name| is_written_by(spec, name));
+            listed.filter(|name| !has_hidden_name(name)).partition(|name| spec.has_written(name));
         let has_marker = old.is_some();
         let (marked, sizes, mut rows, mut appends) =
             old.map(|old| (old.parts, old.sizes, old.rows, old.appends)).unwrap_or_default();
@@ -288,7 +288,7 @@ impl Contents {
 }
 
 fn replaced_among<'a>(names: &[&'a str], spec: &JobSpec, chosen: &Filter) -> impl Iterator<Item = &'a str> + use<'a> {
-    let (ours, mut others): (Vec<&str>, Vec<&str>) = names.iter().partition(|name| is_written_by(spec, name));
+    let (ours, mut others): (Vec<&str>, Vec<&str>) = names.iter().partition(|name| spec.has_written(name));
     others.retain(|name| ![SUCCESS_FILE, LOCK_FILE].contains(name) && !name.split('/').any(|it| it == STAGING_FOLDER));
     match spec.mode() {
         OutputMode::Overwrite => others.retain(|name| name.split('/').next() != Some(TAKEN_FOLDER)),

@@ -9,8 +9,6 @@ use mayflow_protocol::{
     task::Manifest,
 };
 
-use super::marker::is_written_by;
-
 /// The uploads of `winners`. Fails as `Invalid` if completing them could not give the right output.
 pub(crate) async fn read_checked_manifests(store: &Store, spec: &JobSpec, winners: &[AttemptId]) -> Result<Manifest> {
     let read = async |winner| store.read::<Manifest>(&store.layout.manifest(winner)).await;
@@ -67,7 +65,7 @@ fn check_names(spec: &JobSpec, uploads: &[PendingUpload]) -> Result<()> {
         let outside = || Error::invalid(format!("a task wrote {location}, which is not in the job's output"));
         let name = location.below(output).ok_or_else(outside)?;
         check_file_name(output, name)?;
-        if !is_written_by(spec, name) {
+        if !spec.has_written(name) {
             return Err(Error::invalid(format!("a task wrote {location}, which could be an earlier job's name too")));
         }
         if !names.insert(name) {

@@ -81,11 +81,6 @@ pub(super) fn discount<'a>(appends: &mut BTreeMap<String, Append>, replaced: imp
     }
 }
 
-/// Whether the file `name` is the job's, as far as its name shows.
-pub(super) fn is_written_by(spec: &JobSpec, name: &str) -> bool {
-    spec.tag().is_none_or(|tag| name.contains(&tag))
-}
-
 pub(super) fn encode(marker: &SuccessMarker) -> Result<Bytes> {
     let json = serde_json::to_string(marker).map_err(|error| Error::other(error.to_string()))?;
     Ok((json + "\n").into())

@@ -15,7 +15,7 @@ use mayflow_protocol::{
     spec::JobSpec,
 };
 
-use super::{KnownUploads, Writer, marker::is_written_by};
+use super::{KnownUploads, Writer};
 
 const NAMES_SHOWN: usize = 20;
 
@@ -138,7 +138,7 @@ fn refusal_in(result: Result<()>) -> Result<Option<Error>> {
 async fn list_output(store: &Store, spec: &JobSpec) -> Result<BTreeSet<Location>> {
     let staging = spec.output.join(STAGING_FOLDER);
     let listed = store.fs.list(&spec.output, None).await?;
-    let may_be_ours = |file: &Location| file.name() == LOCK_FILE || is_written_by(spec, file.name());
+    let may_be_ours = |file: &Location| file.name() == LOCK_FILE || spec.has_written(file.name());
     let files = listed.into_iter().map(|file| file.location);
     Ok(files.filter(|file| file.below(&staging).is_none() && may_be_ours(file)).collect())
 }

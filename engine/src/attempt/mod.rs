@@ -39,6 +39,7 @@ pub(crate) struct TaskEnvironment {
     pub(crate) table: Option<TableOutput>,
     /// How many damaged files the job may set aside.
     pub(crate) bad_files_allowed: u64,
+    pub(crate) is_python: bool,
     pub(crate) cutting: Cutting,
     /// A local folder for spills.
     pub(crate) scratch: PathBuf,
@@ -68,6 +69,7 @@ impl TaskEnvironment {
             output: Default::default(),
             table: None,
             bad_files_allowed: 0,
+            is_python: false,
             cutting: Cutting::default(),
             scratch: std::env::temp_dir(),
             side_files,

@@ -8,7 +8,7 @@ use mayflow_protocol::{
     Error, ErrorKind, Result, abridge,
     counters::{BAD_RECORDS, FRAMEWORK},
     output::BAD_RECORDS_FOLDER,
-    settings::{BAD_RECORDS_MAX, FSYNC},
+    settings::{BAD_RECORDS_MAX, FSYNC, bad_records_option},
 };
 use serde::Serialize;
 
@@ -41,6 +41,9 @@ struct Entry<'a> {
     #[serde(flatten)]
     record: Field<'a>,
     error: String,
+    /// What Python's `read_bad_records` makes the item of.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    item: Option<&'a str>,
 }
 
 /// Bytes that are not UTF-8 are written in hex, under another name.
@@ -87,16 +90,21 @@ impl Quarantine {
     /// Sets `record` aside, or fails if it may not be. Errors that are not the record's own fault are never set aside.
     #[cold]
     pub(crate) fn admit(&mut self, record: Record<'_>, error: Error) -> Result<()> {
+        self.admit_item(record, None, error)
+    }
+
+    /// The same, for a record that has become an `item` of Python's.
+    pub(crate) fn admit_item(&mut self, record: Record<'_>, item: Option<&str>, error: Error) -> Result<()> {
         if !self.is_open() || error.kind() != ErrorKind::Other {
             return Err(record.blame(error));
         }
         self.count += 1;
         if self.count > self.limit {
             let limit = self.limit;
-            let name = BAD_RECORDS_MAX.name;
+            let name = bad_records_option(self.environment.is_python);
             let last = record.blame(error);
             return Err(Error::invalid(format!(
-                "the bad records pass the limit of {limit}. Fix the job or its input, or raise {name}. The last: {last}"
+                "the bad records pass the limit of {limit}. Fix the job or its input, or raise {name} to go on. The last: {last}"
             )));
         }
         let entry = Entry {
@@ -105,6 +113,7 @@ impl Quarantine {
             key: record.key().map(|key| Field::of(key, Field::Key, Field::KeyHex)),
             record: Field::of(record.bytes(), Field::Record, Field::RecordHex),
             error: abridge(&self.environment.secrets.hide_in(error.to_string()), MAX_ERROR_BYTES),
+            item,
         };
         self.write_entry(&entry)
     }

@@ -10,7 +10,8 @@
 //! | Engine | `B`, a batch | A pickle. For a map, the input's number, the file, any columns that its rows had, and a list of records or of one piece. For a reduce, a list of values or of pieces, a list of where each group ends in that, and whether the last goes on in the next batch |
 //! | Engine | `Y`, the answer to a `Q` | A pickle |
 //! | Engine | `E`, there are no more | |
-//! | Python | `T`, it has taken the next `B` or `E`, or `A`, it is alive | |
+//! | Python | `T`, it has taken the next `B` or `E` | The number of the oldest batch that it is still working on, if any, in eight bytes |
+//! | Python | `A`, it is alive | |
 //! | Python | `P`, pairs for the shuffle | Strings three times: the keys, what orders the values of one key if anything does, and the values, which are pickles of protocol 3, with or without their first and last opcodes |
 //! | Python | `I`, items for the output | Strings |
 //! | Python | `W`, pieces for the shuffle or the output | A byte for their side, and strings: the header and the bytes of each |
@@ -26,11 +27,12 @@ use std::{
     time::Duration,
 };
 
+use base64::{Engine, prelude::BASE64_STANDARD};
 use mayflow_protocol::{
     Error, Protocol, Result,
     counters::{Count, FRAMEWORK},
     lock,
-    settings::{BAD_RECORDS_MAX, PARTITION_MAX, SORT_MB},
+    settings::{BAD_RECORDS_MAX, MAP_LIMIT, PARTITION_MAX, SORT_MB},
 };
 use rustix::process::Signal;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
@@ -70,6 +72,8 @@ struct Order<'a> {
     /// The input of a map's first record.
     input: Option<usize>,
     maps: u32,
+    /// How many of those may run at one time.
+    maps_at_once: u64,
     reduces: u32,
     sets_aside: bool,
     budget_bytes: u64,
@@ -93,6 +97,8 @@ pub(super) struct Failure {
     pub(super) record: Option<(u64, usize)>,
     /// What was at hand, as Python shows it.
     pub(super) subject: Option<String>,
+    /// A pickle of the item that is set aside, in Base64.
+    pub(super) item: Option<String>,
 }
 
 /// What an attempt that succeeded has counted.
@@ -102,6 +108,7 @@ pub(super) struct Report {
     /// The framework's counters of records, since the engine sees only blocks of them.
     records: Vec<(String, i64)>,
     hot_keys: Vec<(String, u64)>,
+    functions: Vec<(String, u64)>,
     cpu_ms: u64,
     /// Whether the attempt has changed something that a later one in the same process would see.
     is_spent: bool,
@@ -124,8 +131,8 @@ pub(super) trait Receiver {
         Err(failure.error())
     }
 
-    /// Python has finished with the batches before this one.
-    fn on_taken(&mut self, batch: u64);
+    /// Python has read the batches before this one, and has finished with those before `oldest`.
+    fn on_taken(&mut self, batch: u64, oldest: u64);
 
     /// Names what Python was working on in `error`.
     fn blame(&self, failure: Option<&Failure>, error: Error) -> Error;
@@ -190,6 +197,10 @@ impl Channel {
             partition: context.partition(),
             input,
             maps: context.environment.maps,
+            maps_at_once: match context.settings.get(&MAP_LIMIT) {
+                0 => context.environment.maps.into(),
+                limit => limit.min(context.environment.maps.into()),
+            },
             reduces: context.environment.reduces,
             sets_aside: context.settings.get(&BAD_RECORDS_MAX) > 0,
             budget_bytes: context.settings.get(&SORT_MB) << 20,
@@ -313,7 +324,8 @@ impl Channel {
             b'A' => {}
             b'T' if self.batches_taken == self.batches_sent => self.has_ended = true,
             b'T' => {
-                receiver.on_taken(self.batches_taken);
+                let oldest = body.try_into().map_or(self.batches_taken, u64::from_le_bytes);
+                receiver.on_taken(self.batches_taken, oldest);
                 self.batches_taken += 1;
             }
             b'D' => self.report = Some(parse(body)?),
@@ -332,7 +344,9 @@ impl Channel {
     fn read_failure(&self, body: &[u8]) -> Result<Failure> {
         let failure: Failure = parse(body)?;
         let hide = |text| self.environment.secrets.hide_in(text);
-        Ok(Failure { message: hide(failure.message), subject: failure.subject.map(hide), ..failure })
+        let has_no_secret = |pickle: Vec<u8>| self.environment.secrets.hide(pickle.clone()) == pickle;
+        let item = failure.item.filter(|item| BASE64_STANDARD.decode(item).is_ok_and(has_no_secret));
+        Ok(Failure { message: hide(failure.message), subject: failure.subject.map(hide), item, ..failure })
     }
 
     fn take_log(&mut self, bytes: &[u8]) -> Result<()> {
@@ -380,6 +394,7 @@ impl Report {
         }
         self.records.iter().for_each(|(name, total)| recount(name, *total as u64, context));
         context.products.success.hot_keys.extend(self.hot_keys);
+        context.products.success.functions = self.functions;
     }
 }
 

@@ -396,15 +396,15 @@ impl Receiver for Outputs<'_, '_> {
 
     fn set_aside(&mut self, failure: &Failure) -> Result<()> {
         let record = record_of(&self.sent, self.first, failure).ok_or_else(|| garbled("no such record"))?;
-        self.quarantine.admit(record, failure.error())
+        self.quarantine.admit_item(record, failure.item.as_deref(), failure.error())
     }
 
-    fn on_taken(&mut self, batch: u64) {
-        if batch > self.first
-            && let Some(finished) = self.sent.pop_front()
-        {
+    fn on_taken(&mut self, batch: u64, oldest: u64) {
+        if let Some(read) = batch.checked_sub(self.first + 1).and_then(|place| self.sent.get(place as usize)) {
+            self.pace.on_finished(read.offsets.len());
+        }
+        while self.first < oldest && self.sent.pop_front().is_some() {
             self.first += 1;
-            self.pace.on_finished(finished.offsets.len());
         }
     }
 

@@ -214,7 +214,7 @@ impl Receiver for Outputs<'_, '_> {
         answer(question)
     }
 
-    fn on_taken(&mut self, batch: u64) {
+    fn on_taken(&mut self, batch: u64, _: u64) {
         if batch > 0
             && let Some(values) = self.sent.pop_front()
         {

@@ -55,7 +55,7 @@ struct Files<'a> {
 
 impl<'a> Sink<'a> {
     pub(super) fn of_map(stage: &'a PythonStage, context: &Context) -> Result<Self> {
-        let name_group = Box::new(|key: &[u8]| Ok((group_of(key).to_vec(), key_text(group_of(key)))));
+        let name_group = Box::new(|key: &[u8]| Ok((group_of(key).to_vec(), key_text(group_of(key)).into_bytes())));
         Ok(Self::new(match &stage.partitioner {
             None => return Self::of_output(stage, context),
             Some(Partitioner::Columns(exchange)) => End::Scatter(Scatter::new(&exchange.keys, context)?.into()),

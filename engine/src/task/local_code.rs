@@ -42,7 +42,8 @@ impl LocalCode {
 
 /// A digest of all that decides what a job makes of its input, as far as this machine shows. It blocks.
 pub fn digest_of_code(io: &Io, spec: &JobSpec, code: Option<MakeCode>) -> Result<String> {
-    let stages: Vec<_> = spec.stages().map(|stage| (&stage.parameters, &stage.formats, stage.reduces)).collect();
+    let stages: Vec<_> =
+        spec.stages().map(|stage| (&stage.parameters, &stage.formats, stage.reduces, &stage.settings)).collect();
     let said = (spec.program.hash(), &spec.job_type, stages, spec.settings.deciding(), &spec.side_files);
     match code {
         Some(code) => LocalCode::look(io, &code(&spec.last.parameters)?, spec)?.digest(spec, said),

@@ -334,6 +334,7 @@ impl Attempt<'_> {
             cuts: Arc::default(),
             output: Some(spec.output.clone()),
             table: spec.table.clone().filter(|_| attempt.task.stage == spec.last_stage()),
+            is_python: spec.is_python(),
             bad_files_allowed: spec.bad_files_allowed(attempt.task.stage, plan.files),
             cutting: Cutting::default(),
             scratch: scratch.clone(),

@@ -88,6 +88,7 @@ impl Settings {
             PRIORITY.name,
             POOL.name,
             USER.name,
+            SCRIPT.name,
             WEBHOOK.name,
             RESUME.name,
             INCREMENTAL_DAYS.name,
@@ -132,6 +133,11 @@ impl Settings {
     pub fn overlaid(&self, others: &Self) -> Self {
         Self(self.0.iter().chain(&others.0).map(|(name, value)| (name.clone(), value.clone())).collect())
     }
+}
+
+/// What a job's user changes to allow more bad records.
+pub fn bad_records_option(is_python: bool) -> &'static str {
+    if is_python { "the source's `max_bad_records`, or mayflow.bad.records.max," } else { BAD_RECORDS_MAX.name }
 }
 
 /// Whether a setting or a variable probably holds a secret, by its name. A list of variables has their names in its value.

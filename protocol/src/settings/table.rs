@@ -45,6 +45,8 @@ settings! {
         "The pool whose share of the slots the job uses. By default, one that is named after its submitter.";
     USER: Option<String> = "mapreduce.job.user.name",
         "Who submits the job. By default `$USER`. Through the API, a token's name overrides it.";
+    SCRIPT: Option<String> = "mayflow.script", only Word,
+        "What the jobs of one run of a script share, so that the pages show them together. Python sets it.";
     REDUCES: Option<u64> = "mapreduce.job.reduces" or "mapred.reduce.tasks", only Number(0, MAX_REDUCES),
         "How many reduces; 0 makes the job map-only. By default 1, unless `mayflow.reduces.auto` is set.";
     AUTO_REDUCES: bool = "mayflow.reduces.auto", default "false",

@@ -58,7 +58,8 @@ impl Scheduler {
         if job.was_adopted_before() {
             job.opens_ms = self.roll_call.request(self.now_ms) + ADOPTION_GRACE_MS;
         }
-        let job = JobInProgress::new(job, &mut self.turn());
+        let mut turn = self.turn(&job);
+        let job = JobInProgress::new(job, &mut turn);
         let is_waiting = matches!(job, JobInProgress::Waiting(_));
         self.add_job(job);
         let requests = self.listing.get(&id).map(|listed| listed.requests.clone()).unwrap_or_default();

@@ -23,7 +23,14 @@ use mayflow_protocol::{
 use roll_call::RollCall;
 use shares::Shares;
 
-use crate::{Config, Effect, Input, job::Rank, pace::Pace, phase::JobInProgress, trackers::Trackers, turn::Turn};
+use crate::{
+    Config, Effect, Input,
+    job::{Job, Rank},
+    pace::Pace,
+    phase::JobInProgress,
+    trackers::Trackers,
+    turn::Turn,
+};
 
 /// What the driver is doing with a job that the scheduler does not have.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -196,14 +203,21 @@ impl Scheduler {
         }
     }
 
-    fn turn(&mut self) -> Turn<'_> {
-        Turn { now_ms: self.now_ms, pace: self.pace, trackers: &mut self.trackers, effects: &mut self.effects }
+    fn turn(&mut self, job: &Job) -> Turn<'_> {
+        let is_pool_full = self.shares.room_of(job.spec.pool()) == 0;
+        Turn {
+            now_ms: self.now_ms,
+            pace: self.pace,
+            is_pool_full,
+            trackers: &mut self.trackers,
+            effects: &mut self.effects,
+        }
     }
 
     /// Changes a job, if it is here, then lets it do whatever that has made possible.
     fn with_job(&mut self, id: JobId, change: impl FnOnce(&mut JobInProgress, &mut Turn<'_>)) {
         let Some(mut job) = self.take_job(id) else { return };
-        let mut turn = self.turn();
+        let mut turn = self.turn(job.job());
         change(&mut job, &mut turn);
         let mut job = job.next_phase(&mut turn);
         let closing = job.act(&mut turn);

@@ -19,7 +19,13 @@ pub(super) fn demand(job: &JobInProgress, now_ms: u64) -> Demand {
 impl Scheduler {
     pub(super) fn assign_tasks(&mut self) {
         let now_ms = self.now_ms;
-        let mut turn = Turn { now_ms, pace: self.pace, trackers: &mut self.trackers, effects: &mut self.effects };
+        let mut turn = Turn {
+            now_ms,
+            pace: self.pace,
+            is_pool_full: false,
+            trackers: &mut self.trackers,
+            effects: &mut self.effects,
+        };
         let mut passed_over = Vec::new();
         // Otherwise a short job would wait its turn behind a long task twice: for its maps, and again for its reduces.
         let mut kept_free = 0;

@@ -10,7 +10,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from ._errors import Error, JobFailed
-from ._task.context import Counter, counter, input_file, secret, side_file
+from ._task.context import Counter, counter, input_file, mock_task, secret, side_file
 
 __all__ = [
     "Client",
@@ -25,7 +25,9 @@ __all__ = [
     "from_arrow",
     "from_items",
     "input_file",
+    "mock_task",
     "read_avro",
+    "read_bad_records",
     "read_csv",
     "read_delta",
     "read_files",
@@ -47,6 +49,7 @@ if TYPE_CHECKING:
         from_arrow,
         from_items,
         read_avro,
+        read_bad_records,
         read_csv,
         read_delta,
         read_files,

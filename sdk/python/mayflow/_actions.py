@@ -4,7 +4,7 @@ import os
 import resource
 import sys
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import islice
@@ -48,6 +48,22 @@ class Output:
     settings: dict[str, str] = field(default_factory=dict)
 
 
+@dataclass
+class Read:
+    """How much of its input a job has read."""
+
+    splits: int
+    # Whether the input may have further splits.
+    has_more: bool
+    is_partial: bool
+
+    def __str__(self) -> str:
+        if not self.is_partial:
+            return "The chain has a shuffle, or several stages, so all of its input was read."
+        splits = "its first split" if self.splits == 1 else f"its first {self.splits:,} splits"
+        return f"Of the input, only the start of {splits} was read."
+
+
 def persist(node: Node) -> Stored:
     if not node.fits_batches:
         return _store(Action("persist", node, Blocks()), None)[0]
@@ -76,20 +92,29 @@ def collect(name: str, node: Node, max_bytes: int | None = None) -> list[Any]:
     return _fetch_and_delete(_store(Action(name, *_for_items(node, limit)), limit)[0], limit)
 
 
-def take(node: Node, count: int) -> list[Any]:
-    room = _room()
-    node, sink = _for_items(node, room)
+def take(name: str, node: Node, count: int) -> tuple[list[Any], Read]:
+    node, sink = _for_items(node, _room())
     if node.has_batches:
         node = Narrow(node, Operator(batches.limited, (count,), is_per_item=False), traits=node.traits)
-    limit = UNLIMITED if node.has_batches else count
-    splits = 1
+    action = Action(name, node, sink, limit=UNLIMITED if node.has_batches else count, first_splits=1)
+    return _until(action, lambda items: len(items) == count, count)
+
+
+def first_items(
+    name: str, node: Node, splits: int | None, is_enough: Callable[[list[Any]], bool]
+) -> tuple[list[Any], Read]:
+    """Those of the first `splits`, or of more if they are too few. The chain need not read all of each split."""
+    return _until(Action(name, node, Blocks(_room()), limit=UNLIMITED, first_splits=splits), is_enough, None)
+
+
+def _until(action: Action, is_enough: Callable[[list[Any]], bool], count: int | None) -> tuple[list[Any], Read]:
     while True:
         # Each round starts from the first split again, so that no item comes twice if the input changes meanwhile.
-        stored, has_more = _store(Action("take", node, sink, limit=limit, first_splits=splits), None)
-        items = _fetch_and_delete(stored, room, count)
-        if len(items) == count or not has_more:
-            return items
-        splits *= GROWTH
+        stored, read = _store(action, None)
+        items = _fetch_and_delete(stored, _room(), count)
+        if is_enough(items) or not read.has_more:
+            return items, read
+        action.first_splits = read.splits * GROWTH
 
 
 def pieces_of(name: str, node: Node, max_bytes: int | None) -> list[Piece]:
@@ -117,15 +142,15 @@ def write(name: str, node: Node, sink: Sink, output: Output) -> Job:
     files = Files(
         location, MODES[output.mode], output.compression or None, output.partition_by, output.ensure, settings
     )
-    job = Job(client._connection, submit(client, Action(name, node, sink, files)).job_id)
+    submitted = submit(client, Action(name, node, sink, files))
+    job = Job(client._connection, submitted.job_id, submitted.sources)
     if output.wait:
         return job._run()
     client._leave_running(job)
     return job
 
 
-def _store(action: Action, max_bytes: int | None) -> tuple[Stored, bool]:
-    """Also returns whether the input may have splits that were not read."""
+def _store(action: Action, max_bytes: int | None) -> tuple[Stored, Read]:
     client = _client.current()
     submitted = submit(client, action)
     stored = Stored(client._connection, submitted.output, submitted.job_id, submitted.references, submitted.origins)
@@ -135,9 +160,10 @@ def _store(action: Action, max_bytes: int | None) -> tuple[Stored, bool]:
         if max_bytes is not None and written > max_bytes:
             raise too_large(max_bytes)
 
-    last = Job(client._connection, submitted.job_id)._run(check_size)._summary()
+    last = Job(client._connection, submitted.job_id, submitted.sources)._run(check_size)._summary()
     check_size(last)
-    return stored, submitted.is_partial and last["maps"]["total"] >= (action.first_splits or 0)
+    splits, is_partial = last["maps"]["total"], submitted.is_partial
+    return stored, Read(splits, is_partial and splits >= (action.first_splits or 0), is_partial)
 
 
 def _fetch_and_delete(stored: Stored, max_bytes: int, count: int | None = None) -> list[Any]:

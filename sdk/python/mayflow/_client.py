@@ -48,6 +48,8 @@ class Client:
         slots: How many tasks the embedded cluster runs at once. By default, one for each core.
         local: Whether to run on this machine, whatever the variables say.
         progress: Whether to show progress in a terminal or a notebook.
+        in_process: For tests: whether functions run in this interpreter, one task at a time, so that mocks and
+            coverage work. It implies `local`.
     """
 
     __module__ = "mayflow"
@@ -67,6 +69,7 @@ class Client:
         slots: int | None = None,
         local: bool = False,
         progress: bool = True,
+        in_process: bool = False,
     ) -> None:
         if context.running is not None:
             raise Error('a task cannot start jobs. Put the code that does under `if __name__ == "__main__":`')
@@ -80,11 +83,12 @@ class Client:
         self._platform = platform
         # The jobs that `wait=False` returned.
         self._unwaited: list[Job] = []
-        arguments = ["--local"] if local else []
+        slots = 1 if in_process else slots
+        arguments = ["--local"] if local or in_process else []
         arguments += [f"--store={os.fspath(store)}"] if store is not None else []
         arguments += [f"--slots={positive('slots', slots)}"] if slots is not None else []
         # A URL may hold a password, which a command line would show to everyone.
-        self._connection = Connection(arguments, {"MAYFLOW_NATS": nats} if nats else {}, progress)
+        self._connection = Connection(arguments, {"MAYFLOW_NATS": nats} if nats else {}, progress, in_process)
         self._inherited = dict(os.environ)
         self._secrets = set(secrets or ())
         # None for the one that was made for want of any.
@@ -99,6 +103,9 @@ class Client:
             raise
         self._store: str = description["store"]
         self._is_embedded: bool = description["is_embedded"]
+        # None for a cluster, whose workers come and go.
+        self._slots: int | None = description["slots"]
+        self._connection.shows_prints = self._is_embedded
 
     @property
     def is_embedded(self) -> bool:
@@ -168,7 +175,7 @@ class Client:
         else:
             known = self._connection.call("pythons")
             python = interpreters.choose(known and [Python(**each) for each in known], self._platform)
-        if self._requirements:
+        if self._requirements and not self._connection.host:
             from ._shipping.requirements import Requirements
 
             requirements = Requirements(self._requirements)

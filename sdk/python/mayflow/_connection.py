@@ -9,16 +9,19 @@ from typing import Any
 from ._debugger import Relay
 from ._engine import Engine
 from ._errors import Error
+from ._hosting import Host
 
 
 class Connection:
-    def __init__(self, arguments: list[str], variables: dict[str, str], shows_progress: bool) -> None:
+    def __init__(self, arguments: list[str], variables: dict[str, str], shows_progress: bool, in_process: bool) -> None:
         self.folder = Path(tempfile.mkdtemp(prefix="mayflow-"))
         self.relay = Relay(self.folder)
+        self.host = Host(self.folder) if in_process else None
         self.shows_progress = shows_progress
+        self.shows_prints = False
         # The persisted outputs that nothing refers to. A finalizer may run at any time, so it only adds to this.
         self.unused: deque[str] = deque()
-        self._engine = Engine(arguments, self.relay.variables | variables)
+        self._engine = Engine(arguments, self.relay.variables | (self.host.variables if self.host else {}) | variables)
         self._is_open = True
 
     def call(self, request: str, **fields: object) -> Any:
@@ -46,6 +49,8 @@ class Connection:
         self._is_open = False
         self._engine.close()
         self.relay.close()
+        if self.host:
+            self.host.close()
         shutil.rmtree(self.folder)
 
     def disown(self) -> None:

@@ -1,16 +1,22 @@
 """The chain of operators that a user builds."""
 
 import heapq
-import json
-from collections.abc import Callable, Iterable, Iterator
-from functools import partial
-from operator import itemgetter
+import os
+from collections import Counter
+from collections.abc import Awaitable, Callable, Iterable, Iterator
+from functools import partial, reduce
+from operator import add, index, itemgetter
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, overload
 
-from . import _actions, _batching
-from ._batching import Broadcast, Format, SortBy, as_batches, as_rows, check_format, column_names, uniform
-from ._job import Job
-from ._options import Catalog, PathLike, as_function, as_strings, as_table, catalog_settings, positive
+from . import _actions, _batching, _describe, _exploring
+from ._batching import Broadcast, Format, SortBy, as_batches, as_rows, check_format, column_names
+from ._exploring import Columns
+from ._options import (
+    as_calls,
+    as_function,
+    not_negative,
+    positive,
+)
 from ._plan import (
     Narrow,
     Node,
@@ -20,29 +26,33 @@ from ._plan import (
     Source,
     Stored,
     Union,
+    ends_in_reduces,
     follows_grouping,
     name_side_input,
     sharing_of,
 )
 from ._porting import advice_on
 from ._schema import Schema, columns_of
+from ._shipping.pickling import take_item
+from ._stages import cut
 from ._task import batches, copies, groups, operators, rows, shuffles, sinks, tables
 from ._task.operators import Operator
+from ._writers import Names, Writers
 
 T_co = TypeVar("T_co", covariant=True)
 U = TypeVar("U")
 K = TypeVar("K")
 V = TypeVar("V")
 W = TypeVar("W")
-Mode = Literal["create", "overwrite", "append", "replace_partitions"]
 Row = dict[str, Any]
-Names = str | Iterable[str] | None
 
 # Whether each kind of join keeps the pairs of its left side, and of its right, that have no match.
 JOINS = {"inner": (False, False), "left": (True, False), "right": (False, True), "outer": (True, True)}
+# Whether each of the kinds that give only the left side's pairs wants those that have a match.
+SEMI_JOINS = {"semi": True, "anti": False}
 
 
-class Dataset(Generic[T_co]):
+class Dataset(Writers, Generic[T_co]):
     """Items that are spread over partitions, and how to compute them.
 
     An operator returns a new dataset and runs nothing. An action, such as `collect` or `write_json`, runs the chain.
@@ -57,14 +67,46 @@ class Dataset(Generic[T_co]):
 
     # Within a task
 
-    def map(self, function: Callable[[T_co], U]) -> "Dataset[U]":
-        """What `function` returns for each item.
+    @overload
+    def map(
+        self,
+        function: Callable[[T_co], Awaitable[U]],
+        concurrency: int | None = None,
+        rate: float | None = None,
+        retries: int = 0,
+    ) -> "Dataset[U]": ...
+
+    @overload
+    def map(
+        self, function: Callable[[T_co], U], concurrency: int | None = None, rate: float | None = None, retries: int = 0
+    ) -> "Dataset[U]": ...
+
+    def map(
+        self,
+        function: Callable[[T_co], Any],
+        concurrency: int | None = None,
+        rate: float | None = None,
+        retries: int = 0,
+    ) -> "Dataset[Any]":
+        """What `function` returns for each item, in their order. The options are for one that calls a service.
+
+        Such a function may be `async`. If a call fails in all its tries, its record is set aside if the source has
+        `max_bad_records`. Otherwise the job fails at once.
+
+        Args:
+            concurrency: How many calls each task makes at a time. By default one.
+            rate: The most calls a second, with their retries, for all tasks together.
+            retries: How often a call that raises is tried again, after a growing pause or a `Retry-After`.
 
         >>> from_items([1, 2]).map(lambda n: n * 10).collect()
         [10, 20]
         """
         function = as_function("map", function)
-        return self._changeable()._calling(Sharing.ITS_FUNCTION, operators.mapped, function)
+        if (calls := as_calls(function, concurrency, rate, retries)) is None:
+            return self._changeable()._calling(Sharing.ITS_FUNCTION, operators.mapped, function)
+        # Only a map can set a record aside.
+        items = Dataset(Once(as_rows(self._node))) if ends_in_reduces(self._node) else self._keepable()
+        return items._calling(Sharing.OTHER_ITEMS, operators.called, calls)
 
     def filter(self, function: Callable[[T_co], object]) -> "Dataset[T_co]":
         """The items for which `function` is true.
@@ -154,6 +196,30 @@ class Dataset(Generic[T_co]):
         function = as_function("map_values", function)
         return self._changeable()._calling(Sharing.ITS_FUNCTION, operators.with_mapped_values, function)
 
+    def sample(self, fraction: float, seed: int | None = None) -> "Dataset[T_co]":
+        """Each item with the chance `fraction`. The same seed and input give the same items, on any cluster.
+
+        With no seed, one is chosen now, so each action on the result sees the same items.
+
+        >>> 50 < from_items(range(1000)).sample(0.1, seed=7).count() < 150
+        True
+        """
+        if isinstance(fraction, bool) or not isinstance(fraction, int | float) or not 0 <= fraction <= 1:
+            advice = " There is no `withReplacement`: write sample(0.1)" if isinstance(fraction, bool) else ""
+            raise ValueError(f"fraction must be a number from 0 to 1, not {fraction!r}.{advice}")
+        draw = operators.Draw(fraction, int.from_bytes(os.urandom(8), "big") if seed is None else index(seed))
+        return self._calling(sharing_of(self._node), operators.sampled, draw)._with_types_of(self)
+
+    def zip_with_index(self) -> "Dataset[tuple[T_co, int]]":
+        """Each item with its place, from 0. The items are stored first, and counted.
+
+        >>> from_items("ab").zip_with_index().collect()
+        [('a', 0), ('b', 1)]
+        """
+        stored, name = Once(as_rows(self._node)), name_side_input()
+        sizes = Narrow(stored, Operator(operators.counted, (), is_per_item=False), calls_user=True)
+        return Dataset(Narrow(stored, Operator(operators.indexed, (name,), False), {name: sizes}, calls_user=True))
+
     def union(self, *others: "Dataset[U]") -> "Dataset[T_co | U]":
         """The items of this dataset, and then those of the others.
 
@@ -175,6 +241,36 @@ class Dataset(Generic[T_co]):
         """
         function = as_function("reduce_by_key", function)
         return self._shuffle("reduce_by_key", shuffles.Fold(function), partitions)
+
+    def aggregate_by_key(
+        self: "Dataset[tuple[K, V]]",
+        zero: U,
+        add: Callable[[U, V], U],
+        merge: Callable[[U, U], U],
+        partitions: int | None = None,
+    ) -> "Dataset[tuple[K, U]]":
+        """One pair for each key. `add` takes each value into a total that starts as a copy of `zero`.
+
+        A key may have several such totals, which `merge` joins. So `zero` must add nothing, as 0 does to a sum.
+
+        >>> pairs = from_items([("a", 1), ("a", 2), ("a", 1)])
+        >>> pairs.aggregate_by_key(set(), lambda seen, n: seen | {n}, set.union).collect()
+        [('a', {1, 2})]
+        """
+        start = take_item(zero), as_function("aggregate_by_key", add)
+        return self._shuffle(
+            "aggregate_by_key", shuffles.Fold(as_function("aggregate_by_key", merge), start), partitions
+        )
+
+    def cogroup(
+        self: "Dataset[tuple[K, V]]", other: "Dataset[tuple[K, W]]", partitions: int | None = None
+    ) -> "Dataset[tuple[K, tuple[list[V], list[W]]]]":
+        """Each key of either dataset, with a list of its values in each. Both lists must fit in memory.
+
+        >>> from_items([("a", 1), ("a", 2)]).cogroup(from_items([("b", "x")])).collect()
+        [('a', ([1, 2], [])), ('b', ([], ['x']))]
+        """
+        return self._shuffle("cogroup", shuffles.Cogroup(), partitions, other)
 
     def group_by_key(
         self: "Dataset[tuple[K, V]]", sort_by: Callable[[V], object] | None = None, partitions: int | None = None
@@ -228,6 +324,16 @@ class Dataset(Generic[T_co]):
         partitions: int | None = None,
     ) -> "Dataset[tuple[K, tuple[V | None, W | None]]]": ...
 
+    @overload
+    def join(
+        self: "Dataset[tuple[K, V]]",
+        other: "Dataset[tuple[K, W]]",
+        how: Literal["semi", "anti"],
+        *,
+        broadcast: bool = False,
+        partitions: int | None = None,
+    ) -> "Dataset[tuple[K, V]]": ...
+
     def join(
         self, other: "Dataset[Any]", how: str = "inner", *, broadcast: bool = False, partitions: int | None = None
     ) -> "Dataset[Any]":
@@ -235,20 +341,26 @@ class Dataset(Generic[T_co]):
 
         Args:
             how: `left`, `right` and `outer` keep the pairs of that side, or of both, that have no match, beside None.
+                `semi` gives only this dataset's pairs that have a match, and `anti` those that have none.
             broadcast: Whether each task gets all of `other`, which must be small, so that nothing is shuffled.
 
         >>> from_items([("a", 1), ("b", 2)]).join(from_items([("a", "x")]), how="left").collect()
         [('a', (1, 'x')), ('b', (2, None))]
         """
-        if how not in JOINS:
-            raise ValueError(f"how must be one of {', '.join(JOINS)}, not {how!r}")
-        keeps_left, keeps_right = JOINS[how]
-        if not broadcast:
-            return self._shuffle("join", shuffles.Join(keeps_left, keeps_right), partitions, other)
-        if keeps_right:
-            raise ValueError("only an inner or a left join can broadcast: no task sees all of the left side")
+        if how not in JOINS | SEMI_JOINS:
+            raise ValueError(f"how must be one of {', '.join(JOINS | SEMI_JOINS)}, not {how!r}")
+        keeps_left, keeps_right = JOINS.get(how, (False, False))
         name = name_side_input()
+        shuffle = shuffles.Join(keeps_left, keeps_right)
         operator = Operator(tables.joined_with_table, (name, keeps_left))
+        if how in SEMI_JOINS:
+            other = Dataset(_node_of(other))._then(operators.without_values)
+            shuffle = shuffles.SemiJoin(SEMI_JOINS[how])
+            operator = Operator(tables.matched_with_table, (name, SEMI_JOINS[how]))
+        if not broadcast:
+            return self._shuffle("join", shuffle, partitions, other)
+        if keeps_right:
+            raise ValueError("a right or an outer join cannot broadcast: no task sees all of the left side")
         return Dataset(
             Narrow(as_rows(self._node), operator, {name: as_rows(_node_of(other))}, sharing=sharing_of(self._node))
         )
@@ -342,7 +454,7 @@ class Dataset(Generic[T_co]):
         >>> from_items(range(1000)).take(2)
         [0, 1]
         """
-        return [] if count == 0 else _actions.take(self._node, positive("count", count))
+        return [] if count == 0 else _actions.take("take", self._node, positive("count", count))[0]
 
     def count(self) -> int:
         """How many items there are.
@@ -351,6 +463,69 @@ class Dataset(Generic[T_co]):
         3
         """
         return _actions.count(_without_columns(self._node))
+
+    @overload
+    def count_by(self, function: Callable[[T_co], K]) -> Counter[K]: ...
+
+    @overload
+    def count_by(self, function: str) -> Counter[Any]: ...
+
+    def count_by(self, function: Callable[[T_co], Any] | str) -> Counter[Any]:
+        """How many items have each key that `function` returns, or each value of the column that it names.
+
+        >>> from_items(["fig", "kiwi", "pear"]).count_by(len)
+        Counter({4: 2, 3: 1})
+        """
+        key_of = itemgetter(function) if isinstance(function, str) else as_function("count_by", function)
+        ones = self._changeable()._calling(Sharing.NOTHING, operators.with_ones, key_of)
+        counts: Counter[Any] = Counter()
+        for key, count in _actions.collect("count_by", ones._shuffle("count_by", shuffles.Fold(add), None)._node):
+            counts[key] += count
+        return counts
+
+    def reduce(self, function: Callable[[Any, Any], Any]) -> T_co:
+        """All the items, merged two at a time and in their order by `function`, which must be associative.
+
+        >>> from_items([1, 2, 3]).reduce(lambda x, y: x + y)
+        6
+        """
+        merge = as_function("reduce", function)
+        totals = self._calling(Sharing.NOTHING, operators.folded, merge, is_per_item=False)
+        if not (collected := _actions.collect("reduce", totals._node)):
+            raise ValueError("reduce needs at least one item, and the dataset is empty")
+        total: T_co = reduce(merge.__wrapped__() if isinstance(merge, operators.Built) else merge, collected)
+        return total
+
+    def schema(self, *, whole: bool = False) -> Columns:
+        """A dict of each column's type. Shown, it says what was read to find them. Items that are no rows are `item`.
+
+        Parquet, Delta and Iceberg declare their types. Other rows are judged by the first, unless `whole` is true.
+
+        >>> dict(from_items([{"n": 1}, {"n": "2", "tags": ["a"]}]).schema())
+        {'n': 'int | string', 'tags': 'list<string>'}
+        """
+        return _exploring.schema(self._node, whole)
+
+    def show(self, n: int = 10) -> None:
+        """Prints a table of the first `n` items, and what was read for them. A notebook gets HTML.
+
+        >>> from_items([{"user": "ada", "visits": 2}]).show()
+        user   visits
+        -----  ------
+        'ada'  2
+        That is the only row.
+        """
+        _exploring.show(self._node, not_negative("n", n))
+
+    def explain(self) -> None:
+        """Prints the stages that an action would run, with their operators. It runs nothing.
+
+        >>> from_items("aba").distinct().explain()
+        Stage 1
+          from_items
+          shuffle for distinct
+        """
+        print(_describe.plan(cut(as_rows(self._node), sinks.Blocks())))
 
     def top(self, count: int, key: Callable[[T_co], object] | None = None) -> list[T_co]:
         """The largest items, or those with the largest keys, in the order of `sort_by` and the largest first.
@@ -404,136 +579,8 @@ class Dataset(Generic[T_co]):
             self._node.release()
             self._node.connection.delete_unused()
 
-    def write_text(
-        self,
-        path: PathLike,
-        *,
-        mode: Mode = "create",
-        compression: str | None = None,
-        wait: bool = True,
-        ensure: str | None = None,
-    ) -> Job:
-        """Writes each item as a line: bytes as they are, and anything else as `str` gives it.
-
-        Args:
-            path: The folder for the parts, as a local path or an `s3://` URL.
-            mode: What to do if it exists. `create` refuses, `overwrite` replaces all its files, `replace_partitions`
-                replaces those of each folder that gets rows, and `append` adds to them.
-            compression: `gzip`, `zstd`, `bzip2` or `deflate`.
-            wait: If false, the job is returned as soon as it is submitted.
-            ensure: A key that makes the write safe to repeat. If the last job with this key is running, or has
-                succeeded and its files are there, that job is used. Otherwise the chain runs again. In a mode that
-                replaces rows, it also runs again if its input files or its code have changed.
-        """
-        output = _actions.Output(path, mode, compression, wait, ensure)
-        return _actions.write("write_text", as_rows(self._node), sinks.Text(), output)
-
-    def write_json(
-        self,
-        path: PathLike,
-        *,
-        partition_by: Names = None,
-        mode: Mode = "create",
-        partitions: str | None = None,
-        compression: str | None = None,
-        wait: bool = True,
-        ensure: str | None = None,
-    ) -> Job:
-        """Writes each item as a line of JSON. Dates and Decimals become text, and bytes become Base64.
-
-        `partition_by` names columns that become folders such as `day=2026-01-05/`. With `replace_partitions`,
-        `partitions` such as `"day=2026-01-05"` says exactly which are replaced, even by nothing, and a row outside them
-        fails the job. See `write_text` for the rest.
-        """
-        output = _actions.Output(path, mode, compression, wait, ensure, as_strings(partition_by), partitions)
-        if self._node.has_batches:
-            return _actions.write("write_json", self._node, sinks.Pieces("json", output.partition_by), output)
-        return _actions.write("write_json", self._node, sinks.Json(output.partition_by), output)
-
-    def write_csv(
-        self,
-        path: PathLike,
-        *,
-        schema: Schema | None = None,
-        separator: str = ",",
-        partition_by: Names = None,
-        mode: Mode = "create",
-        partitions: str | None = None,
-        compression: str | None = None,
-        wait: bool = True,
-        ensure: str | None = None,
-    ) -> Job:
-        """Writes rows as CSV, with a header in each file. `schema` may be a list of names. See `write_parquet`."""
-        output = _actions.Output(path, mode, compression, wait, ensure, as_strings(partition_by), partitions)
-        output.settings["mayflow.output.csv.separator"] = separator
-        return self._write_table("csv", schema, output)
-
-    def write_parquet(
-        self,
-        path: PathLike,
-        *,
-        schema: Schema | None = None,
-        partition_by: Names = None,
-        mode: Mode = "create",
-        partitions: str | None = None,
-        compression: str | None = None,
-        wait: bool = True,
-        ensure: str | None = None,
-    ) -> Job:
-        """Writes rows as Parquet. A row is a dict, a dataclass or a named tuple or, with `schema`, any tuple.
-
-        `schema` is such as `{"user": str, "visits": int}`, `"user:string,visits:int"` or a `pyarrow.Schema`. With none,
-        batches keep their types, and other rows get those that hold all their values. See `write_json` and `write_text`
-        for the rest.
-        """
-        return self._write_table(
-            "parquet",
-            schema,
-            _actions.Output(path, mode, compression, wait, ensure, as_strings(partition_by), partitions),
-        )
-
-    def write_delta(
-        self,
-        path: PathLike,
-        *,
-        schema: Schema | None = None,
-        partition_by: Names = None,
-        mode: Mode = "create",
-        partitions: str | None = None,
-        compression: str | None = None,
-        wait: bool = True,
-        ensure: str | None = None,
-    ) -> Job:
-        """Writes rows to the Delta table in a folder, in one commit. One that does not exist is created.
-
-        One that does keeps its types and its partitioning, and gains any new columns. See `write_parquet` for the rest.
-        """
-        output = _actions.Output(path, mode, compression, wait, ensure, as_strings(partition_by), partitions)
-        return self._commit("delta", schema, output)
-
-    def write_iceberg(
-        self,
-        table: str,
-        catalog: Catalog = None,
-        *,
-        schema: Schema | None = None,
-        partition_by: Names = None,
-        mode: Mode = "create",
-        partitions: str | None = None,
-        compression: str | None = None,
-        wait: bool = True,
-        ensure: str | None = None,
-    ) -> Job:
-        """The same for the Iceberg table that has this name in `catalog`, as for `mayflow.read_iceberg`.
-
-        `partition_by` may also name a transform, such as `"day(time)"` or `"bucket(16, user)"`.
-        """
-        output = _actions.Output(as_table(table), mode, compression, wait, ensure, as_strings(partition_by), partitions)
-        output.settings |= catalog_settings(catalog)
-        return self._commit("iceberg", schema, output)
-
     def __repr__(self) -> str:
-        return "<mayflow.Dataset>"
+        return f"<mayflow.Dataset: {_describe.chain(self._node)}>"
 
     def __reduce__(self) -> str:
         raise TypeError("a Dataset cannot be used in a task: `collect` it first, or `join` with it")
@@ -592,23 +639,6 @@ class Dataset(Generic[T_co]):
         if partitions is not None:
             positive("partitions", partitions)
         return Dataset(Shuffled(name, [as_rows(_node_of(each)) for each in (self, *others)], shuffle, partitions))
-
-    def _write_table(self, kind: str, schema: Schema | None, output: _actions.Output) -> Job:
-        node, folders = self._node, output.partition_by
-        types: object = {"text": folders} if kind == "csv" else None
-        if schema is not None:
-            types = {"given": [columns_of(schema, needs_types=kind == "parquet"), folders]}
-        # Every part needs the same columns, so unless those are known, all the rows are seen before any is written.
-        stored = as_batches(node, types) if schema is not None else uniform(as_batches(node, types))
-        sink = sinks.Pieces(kind, folders, types or "inferred", nulls_are_text=not node.traits)
-        return _actions.write(f"write_{kind}", stored, sink, output)
-
-    def _commit(self, format: str, schema: Schema | None, output: _actions.Output) -> Job:
-        by = output.partition_by
-        types = None if schema is None else {"given": [columns_of(schema, needs_types=True), by]}
-        output.settings |= {"mayflow.output.format": format, "mayflow.output.partition.by": json.dumps(by)}
-        stored = _batching.for_table(as_batches(self._node, types), bool(by))
-        return _actions.write(f"write_{format}", stored, sinks.Pieces("table", types=types or "inferred"), output)
 
 
 def zip_partitions(

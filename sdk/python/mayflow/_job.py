@@ -1,12 +1,11 @@
 """Following and steering the job of one action."""
 
-import linecache
 import os
 import re
 import time
 import traceback
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from itertools import takewhile
 from typing import Any
@@ -14,6 +13,7 @@ from typing import Any
 from . import _progress
 from ._connection import Connection
 from ._errors import JobFailed
+from ._printed import Printed
 
 # The engine's summary of one job.
 Summary = dict[str, Any]
@@ -72,9 +72,12 @@ class Job:
 
     __module__ = "mayflow"
 
-    def __init__(self, connection: Connection, job_id: str) -> None:
+    def __init__(self, connection: Connection, job_id: str, sources: Mapping[str, list[str]] | None = None) -> None:
+        """`sources` has the lines of its functions' files as they were when this process submitted it, if it did."""
         self._connection = connection
         self._id = job_id
+        self._sources = sources or {}
+        self._printed = Printed(connection, job_id) if connection.shows_prints and sources is not None else None
         # Kept once it has ended, so that it can be looked at when its client is closed.
         self._final: Summary | None = None
         # Until it is killed, or is seen to end.
@@ -100,7 +103,7 @@ class Job:
 
     def status(self) -> Status:
         """The job now."""
-        return _status(self._summary())
+        return _status(self._summary(), self._sources)
 
     def wait(self, timeout: float | None = None) -> "Job":
         """Waits for the job to end, and returns it.
@@ -152,8 +155,10 @@ class Job:
         try:
             while self._final is None:
                 summary = self._connection.call("wait", job=self.id, timeout_ms=REFRESH_MS)
+                if self._printed:
+                    self._printed.show_new(progress.clear, is_last=summary["state"] not in UNFINISHED)
                 if summary["state"] in UNFINISHED:
-                    status = _status(summary)
+                    status = _status(summary, self._sources)
                     progress.show(status.progress, _activity(summary), status.diagnostic)
                     self._connection.relay.serve(progress.clear)
                     check(summary)
@@ -164,7 +169,7 @@ class Job:
         finally:
             progress.finish(f"{self.id} {outcome}")
         if self._final["state"] != "SUCCEEDED":
-            raise JobFailed(_explain(self._final), self.id)
+            raise JobFailed(_explain(self._final, self._sources), self.id)
         return self
 
     def _end(self, summary: Summary) -> None:
@@ -187,12 +192,12 @@ class Job:
         return summary
 
 
-def _status(summary: Summary) -> Status:
+def _status(summary: Summary, sources: Mapping[str, list[str]]) -> Status:
     state = summary["state"]
     stages = summary.get("stages", [summary])
     progress = sum(map(_fraction, stages)) / len(stages)
     if state not in (*UNFINISHED, "SUCCEEDED"):
-        return Status(state, progress, _explain(summary))
+        return Status(state, progress, _explain(summary, sources))
     cause = WAITS.get(summary["waiting_for"])
     return Status(state, progress, cause and (summary["diagnostic"] or cause))
 
@@ -213,15 +218,14 @@ def _activity(summary: Summary) -> str:
     return ", ".join([*place, *tasks, summary["id"]])
 
 
-def _explain(summary: Summary) -> str:
+def _explain(summary: Summary, sources: Mapping[str, list[str]]) -> str:
+    def with_source(frame: re.Match[str]) -> str:
+        line = int(frame[2])
+        source = "".join(sources.get(frame[1], [])[line - 1 : line]).strip()
+        return f"{frame[0]}\n    {source}" if source else frame[0]
+
     fate = {"FAILED": "failed", "KILLED": "was killed"}.get(summary["state"], "has ended, but how is not known")
-    diagnostic = BARE_FRAME.sub(_with_source, summary["diagnostic"] or "")
-    return f"{summary['id']} {fate}: {diagnostic}"
-
-
-def _with_source(frame: re.Match[str]) -> str:
-    source = linecache.getline(frame[1], int(frame[2])).strip()
-    return f"{frame[0]}\n    {source}" if source else frame[0]
+    return f"{summary['id']} {fate}: {BARE_FRAME.sub(with_source, summary['diagnostic'] or '')}"
 
 
 def _warn_of_bad_input(summary: Summary) -> None:

@@ -5,10 +5,13 @@ import os
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from ._task.operators import Built
+from ._task.operators import Built, Calls
 
 PathLike = str | os.PathLike[str]
 Catalog = Mapping[str, object] | None
+
+# Each is a thread, of which Lambda allows about so many.
+MAX_CONCURRENCY = 1000
 
 
 def as_strings(given: Iterable[PathLike] | PathLike | None) -> list[str]:
@@ -57,6 +60,27 @@ def positive(name: str, number: int) -> int:
     if not isinstance(number, int) or number < 1:
         raise ValueError(f"{name} must be a whole number of at least 1, not {number!r}")
     return number
+
+
+def not_negative(name: str, number: int) -> int:
+    if not isinstance(number, int) or number < 0:
+        raise ValueError(f"{name} must be a whole number of at least 0, not {number!r}")
+    return number
+
+
+def as_calls(function: Callable[..., Any], concurrency: int | None, rate: float | None, retries: int) -> Calls | None:
+    """None for a plain `map`."""
+    import inspect
+
+    called = function.__wrapped__ if isinstance(function, Built) else type(function)
+    is_async = inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(called.__call__)
+    if concurrency is not None and positive("concurrency", concurrency) > MAX_CONCURRENCY:
+        raise ValueError(f"concurrency is for each task, and may be up to {MAX_CONCURRENCY}. For more, `repartition`")
+    if rate is not None and not (isinstance(rate, int | float) and 0.01 <= rate < float("inf")):
+        raise ValueError(f"rate is calls a second, and must be a number of at least 0.01, not {rate!r}")
+    if not_negative("retries", retries) == 0 and not is_async and concurrency is None and rate is None:
+        return None
+    return Calls(function, is_async, concurrency or 1, rate, retries)
 
 
 def as_function(operator: str, function: Callable[..., Any]) -> Callable[..., Any]:

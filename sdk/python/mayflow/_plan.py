@@ -62,6 +62,7 @@ class Source(HasTraits):
     decoding: Any
     # The types of its batches, as the engine takes them.
     types: object = "inferred"
+    max_bad_records: int = 0
 
     def __post_init__(self) -> None:
         self.settings = self.given_settings
@@ -83,7 +84,12 @@ class Source(HasTraits):
         if earlier is not None and not set(names) <= set(earlier):
             return None
         is_json = self.settings["mayflow.input.format"] in ("json", "jsonl")
-        return Source(self.paths, self.given_settings, {"json" if is_json else "rows": names})
+        return Source(
+            self.paths,
+            self.given_settings,
+            {"json" if is_json else "rows": names},
+            max_bad_records=self.max_bad_records,
+        )
 
     def has_rows(self) -> bool:
         return isinstance(self.decoding, dict)
@@ -98,6 +104,7 @@ class Listed(HasTraits):
     traits: Traits = Traits.NONE
     # Whether its batches are of Polars or pandas.
     is_loose: bool = False
+    max_bad_records: int = 0
 
 
 @dataclass(eq=False)
@@ -196,3 +203,10 @@ def parents_of(node: Node) -> list[Node]:
     if isinstance(node, Once):
         return [node.parent]
     return node.parents if isinstance(node, Union | Shuffled) else []
+
+
+def ends_in_reduces(node: Node) -> bool:
+    """Whether an operator that came next would run in the tasks after a shuffle."""
+    while isinstance(node, Narrow):
+        node = node.parent
+    return isinstance(node, Shuffled)

@@ -2,25 +2,90 @@
 
 from collections.abc import Container
 
+VALUES = "map(lambda pair: pair[1])"
+MEAN = "mean = dataset.reduce(operator.add) / dataset.count()"
+SQUARES = f"{MEAN}`, and then `squares = dataset.map(lambda x: (x - mean) ** 2).reduce(operator.add)"
+AS_PAIRS = "map(lambda x: (x, 0))"
 INSTEAD = {
-    "aggregateByKey": "map_values(...).reduce_by_key(f)",
+    "aggregate": "key_by(lambda _: None).aggregate_by_key(zero, add, merge).collect()",
     "cache": "stored = dataset.persist()",
+    "cartesian": f"key_by(lambda _: 0).join(other.key_by(lambda _: 0), broadcast=True).{VALUES}",
+    "checkpoint": "stored = dataset.persist()",
     "coalesce": "repartition(n)",
     "collectAsMap": "dict(dataset.collect())",
-    "combineByKey": "map_values(...).reduce_by_key(f)",
-    "countByKey": "map_values(lambda _: 1).reduce_by_key(operator.add).collect()",
+    "collectWithJobGroup": "collect()",
+    "combineByKey": "map_values(create).reduce_by_key(merge)",
+    "countApprox": "count()",
+    "countApproxDistinct": "distinct().count()",
+    "countByKey": "count_by(lambda pair: pair[0])",
+    "countByValue": "count_by(lambda item: item)",
     "first": "take(1)[0]",
-    "foldByKey": "reduce_by_key(f)",
+    "flatMapValues": "flat_map(lambda pair: [(pair[0], value) for value in f(pair[1])])",
+    "fold": "union(mayflow.from_items([zero])).reduce(f)",
+    "foldByKey": "aggregate_by_key(zero, f, f)",
+    "foreach": "map(f).count()",
+    "foreachPartition": "map_partitions(lambda items: [f(items)]).count()",
     "fullOuterJoin": 'join(other, how="outer")',
+    "getNumPartitions": "map_partitions(lambda _: [None]).count()",
+    "glom": "map_partitions(lambda items: [list(items)])",
     "groupBy": "key_by(f).group_by_key()",
+    "groupWith": "cogroup(other)",
+    "histogram": "count_by(lambda x: bisect.bisect(edges, x))",
+    "intersection": f'{AS_PAIRS}.join(other.{AS_PAIRS}, how="semi").map(lambda p: p[0]).distinct()',
+    "isEmpty": "not dataset.take(1)",
     "keys": "map(lambda pair: pair[0])",
     "leftOuterJoin": 'join(other, how="left")',
-    "reduce": "key_by(lambda _: None).reduce_by_key(f).collect()",
+    "localCheckpoint": "stored = dataset.persist()",
+    "lookup": f"filter(lambda pair: pair[0] == key).{VALUES}.collect()",
+    "mapPartitionsWithIndex": "zip_with_index()` to number items, or `map_partitions(f)",
+    "mapPartitionsWithSplit": "zip_with_index()` to number items, or `map_partitions(f)",
+    "max": "top(1)[0]",
+    "mean": MEAN,
+    "meanApprox": MEAN,
+    "min": "reduce(min)",
+    "partitionBy": "group_by_key(partitions=n)`, or for rows `repartition(n, by=column)",
+    "pipe": "map_partitions(f)`, where `f` gives its items to `subprocess.run",
+    "randomSplit": "drawn = dataset.key_by(lambda _: random.random()).persist()`, and for each share a `filter(...)",
+    "reduceByKeyLocally": "dict(dataset.reduce_by_key(f).collect())",
+    "repartitionAndSortWithinPartitions": "group_by_key(sort_by=f)",
     "rightOuterJoin": 'join(other, how="right")',
+    "sampleByKey": "filter(lambda pair: pair[0] == key).sample(fraction)` for each key, and `union",
+    "sampleStdev": f"{SQUARES}`, and `(squares / (dataset.count() - 1)) ** 0.5",
+    "sampleVariance": f"{SQUARES}`, and `squares / (dataset.count() - 1)",
+    "saveAsPickleFile": "write_parquet(path)`, or within one script `persist()",
     "saveAsTextFile": "write_text(path)",
     "sortByKey": "sort_by(lambda pair: pair[0])",
-    "sum": "sum(dataset.map_partitions(lambda items: [sum(items)]).collect())",
-    "values": "map(lambda pair: pair[1])",
+    "stats": SQUARES,
+    "stdev": f"{SQUARES}`, and `(squares / dataset.count()) ** 0.5",
+    "subtract": f'{AS_PAIRS}.join(other.{AS_PAIRS}, how="anti").map(lambda pair: pair[0])',
+    "subtractByKey": 'join(other, how="anti")',
+    "sum": "reduce(operator.add)",
+    "sumApprox": "reduce(operator.add)",
+    "takeOrdered": "sort_by(key).take(n)",
+    "takeSample": "top(n, key=lambda _: random.random())",
+    "toDF": "to_polars()`, `to_pandas()` or `map_batches(f)",
+    "toDebugString": "explain()",
+    "toLocalIterator": "iter(dataset.collect())`, or for rows `iter_batches()",
+    "treeAggregate": "key_by(lambda _: None).aggregate_by_key(zero, add, merge).collect()",
+    "treeReduce": "reduce(f)",
+    "values": VALUES,
+    "variance": f"{SQUARES}`, and `squares / dataset.count()",
+    "zip": f"zip_with_index().map(lambda p: p[::-1]).join(other.zip_with_index().map(lambda p: p[::-1])).{VALUES}",
+    "zipWithUniqueId": "zip_with_index()",
+}
+HADOOP_FORMATS = "Write `write_parquet(path)`, `write_json`, `write_csv` or `write_text`. Hadoop's formats are not used"
+NO_STORAGE = "Leave it out. `persist` stores a dataset at once, in the store, and returns the one that reads it"
+NO_NAMES = 'Name jobs with `Client(settings={"mapreduce.job.name": name})`. A write returns a `Job`, which has an `id`'
+NO_RESOURCES = "Leave it out. Every task has one slot, whose memory is the worker's"
+OTHERWISE = {
+    **dict.fromkeys(["saveAsHadoopDataset", "saveAsHadoopFile", "saveAsSequenceFile"], HADOOP_FORMATS),
+    **dict.fromkeys(["saveAsNewAPIHadoopDataset", "saveAsNewAPIHadoopFile"], HADOOP_FORMATS),
+    **dict.fromkeys(["getCheckpointFile", "getStorageLevel", "isCheckpointed", "isLocallyCheckpointed"], NO_STORAGE),
+    **dict.fromkeys(["id", "name", "setName"], NO_NAMES),
+    **dict.fromkeys(["getResourceProfile", "withResources"], NO_RESOURCES),
+    "barrier": "Tasks never wait for each other. Write each round as a shuffle, and `persist` it",
+    "cleanShuffleDependencies": "Leave it out. A job's shuffles are deleted when it ends",
+    "context": "Write `mayflow.Client(...)`, or nothing: sources such as `mayflow.read_text` need no context",
 }
 
 
@@ -28,4 +93,6 @@ def advice_on(name: str, methods: Container[str]) -> str:
     snake_case = "".join(f"_{letter.lower()}" if letter.isupper() else letter for letter in name)
     if snake_case in methods:
         return f"It is `{snake_case}` here"
-    return f"Write `{INSTEAD[name]}`" if name in INSTEAD else "See `help(mayflow.Dataset)`"
+    advice = {known: f"Write `{instead}`" for known, instead in INSTEAD.items()} | OTHERWISE
+    by_letters = {known.lower(): text for known, text in advice.items()}
+    return by_letters.get(name.replace("_", "").lower(), "See `help(mayflow.Dataset)`")

@@ -53,7 +53,7 @@ class InTerminal(Progress):
     def show(self, fraction: float, text: str, trouble: str | None) -> None:
         if self._seconds() > QUIET_SECONDS:
             line = f"[{'=' * round(fraction * BAR_WIDTH):{BAR_WIDTH}}] {self._line(fraction, text, trouble)}"
-            self._write(_printable(line)[: shutil.get_terminal_size().columns - 1])
+            self._write(printable(line)[: shutil.get_terminal_size().columns - 1])
 
     def clear(self) -> None:
         if self._is_shown:
@@ -83,7 +83,7 @@ class InNotebook(Progress):
 
         content = {"text/plain": text, "text/html": bar + html.escape(text)}
         if self._handle is None:
-            self._handle = sys.modules["IPython.display"].display(content, raw=True, display_id=True)
+            self._handle = display(content, display_id=True)
         else:
             self._handle.update(content, raw=True)
 
@@ -91,16 +91,23 @@ class InNotebook(Progress):
 def start(is_wanted: bool) -> Progress:
     if not is_wanted or sys.stderr is None:
         return Progress()
-    shell = sys.modules["IPython"].get_ipython() if "IPython.display" in sys.modules else None
-    if hasattr(shell, "kernel"):
+    if is_in_notebook():
         return InNotebook()
     return InTerminal() if sys.stderr.isatty() else InLog()
 
 
+def is_in_notebook() -> bool:
+    return "IPython.display" in sys.modules and hasattr(sys.modules["IPython"].get_ipython(), "kernel")
+
+
+def display(content: dict[str, str], **options: object) -> Any:
+    return sys.modules["IPython.display"].display(content, raw=True, **options)
+
+
 def say(line: str) -> None:
-    print(_printable(line), file=sys.stderr)
+    print(printable(line), file=sys.stderr)
 
 
-def _printable(text: str) -> str:
+def printable(text: str) -> str:
     """Text from a job must not drive the terminal."""
     return "".join(letter if letter.isprintable() else " " for letter in text)

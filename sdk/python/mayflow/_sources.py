@@ -3,7 +3,8 @@
 Each `read_` function takes a file, a folder or a glob, or a list of them, as local paths or `s3://` URLs. Compressed
 files and archives are unpacked. `partitions` chooses among `key=value` folders, as in `"dt>=2026-01-05,region=eu"`, and
 `settings` are those of Mayflow's that say how to read an input. With `only_new`, a chain that ends in a write with
-`mode="append"` reads only the files that this output has not yet taken in.
+`mode="append"` reads only the files that this output has not yet taken in. `max_bad_records` is how many records
+may be set aside, because they cannot be parsed or a function raises on them, before the job fails.
 """
 
 import binascii
@@ -13,13 +14,25 @@ from datetime import date, datetime, time
 from itertools import pairwise
 from typing import Any, TypeVar
 
+from . import _client
 from ._dataset import Dataset
-from ._options import Catalog, PathLike, as_location, as_settings, as_strings, as_table, catalog_settings, positive
+from ._options import (
+    Catalog,
+    PathLike,
+    as_location,
+    as_settings,
+    as_strings,
+    as_table,
+    catalog_settings,
+    not_negative,
+    positive,
+)
 from ._plan import Listed, Sharing, Source, Traits
 from ._schema import Filters, Schema, columns_of, filters_of
 from ._shipping.pickling import dumps_items, take_item
 from ._shipping.references import References
-from ._task import operators
+from ._stage_settings import BAD_RECORDS_MAX
+from ._task import bad_records, operators
 from ._task.values import MOST_ITEMS_IN_BLOCK
 
 T = TypeVar("T")
@@ -45,6 +58,7 @@ def read_text(
     errors: str = "strict",
     partitions: str | None = None,
     only_new: bool = False,
+    max_bad_records: int = 0,
     settings: Settings = None,
 ) -> Dataset[str]:
     """Each line, without its end.
@@ -53,8 +67,10 @@ def read_text(
     """
     codecs.lookup_error(errors)
     if errors == "strict":
-        return _read(paths, "text", "text", partitions, only_new, settings)
-    return _read(paths, "text", "bytes", partitions, only_new, settings)._then(operators.decoded, errors)
+        return _read(paths, "text", "text", partitions, only_new, max_bad_records, settings)
+    return _read(paths, "text", "bytes", partitions, only_new, max_bad_records, settings)._then(
+        operators.decoded, errors
+    )
 
 
 def read_json(
@@ -67,6 +83,7 @@ def read_json(
     encoding: str | None = None,
     partitions: str | None = None,
     only_new: bool = False,
+    max_bad_records: int = 0,
     settings: Settings = None,
 ) -> Dataset[Row]:
     """Each line of JSON, as `json.loads` would give it.
@@ -89,6 +106,7 @@ def read_json(
         decoding if schema is None else _rows(None),
         partitions,
         only_new,
+        max_bad_records,
         chosen,
         types,
     )
@@ -105,6 +123,7 @@ def read_csv(
     encoding: str | None = None,
     partitions: str | None = None,
     only_new: bool = False,
+    max_bad_records: int = 0,
     settings: Settings = None,
 ) -> Dataset[Any]:
     """Each row, as a dict of text. Its keys are the header's names in snake case: `Unit Price` is `unit_price`.
@@ -117,7 +136,7 @@ def read_csv(
         encoding: That of files which are not UTF-8, such as `"windows-1252"`.
     """
     chosen = {"mayflow.csv.header": header, "mayflow.csv.separator": separator, "mayflow.input.encoding": encoding}
-    rows = _read(paths, "csv", _rows(columns), partitions, only_new, chosen | dict(settings or {}))
+    rows = _read(paths, "csv", _rows(columns), partitions, only_new, max_bad_records, chosen | dict(settings or {}))
     converters = {column: PARSERS.get(kind, kind) for column, kind in (types or {}).items()}
     return rows._calling(Sharing.NOTHING, operators.converted, converters) if converters else rows
 
@@ -129,6 +148,7 @@ def read_parquet(
     filters: Filters | None = None,
     partitions: str | None = None,
     only_new: bool = False,
+    max_bad_records: int = 0,
     settings: Settings = None,
 ) -> Dataset[Row]:
     """Each row of Parquet files or of a Delta table. A column that only some files have is None in the others.
@@ -138,7 +158,7 @@ def read_parquet(
         filters: As in pyarrow: a list of `(column, operator, value)` that a row must all meet, or a list of such lists
             of which it must meet one. Files and row groups that have no such row are skipped.
     """
-    return _read(paths, "parquet", _rows(columns), partitions, only_new, _filtering(filters, settings))
+    return _read(paths, "parquet", _rows(columns), partitions, only_new, max_bad_records, _filtering(filters, settings))
 
 
 def read_delta(
@@ -148,11 +168,12 @@ def read_delta(
     columns: Iterable[str] | None = None,
     filters: Filters | None = None,
     partitions: str | None = None,
+    max_bad_records: int = 0,
     settings: Settings = None,
 ) -> Dataset[Row]:
     """Each row of the Delta table in a folder, at its latest version or at `version`. See also `read_parquet`."""
     chosen = {"mayflow.input.version": version, **_filtering(filters, settings)}
-    return _read([path], "delta", _rows(columns), partitions, False, chosen)
+    return _read([path], "delta", _rows(columns), partitions, False, max_bad_records, chosen)
 
 
 def read_iceberg(
@@ -163,6 +184,7 @@ def read_iceberg(
     columns: Iterable[str] | None = None,
     filters: Filters | None = None,
     partitions: str | None = None,
+    max_bad_records: int = 0,
     settings: Settings = None,
 ) -> Dataset[Row]:
     """Each row of an Iceberg table. See `read_parquet` for the rest.
@@ -173,7 +195,7 @@ def read_iceberg(
         snapshot: The ID of an earlier snapshot to read.
     """
     chosen = {"mayflow.input.version": snapshot, **catalog_settings(catalog), **_filtering(filters, settings)}
-    return _read([as_table(table)], "iceberg", _rows(columns), partitions, False, chosen)
+    return _read([as_table(table)], "iceberg", _rows(columns), partitions, False, max_bad_records, chosen)
 
 
 def read_avro(
@@ -182,10 +204,11 @@ def read_avro(
     columns: Iterable[str] | None = None,
     partitions: str | None = None,
     only_new: bool = False,
+    max_bad_records: int = 0,
     settings: Settings = None,
 ) -> Dataset[Row]:
     """Each row of Avro files."""
-    return _read(paths, "avro", _rows(columns), partitions, only_new, settings)
+    return _read(paths, "avro", _rows(columns), partitions, only_new, max_bad_records, settings)
 
 
 def read_warc(
@@ -194,6 +217,7 @@ def read_warc(
     columns: Iterable[str] | None = None,
     partitions: str | None = None,
     only_new: bool = False,
+    max_bad_records: int = 0,
     settings: Settings = None,
 ) -> Dataset[Row]:
     """Each record of WARC or WET files.
@@ -202,19 +226,40 @@ def read_warc(
     """
     names = _rows(columns)["rows"]
     if names is not None and "content" not in names:
-        return _read(paths, "warc", _rows(names), partitions, only_new, settings)
-    rows = _read(paths, "warc", _rows(names and [*names, "content_base64"]), partitions, only_new, settings)
+        return _read(paths, "warc", _rows(names), partitions, only_new, max_bad_records, settings)
+    rows = _read(
+        paths, "warc", _rows(names and [*names, "content_base64"]), partitions, only_new, max_bad_records, settings
+    )
     return rows._then(operators.with_content)
 
 
 def read_files(
-    paths: Paths, *, partitions: str | None = None, only_new: bool = False, settings: Settings = None
+    paths: Paths,
+    *,
+    partitions: str | None = None,
+    only_new: bool = False,
+    max_bad_records: int = 0,
+    settings: Settings = None,
 ) -> Dataset[tuple[str, bytes]]:
     """Each file, as its path and its bytes."""
-    return _read(paths, "wholefile", "bytes", partitions, only_new, settings)._then(operators.with_path)
+    return _read(paths, "wholefile", "bytes", partitions, only_new, max_bad_records, settings)._then(
+        operators.with_path
+    )
 
 
-def from_items(items: Iterable[T], partitions: int | None = None) -> Dataset[T]:
+def read_bad_records(output: PathLike) -> Dataset[Any]:
+    """The items that the writes to `output` have set aside, as their source gave them, and each once.
+
+    A record that its source could not parse is its text, or its bytes if those are no text.
+    """
+    folder = as_location(output).rstrip("/").removesuffix("/_bad_records")
+    if not _client.current()._connection.call("has_bad_records", output=folder):
+        return from_items([])
+    listings = read_json(f"{folder}/_bad_records")._then(bad_records.keyed, is_per_item=False).group_by_key()
+    return listings._then(bad_records.items, is_per_item=False)
+
+
+def from_items(items: Iterable[T], partitions: int | None = None, *, max_bad_records: int = 0) -> Dataset[T]:
     """The items of a list, as they are now, in up to 8 partitions unless a number is given. Each is one task."""
     if hasattr(items, "columns"):
         raise TypeError(f"a loop over a {type(items).__name__} gives its columns. Give it to `from_arrow`")
@@ -227,10 +272,10 @@ def from_items(items: Iterable[T], partitions: int | None = None) -> Dataset[T]:
         size = max(1, min(len(share) // BLOCKS_PER_PARTITION, MOST_ITEMS_IN_BLOCK))
         blocks = (dumps_items(share[start : start + size], references) for start in range(0, len(share), size))
         files.append(b"".join(map(binascii.b2a_base64, blocks)))
-    return Dataset(Listed(files, references))
+    return Dataset(Listed(files, references, max_bad_records=not_negative("max_bad_records", max_bad_records)))
 
 
-def from_arrow(table: Any, partitions: int | None = None) -> Dataset[Row]:
+def from_arrow(table: Any, partitions: int | None = None, *, max_bad_records: int = 0) -> Dataset[Row]:
     """The rows and types of a pyarrow table, a frame of Polars or pandas, or anything with `__arrow_c_stream__`.
 
     They are in up to 8 partitions, unless a number is given.
@@ -245,7 +290,15 @@ def from_arrow(table: Any, partitions: int | None = None) -> Dataset[Row]:
     starts = [rows * number // count for number in range(count + 1)]
     shares = (frames.streams_of(whole.slice(start, end - start)) for start, end in pairwise(starts))
     files = [b"".join(binascii.b2a_base64(stream) for stream, _ in share) for share in shares]
-    return Dataset(Listed(files, References(), Traits.BATCHES | Traits.UNIFORM, is_loose))
+    return Dataset(
+        Listed(
+            files,
+            References(),
+            Traits.BATCHES | Traits.UNIFORM,
+            is_loose,
+            not_negative("max_bad_records", max_bad_records),
+        )
+    )
 
 
 def _filtering(filters: Filters | None, settings: Settings) -> dict[str, object]:
@@ -263,6 +316,7 @@ def _read(
     decoding: object,
     partitions: str | None,
     only_new: bool,
+    max_bad_records: int,
     settings: Settings,
     types: object = "inferred",
 ) -> Dataset[Any]:
@@ -274,4 +328,6 @@ def _read(
         raise TypeError(f'the `partitions` of a source chooses among folders, as in "day>=2026-01-05". {advice}')
     chosen: dict[str, object] = {"mayflow.input.format": name, "mayflow.input.partitions": partitions}
     chosen |= ({"mayflow.input.only.new": True} if only_new else {}) | dict(settings or {})
-    return Dataset(Source(locations, as_settings(chosen), decoding, types))
+    allowance: Any = chosen.pop(BAD_RECORDS_MAX, max_bad_records)
+    allowance = not_negative("max_bad_records", int(allowance) if isinstance(allowance, str) else allowance)
+    return Dataset(Source(locations, as_settings(chosen), decoding, types, allowance))

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from ._errors import Error
 from ._plan import Listed, Narrow, Node, Once, Shuffled, Source, Stored, Union, follows_grouping, parents_of
-from ._task.operators import Operator, filtered, ungrouped
+from ._task.operators import Calls, Operator, called, filtered, indexed, sampled, ungrouped
 from ._task.shuffles import GroupByKey
 from ._task.sinks import Blocks, BlocksOfFiles, Pieces, Sink
 
@@ -33,6 +33,13 @@ class Input(NamedTuple):
     def is_shuffled(self) -> bool:
         return isinstance(self.origin, Stage) and self.origin.is_shuffled
 
+    def calls(self) -> list[Calls]:
+        return [narrow.operator.arguments[0] for narrow in self.narrows if narrow.operator.apply is called]
+
+    def may_set_aside(self) -> bool:
+        """After a shuffle an item stands for any number of records, but a failed call still loses only itself."""
+        return not self.is_shuffled() or bool(self.calls())
+
 
 @dataclass(eq=False)
 class Stage:
@@ -50,6 +57,9 @@ class Stage:
     @property
     def has_batches(self) -> bool:
         return isinstance(self.sink, Pieces)
+
+    def narrows(self) -> list[Narrow]:
+        return [*(narrow for each in self.inputs for narrow in each.narrows), *self.after_shuffle]
 
     def broadcasts_to_reduces(self) -> bool:
         return bool(self.side_inputs) and not any(it.side_inputs for each in self.inputs for it in each.narrows)
@@ -100,18 +110,17 @@ class _Cutter:
         """`making` is the shared node that this stage computes for the others."""
         base, narrows = self._unwind(node, making)
         if isinstance(base, Shuffled):
-            sides = enumerate(base.parents)
-            inputs = [each._replace(side=side) for side, parent in sides for each in self._inputs(parent)]
+            sides = (self._inputs(parent, is_alone=len(base.parents) == 1) for parent in base.parents)
+            inputs = [each._replace(side=side) for side, of_side in enumerate(sides) for each in of_side]
             stage = Stage(inputs, base, narrows, sink)
         else:
             stage = Stage(self._inputs(node, making), None, [], sink)
-        every_narrow = [*(narrow for each in stage.inputs for narrow in each.narrows), *stage.after_shuffle]
-        needed = {name: held for narrow in every_narrow for name, held in narrow.side_inputs.items()}
+        needed = {name: held for narrow in stage.narrows() for name, held in narrow.side_inputs.items()}
         stage.side_inputs = {name: self._side_input(held) for name, held in needed.items()}
         self.stages.append(stage)
         return stage
 
-    def _inputs(self, node: Node, making: Node | None = None) -> list[Input]:
+    def _inputs(self, node: Node, making: Node | None = None, is_alone: bool = True) -> list[Input]:
         """What a map reads and does to get the items of `node`."""
         inputs: list[Input] = []
         # Not recursion, since a loop can nest thousands of unions.
@@ -119,7 +128,10 @@ class _Cutter:
         while pending:
             end, later = pending.pop()
             base, narrows = self._unwind(end, making)
-            if isinstance(base, Union):
+            if not (is_alone and end is node) and _needs_own_stage(base, narrows):
+                sink = Pieces("batches") if end.has_batches else BlocksOfFiles()
+                inputs.append(Input(self.add_stage(end, sink), later))
+            elif isinstance(base, Union):
                 pending += [(parent, narrows + later) for parent in reversed(base.parents)]
             elif isinstance(base, Once):
                 inputs.append(Input(self._store_once(base), narrows + later, is_packed=base.is_packed))
@@ -162,6 +174,17 @@ class _Cutter:
         stand_in = self._shared.get(node)
         stage = self._store_once(stand_in) if isinstance(stand_in, Once) else None
         return stage if stage and stage.shuffled else self._store(node)
+
+
+def numbers_partitions(narrows: list[Narrow]) -> bool:
+    """Whether what they give depends on the number of their task's partition."""
+    return any(narrow.operator.apply in (sampled, indexed) for narrow in narrows)
+
+
+def _needs_own_stage(base: Base, narrows: list[Narrow]) -> bool:
+    """The inputs of a stage share its numbers of partitions, and its allowance for bad records."""
+    has_allowance = isinstance(base, Source | Listed) and base.max_bad_records > 0
+    return has_allowance or (numbers_partitions(narrows) and not isinstance(base, Shuffled))
 
 
 def _sink_for(node: Node) -> Sink:

@@ -1,5 +1,7 @@
 """From an action's stages to the job that the engine is given."""
 
+import contextvars
+import linecache
 import sys
 import tempfile
 from dataclasses import asdict, dataclass
@@ -8,11 +10,15 @@ from pathlib import Path
 from typing import Any
 
 from ._client import Client
+from ._describe import operators_of
 from ._errors import Error
 from ._folding import Folded, fold_deal, fold_input, fold_reduce, needs_python
+from ._hosting import Hosted
+from ._options import as_settings
 from ._plan import Listed, Node, Source, Stored
 from ._shipping import archives, assignments, interpreters, modules, pickling, script
 from ._shipping.references import References
+from ._stage_settings import StageSettings
 from ._stages import Input, Stage, cut
 from ._task.batches import as_batches
 from ._task.feeds import Branch, Packing
@@ -54,6 +60,8 @@ class Submitted:
     origins: set[str]
     # Whether only the first splits are read.
     is_partial: bool
+    # The lines of each file that has functions which have travelled by value.
+    sources: dict[str, list[str]]
 
 
 def submit(client: Client, action: Action) -> Submitted:
@@ -62,7 +70,9 @@ def submit(client: Client, action: Action) -> Submitted:
         submission = _Submission(client, action, stages, Path(folder))
         job_id, output = client._connection.submit(submission.describe())
     origins = submission.origins | ({job_id} if any(stage.reads_sources() for stage in stages) else set())
-    return Submitted(job_id, output or "", submission.references[stages[-1]], origins, submission.is_partial)
+    references = submission.references[stages[-1]]
+    sources = {code.co_filename: linecache.getlines(code.co_filename) for code in references.codes}
+    return Submitted(job_id, output or "", references, origins, submission.is_partial, sources)
 
 
 class _Submission:
@@ -75,6 +85,7 @@ class _Submission:
         self._folder = folder
         self._files = 0
         self._installed = modules.installed() if client.is_embedded else {}
+        self._settings = StageSettings(stages, client._settings, client._slots)
         self._is_persisted = action.name == "persist"
         self._seen = _with_empty_partitions(stages, self._is_persisted)
         self.is_partial = action.first_splits is not None and len(stages) == 1 and stages[0].shuffled is None
@@ -94,7 +105,7 @@ class _Submission:
             "needs_python": runs_python,
             "interpreter": sys.executable if client.is_embedded else None,
             "env": client._env,
-            "settings": client._settings,
+            "settings": {"mayflow.script": script.run_id(), **client._settings, **as_settings(self._settings.of_job())},
             "files": [runtime, *client._files] if runs_python else [],
             "archives": [*([f"{packages}#.mayflow/packages"] if packages else []), *self._own_modules()]
             if runs_python
@@ -142,6 +153,8 @@ class _Submission:
         sink = stage.sink
         return {
             "name": stage.shuffled.name if stage.shuffled else self._action.name if is_last else "map",
+            "operators": operators_of(stage, self._stages),
+            "settings": as_settings(self._settings.of(stage)),
             "inputs": [self._input(stage, each, folded) for each, folded in zip(stage.inputs, folds, strict=True)],
             "readings": readings,
             "program": program and str(self._write(program)),
@@ -172,8 +185,13 @@ class _Submission:
                 references.update(self.references[origin] if isinstance(origin, Stage) else origin.references)
 
     def _pickle(self, stage: Stage, program: Program) -> bytes:
-        references = self.references[stage]
-        surroundings = partial(assignments.find, references, self._client._modules, self._client._environments())
+        references, client = self.references[stage], self._client
+        if host := client._connection.host:
+            pickling.note_needs(program, references)
+            files = tuple(map(str, modules.own_files(references.modules, client._modules).values()))
+            variables = {*client._env, *client._secrets}
+            return host.keep(Hosted(program, files, set(references.classes), variables, contextvars.copy_context()))
+        surroundings = partial(assignments.find, references, client._modules, client._environments())
         return pickling.dumps_program(self._installed, program, references, surroundings)
 
     def _own_modules(self) -> list[str]:
@@ -214,8 +232,7 @@ def _with_empty_partitions(stages: list[Stage], is_persisted: bool) -> set[objec
 
 def _keeps_types(stage: Stage) -> bool:
     """Whether it makes batches of rows that have been batches."""
-    narrows = [*(narrow for each in stage.inputs for narrow in each.narrows), *stage.after_shuffle]
-    return any(it.operator.apply is as_batches and it.operator.arguments[0] == "like" for it in narrows)
+    return any(it.operator.apply is as_batches and it.operator.arguments[0] == "like" for it in stage.narrows())
 
 
 def _decoding(each: Input) -> object:
@@ -244,4 +261,4 @@ def _branch(each: Input, folded: Folded) -> Branch:
         packing = None
     elif isinstance(origin, Stage) and isinstance(origin.sink, BlocksOfFiles):
         packing = "blocks_of_files"
-    return Branch(packing, folded.operators, each.side, not each.is_shuffled(), folded.has_batches)
+    return Branch(packing, folded.operators, each.side, each.may_set_aside(), folded.has_batches)

@@ -7,7 +7,7 @@ use std::collections::HashSet;
 use arrow_array::RecordBatch;
 use arrow_schema::Field;
 use mayflow_formats::columns::{
-    Cells, Datum, Fields, Fit, Typing, batch_of, conform_batch, in_column, ipc, without_views,
+    Cells, Datum, Fields, Fit, Typing, batch_of, conform_batch, in_column, ipc, type_name, without_views,
 };
 use mayflow_protocol::{Error, Result};
 use serde::Deserialize;
@@ -60,6 +60,8 @@ enum Wanted {
     /// Their columns as text, and a dict for each row.
     Rows,
     Arrays,
+    /// The name and the type of each column.
+    Columns,
 }
 
 /// Writes the tuple of its header, which says nothing, its stream, and its number of rows.
@@ -179,6 +181,16 @@ pub(in crate::python) fn answer(question: &[&[u8]]) -> Result<Vec<u8>> {
     match parse(wanted)? {
         Wanted::Arrow => write_piece(&batch, &mut pickle)?,
         Wanted::Arrays => write_arrays(&batch, &mut pickle).map_err(unfit_for_python)?,
+        Wanted::Columns => {
+            pickle.begin();
+            for column in batch.schema_ref().fields() {
+                pickle.begin();
+                pickle.text(column.name().as_bytes());
+                pickle.text(type_name(column.data_type()).as_bytes());
+                pickle.end_tuple();
+            }
+            pickle.end_list();
+        }
         Wanted::Rows => {
             pickle.begin();
             pickle.text(ipc::pack(batch.schema_ref().fields())?.as_bytes());

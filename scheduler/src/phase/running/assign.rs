@@ -2,7 +2,7 @@
 
 use std::cell::LazyCell;
 
-use mayflow_protocol::{TaskId, TaskSet, TrackerId, log::Decision, settings, task::Launch};
+use mayflow_protocol::{TaskId, TaskKind, TaskSet, TrackerId, log::Decision, settings, task::Launch};
 
 use super::{Running, attempt::LiveAttempt};
 use crate::{Effect, tasks::TaskInProgress, trackers::Trackers, turn::Turn};
@@ -96,8 +96,13 @@ impl Running {
         if self.is_probing() { waiting.min(1) } else { waiting }
     }
 
+    /// A stage may have a limit of its own, for its maps to share a rate of calls.
     fn waiting_in(&self, set: TaskSet) -> usize {
-        self.pending(set).len() + self.stragglers.iter().filter(|task| task.set() == set).count()
+        let wanted = self.pending(set).len() + self.stragglers.iter().filter(|task| task.set() == set).count();
+        match self.job.spec.stage(set.stage).settings.get(&settings::MAP_LIMIT) {
+            limit if limit == 0 || set.kind != TaskKind::Map => wanted,
+            limit => wanted.min((limit as usize).saturating_sub(self.attempts_in(set).count())),
+        }
     }
 
     /// How many more attempts may start on one side of the shuffle. The limits are for all stages together.

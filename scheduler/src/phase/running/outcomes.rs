@@ -5,7 +5,7 @@ use mayflow_protocol::{
     counters::{self, MAX_USER_COUNTERS},
     log::{Decision, Ended, Event},
     plan::{MapInput, Plan},
-    settings,
+    settings::{self, bad_records_option},
     task::{Launch, Outcome, Progress},
 };
 
@@ -109,12 +109,19 @@ impl Running {
         !is_allowed && has_read_all && bad > 0 && bad == stage.framework_total("MAP_INPUT_RECORDS")
     }
 
+    /// How many records are bad and how many may be, if the job or a `stage` that has its own limit has too many.
+    fn too_many_bad(&self, stage: u32) -> Option<(u64, u64)> {
+        let (spec, ledger) = (&self.job.spec, &self.job.ledger);
+        let own = Some(&spec.stage(stage).settings).filter(|own| own.has(&settings::BAD_RECORDS_MAX));
+        let of_stage = own.map(|own| (ledger.stage(stage).framework_total(counters::BAD_RECORDS), own));
+        let totals = of_stage.into_iter().chain([(ledger.framework_total(counters::BAD_RECORDS), &spec.settings)]);
+        totals.map(|(bad, settings)| (bad, settings.get(&settings::BAD_RECORDS_MAX))).find(|(bad, most)| bad > most)
+    }
+
     fn on_settled(&mut self, task: TaskId, reason: &str, turn: &mut Turn<'_>) {
         self.dequeue(task);
         self.release_attempts_of(task, reason, turn);
         let stage = self.job.ledger.stage(task.stage);
-        let bad = self.job.ledger.framework_total(counters::BAD_RECORDS);
-        let allowed = self.job.spec.settings.get(&settings::BAD_RECORDS_MAX);
         let bad_files = self.job.ledger.framework_total(counters::BAD_FILES);
         let files = self.job.spec.stages().filter_map(|stage| stage.plan.as_ref()).map(|plan| plan.files).sum::<u64>();
         // A setup task's plan is not in the spec.
@@ -122,8 +129,8 @@ impl Running {
         let files_allowed = self.job.spec.settings.bad_files_allowed(files);
         let fault = if self.job.ledger.user_counters() > MAX_USER_COUNTERS {
             counters::too_many()
-        } else if bad > allowed {
-            let setting = settings::BAD_RECORDS_MAX.name;
+        } else if let Some((bad, allowed)) = self.too_many_bad(task.stage) {
+            let setting = bad_records_option(self.job.spec.is_python());
             format!(
                 "{bad} records are bad, which passes the limit of {allowed}. Raise {setting} to get them all listed"
             )
@@ -132,7 +139,7 @@ impl Running {
             let setting = settings::ALL_RECORDS_BAD.name;
             format!(
                 "every one of the {bad} records is bad, so the code is probably wrong. Set {} to 0 to see the error, or {setting} to true if that is expected",
-                settings::BAD_RECORDS_MAX.name
+                bad_records_option(self.job.spec.is_python())
             )
         } else if bad_files > files_allowed {
             let setting = settings::BAD_FILES_MAX.name;

@@ -43,6 +43,12 @@ impl Running {
         } else if !turn.trackers.ready().is_empty() && turn.trackers.ready_for(needs) == 0 {
             status.waiting_for = Some(WaitingFor::Worker);
             status.diagnostic = needs.advice();
+        } else if turn.is_pool_full {
+            status.waiting_for = Some(WaitingFor::Slot);
+            status.diagnostic = Some(format!(
+                "other jobs of its pool, {:?}, hold all the slots that the pool's cap allows",
+                status.pool
+            ));
         } else {
             let shortage = turn.trackers.shortage();
             let fault = turn.trackers.function_fault.clone().filter(|_| shortage == WaitingFor::Function);

@@ -58,7 +58,8 @@ impl Running {
     fn find_stragglers(&mut self, set: TaskSet, now_ms: u64) {
         let tasks = self.job.ledger.tasks_of(set);
         let setting = if set.kind.reads_shuffle() { &settings::REDUCE_SPECULATIVE } else { &settings::MAP_SPECULATIVE };
-        if !self.job.spec.settings.get(setting) || (tasks.won as usize) < tasks.all.len().div_ceil(20).max(1) {
+        let is_wanted = self.job.spec.settings.get(setting) && self.job.spec.stage(set.stage).settings.get(setting);
+        if !is_wanted || (tasks.won as usize) < tasks.all.len().div_ceil(20).max(1) {
             return;
         }
         let mean_ms = tasks.won_ms / u64::from(tasks.won);

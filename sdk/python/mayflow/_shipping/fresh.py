@@ -72,7 +72,7 @@ def _ask(
 
 def answer(first: list[str], names: list[str], file: Path) -> None:
     # As in a task, a module cannot start jobs.
-    context.running = context.Task(str(file.parent), defaultdict(int), ask=lambda *_: None)
+    context.running = context.Task(str(file.parent), defaultdict(int), channel=None)  # type: ignore[arg-type]
     fresh = Fresh()
     unseen = names
     for wanted in (first, names):

@@ -128,7 +128,7 @@ def dumps_program(
     installed: dict[str, list[str]], program: Program, references: References, find: Callable[[Trial], Found]
 ) -> bytes:
     # This shows which modules the functions use, and so which of the objects that they hold are those modules' own.
-    _note_needs([program, *references.classes], references)
+    note_needs([program, *references.classes], references)
     surroundings, unchanged = find(functools.partial(_try, references))
     file = io.BytesIO()
     pickler = _ProgramPickler(file, references, unchanged)
@@ -142,7 +142,7 @@ def dumps_program(
     return file.getvalue()
 
 
-def _note_needs(value: object, references: References) -> None:
+def note_needs(value: object, references: References) -> None:
     with open(os.devnull, "wb") as nowhere, contextlib.suppress(Exception):
         # If that fails, so will the pickling that counts, and say why.
         _Pickler(nowhere, references).dump(value)

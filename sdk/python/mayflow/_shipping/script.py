@@ -4,6 +4,7 @@ import ast
 import os
 import re
 import sys
+import time
 from functools import lru_cache
 from pathlib import Path
 
@@ -16,6 +17,16 @@ def path() -> Path | None:
     """None in a notebook or at a prompt."""
     file = getattr(sys.modules.get("__main__"), "__file__", None)
     return Path(file) if file and Path(file).is_file() else None
+
+
+def run_id() -> str:
+    """What this process's jobs share: when it submitted the first, in seconds since 1970, and a random number."""
+    return _run_id(os.getpid())
+
+
+@lru_cache(maxsize=1)
+def _run_id(_process: int) -> str:
+    return f"{int(time.time())}-{os.urandom(4).hex()}"
 
 
 def first_variables() -> dict[str, str] | None:

@@ -142,7 +142,10 @@ def _broadcast(name: str) -> list[Piece]:
 
 
 def forget_broadcasts() -> None:
+    from .tables import forget_tables
+
     _broadcast.cache_clear()
+    forget_tables()
 
 
 class _Call:

@@ -11,6 +11,7 @@ import time
 from types import FrameType
 from typing import IO, Any
 
+from . import listings
 from .channel import Channel
 from .context import RELAY_VARIABLE
 
@@ -80,6 +81,8 @@ def stop_at(frame: FrameType, channel: Channel) -> None:
     if _stream is None:
         print("A breakpoint was passed. It stops on the embedded cluster, or under `mayflow job replay`")
         return
+    for file in listings.hide_changed():
+        _stream.write(f"{file} has changed since the job was submitted, so its lines are not shown\n")
     Debugger(_stream).set_trace(frame)
 
 

@@ -1,12 +1,11 @@
 """The socket to the engine, whose `python/channel.rs` describes the frames."""
 
 import json
-import os
 import pickle
 import struct
 from collections import deque
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NoReturn
 
 # The engine's `Protocol::CURRENT`. It refuses a package that has another.
 PROTOCOL = 3
@@ -15,11 +14,9 @@ FRAME_BYTES = 128 << 10
 
 
 class Channel:
-    def __init__(self) -> None:
-        # The socket moves out of standard input, where a function or its children could read it.
-        socket = os.dup(0)
-        with open(os.devnull) as nothing:
-            os.dup2(nothing.fileno(), 0)
+    def __init__(self, socket: int, on_end: Callable[[], NoReturn]) -> None:
+        """`on_end` is called if the engine has gone."""
+        self._on_end = on_end
         self._incoming = open(socket, "rb")
         self._outgoing = open(socket, "wb", closefd=False)
         # The frames that came while an answer was awaited.
@@ -38,19 +35,19 @@ class Channel:
     def _read(self) -> tuple[bytes, bytes]:
         header = self._incoming.read(HEADER.size)
         if len(header) < HEADER.size:
-            # The engine has gone, so there is nobody to tell.
-            os._exit(0)
+            self._on_end()
         kind, length = HEADER.unpack(header)
         return kind, self._incoming.read(length)
 
-    def batches(self) -> Iterator[Any]:
-        """The attempt's input."""
+    def batches(self, oldest_needed: Callable[[], int | None] = lambda: None) -> Iterator[bytes]:
+        """The pickles of the attempt's input. The engine keeps what it knows of any earlier ones that are needed."""
         while True:
             kind, body = self.receive()
-            self.send(b"T")
+            oldest = oldest_needed()
+            self.send(b"T", b"" if oldest is None else oldest.to_bytes(8, "little"))
             if kind == b"E":
                 return
-            yield pickle.loads(body)
+            yield body
 
     def send(self, kind: bytes, *body: bytes) -> None:
         length = sum(map(len, body))
@@ -61,6 +58,9 @@ class Channel:
 
     def send_json(self, kind: bytes, value: object) -> None:
         self.send(kind, json.dumps(value, ensure_ascii=False).encode(errors="replace"))
+
+    def close(self) -> None:
+        self._incoming.close()
 
 
 def strings(each: Sequence[bytes]) -> tuple[bytes, bytes]:

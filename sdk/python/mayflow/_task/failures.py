@@ -5,7 +5,7 @@ import sys
 import traceback
 
 from .._errors import Error
-from . import context
+from . import context, listings
 
 # How the files of the shipped package are named.
 OWN_FILES = "<mayflow>"
@@ -15,6 +15,18 @@ class NotRecordsFault(Exception):
     """Another attempt may succeed, but no record can be set aside for it."""
 
 
+class CallFailed(Exception):
+    """Its cause is what the last try of a call has raised. Another attempt would repeat all of the task's calls."""
+
+
+def is_own(file: str) -> bool:
+    """Whether code is this package's, or came with it."""
+    return file.startswith(_OWN)
+
+
+_OWN = OWN_FILES, os.path.join(os.path.dirname(os.path.dirname(is_own.__code__.co_filename)), "")
+
+
 def is_records_fault(error: BaseException) -> bool:
     return not _is_fatal(error) and not isinstance(error, MemoryError | NotRecordsFault)
 
@@ -22,7 +34,8 @@ def is_records_fault(error: BaseException) -> bool:
 def _is_fatal(error: BaseException) -> bool:
     """Whether another attempt would fail too."""
     debugger = sys.modules.get("bdb")
-    return isinstance(error, Error | ImportError) or (debugger is not None and isinstance(error, debugger.BdbQuit))
+    has_quit = debugger is not None and isinstance(error, debugger.BdbQuit)
+    return has_quit or isinstance(error, Error | ImportError | CallFailed)
 
 
 def describe(error: BaseException) -> dict[str, object]:
@@ -32,6 +45,8 @@ def describe(error: BaseException) -> dict[str, object]:
 def _message(error: BaseException) -> str:
     if isinstance(error, Error):
         return str(error)
+    if isinstance(error, CallFailed):
+        return f"{error}\n{_traceback(error.__cause__ or error)}"
     if isinstance(error, ModuleNotFoundError):
         return (
             f"the workers have no module {error.name!r}. Add its package to Client(requirements=[...]) or to the "
@@ -43,12 +58,14 @@ def _message(error: BaseException) -> str:
 
 
 def _traceback(error: BaseException) -> str:
+    changed = listings.hide_changed()
     summary = traceback.TracebackException.from_exception(error)
     link: traceback.TracebackException | None = summary
     while link is not None:
-        link.stack[:] = [frame for frame in link.stack if not frame.filename.startswith(OWN_FILES)]
+        link.stack[:] = [frame for frame in link.stack if not is_own(frame.filename)]
         link = link.__cause__ or link.__context__
     text = "".join(summary.format()).rstrip()
     for folder in ("modules", "packages"):
         text = text.replace(os.path.join(context.current().side_files, ".mayflow", folder, ""), "")
-    return text
+    notes = [f"{file} has changed since the job was submitted, so its lines are not shown\n" for file in changed]
+    return "".join(notes) + text

@@ -6,23 +6,52 @@ import io
 import json
 import os
 import sys
-import time
-from itertools import chain, islice
-from typing import Any
+from functools import partial
+from typing import Any, NoReturn
 
-from . import batches, context, failures, operators
+from . import attempts, batches, context, program, stopwatch
 from .channel import Channel
-from .collector import Collector
-from .feeds import MapFeed, ReduceFeed
-from .program import Program, load, unload
 
 OBJECTS_BETWEEN_COLLECTIONS = 20_000
 
 
 def main() -> None:
-    channel = Channel()
     shipped = os.path.dirname(sys.path[0])
+    if host := os.environ.get(context.HOST_VARIABLE):
+        _hand_over(host, shipped)
+    # The socket moves out of standard input, where a function or its children could read it.
+    channel = Channel(os.dup(0), _leave)
+    with open(os.devnull) as nothing:
+        os.dup2(nothing.fileno(), 0)
     sys.path[1:1] = [os.path.join(shipped, "modules"), os.path.join(shipped, "packages")]
+    _tune_interpreter()
+    sys.breakpointhook = lambda *_, **__: _stop(channel)
+    cpu_seconds = 0.0
+    frozen_modules = len(sys.modules)
+    while True:
+        order = json.loads(channel.receive()[1])
+        if context.running is not None and context.running.broadcasts not in ("", order["broadcasts"]):
+            batches.forget_broadcasts()
+        task = context.Task(os.path.dirname(shipped), order, channel)
+        kind, report = attempts.run(task, order, partial(_load, shipped, order, channel))
+        if breakpoints := sys.modules.get(f"{__package__}.breakpoints"):
+            breakpoints.end_session()
+        spent = attempts.cpu_seconds() - cpu_seconds
+        cpu_seconds += spent
+        channel.send_json(kind, {**report, "cpu_ms": round(spent * 1000)})
+        # After a failure the engine ends this process. Ending it here could pass for a crash.
+        while kind == b"X":
+            channel.receive()
+        task.feed = None
+        task.kept.clear()
+        program.unload()
+        # A library such as pandas is here to stay, and would slow each later search for cycles.
+        if len(sys.modules) > frozen_modules:
+            frozen_modules = len(sys.modules)
+            gc.freeze()
+
+
+def _tune_interpreter() -> None:
     # What was printed just before a crash must not be lost, and nothing that is printed may fail the task.
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
@@ -32,80 +61,31 @@ def main() -> None:
     # Each batch is thousands of new objects, and by default every 700 start a search for cycles.
     gc.freeze()
     gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
-    sys.breakpointhook = lambda *_, **__: _stop(channel)
-    cpu_seconds = 0.0
-    frozen_modules = len(sys.modules)
-    while True:
-        order = json.loads(channel.receive()[1])
-        if context.running is not None and context.running.broadcasts not in ("", order["broadcasts"]):
-            from .tables import forget_tables
-
-            forget_tables()
-            batches.forget_broadcasts()
-        task = context.Task(os.path.dirname(shipped), order, channel.ask)
-        context.running = task
-        report = _attempt(order, os.path.join(shipped, f"program-{order['stage']}"), channel)
-        spent = _cpu_seconds() - cpu_seconds
-        cpu_seconds += spent
-        counted = {"counters": list(task.counters.items()), "cpu_ms": round(spent * 1000)}
-        channel.send_json(b"D", {**report, **counted, "like": task.like})
-        unload()
-        # A library such as pandas is here to stay, and would slow each later search for cycles.
-        if len(sys.modules) > frozen_modules:
-            frozen_modules = len(sys.modules)
-            gc.freeze()
+    sys.setswitchinterval(stopwatch.SWITCH_SECONDS)
 
 
-def _attempt(order: dict[str, Any], program_file: str, channel: Channel) -> dict[str, object]:
-    feed: MapFeed | ReduceFeed | None = None
-    try:
-        program, watch = load(program_file, order["maps"])
-        if "pdb" in sys.modules:
-            sys.modules["pdb"].set_trace = lambda *_, **__: _stop(channel)  # type: ignore[attr-defined]
-        if order["role"] == "reduce":
-            feed = ReduceFeed(channel)
-            report = _reduce(program, feed, channel)
-        else:
-            feed = MapFeed(channel, program.branches, order["sets_aside"], is_sample=order["role"] == "sample")
-            report = _map(program, feed, order["input"] or 0, channel)
-        if program.limit is None:
-            # A function of `map_partitions` need not read all that it is given.
-            for _ in feed.incoming:
-                pass
-        watch.check_generators()
-        report |= {"is_spent": watch.has_left_state(), "is_bound_to_stage": watch.is_bound_to_stage}
-    except BaseException as error:
-        failure = {**failures.describe(error), **(feed.at_hand() if feed else {})}
-        _flush()
-        channel.send_json(b"X", failure)
-        # The engine ends this process. Ending it here could pass for a crash.
-        while True:
-            channel.receive()
-    _flush()
-    return report
+def _load(shipped: str, order: dict[str, Any], channel: Channel) -> tuple[program.Program, Any]:
+    loaded, watch = program.load(program.path_in(shipped, order["stage"]), order["maps"])
+    if "pdb" in sys.modules:
+        sys.modules["pdb"].set_trace = lambda *_, **__: _stop(channel)  # type: ignore[attr-defined]
+    return loaded, watch.finish
 
 
-def _map(program: Program, feed: MapFeed, first_input: int, channel: Channel) -> dict[str, object]:
-    records = {}
-    if program.shuffle is None:
-        items = chain.from_iterable(items for _, items in feed.runs(first_input))
-        records["MAP_OUTPUT_RECORDS"] = program.sink.write(islice(items, program.limit), channel)
-    else:
-        collector = Collector(channel)
-        for side, items_of_side in feed.runs(first_input):
-            program.shuffle.map(items_of_side, side, collector)
-        records["MAP_OUTPUT_RECORDS"] = collector.records
-    # The engine's own count of the input is right, unless that is of blocks.
-    if feed.has_read_blocks:
-        records["MAP_INPUT_RECORDS"] = feed.records
-    return {"records": list(records.items()), "hot_keys": []}
+def _hand_over(host: str, shipped: str) -> NoReturn:
+    """Gives the channel to a client that runs its functions itself, and stays for the engine to watch and to end."""
+    import socket
+
+    with socket.socket(socket.AF_UNIX) as connection:
+        connection.connect(host)
+        socket.send_fds(connection, [b"\0"], [0])
+        connection.sendall(json.dumps([shipped, dict(os.environ)]).encode() + b"\n")
+        connection.recv(1)
+    _leave()
 
 
-def _reduce(program: Program, feed: ReduceFeed, channel: Channel) -> dict[str, object]:
-    assert program.shuffle is not None, "only a stage with a shuffle has reduces"
-    items = operators.run(program.after_shuffle, program.shuffle.reduce(feed))
-    written = program.sink.write(islice(items, program.limit), channel)
-    return {"records": [("REDUCE_OUTPUT_RECORDS", written)], "hot_keys": feed.hot_keys()}
+def _leave() -> NoReturn:
+    """There is nobody left to tell anything."""
+    os._exit(0)
 
 
 def _stop(channel: Channel) -> None:
@@ -113,15 +93,3 @@ def _stop(channel: Channel) -> None:
     from . import breakpoints
 
     breakpoints.stop_at(sys._getframe(2), channel)
-
-
-def _flush() -> None:
-    if breakpoints := sys.modules.get(f"{__package__}.breakpoints"):
-        breakpoints.end_session()
-    sys.stdout.flush()
-    sys.stderr.flush()
-
-
-def _cpu_seconds() -> float:
-    times = os.times()
-    return time.process_time() + times.children_user + times.children_system

@@ -3,8 +3,10 @@
 They are generators, not `map` and `filter`: those would take a StopIteration from a function for the end of the data.
 """
 
+import _thread
 import heapq
 import itertools
+import os
 from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime
 from typing import Any, ClassVar, NamedTuple
@@ -41,6 +43,29 @@ def as_pair(item: object) -> tuple[Any, Any]:
 def mapped(items: Items, function: Function) -> Items:
     for item in items:
         yield function(item)
+
+
+class Calls(NamedTuple):
+    """A function that calls a service, and how it is to be called."""
+
+    function: Function
+    is_async: bool
+    concurrency: int
+    # For all of its stage's maps together.
+    rate: float | None
+    retries: int
+
+
+def called(items: Items, calls: Calls) -> Items:
+    # asyncio takes long to import.
+    from .calls import outcomes
+
+    for outcome in outcomes(([item] for item in items), calls):
+        if isinstance(outcome, Exception):
+            tries = "its one try" if calls.retries == 0 else f"all of its {calls.retries + 1} tries"
+            advice = "Raise `retries`, or give its source `max_bad_records` to set such records aside"
+            raise failures.CallFailed(f"a call failed in {tries}. {advice}") from outcome
+        yield from outcome
 
 
 def filtered(items: Items, keeps: Function) -> Items:
@@ -85,29 +110,78 @@ def limited(items: Items, count: int) -> Items:
     return itertools.islice(items, count)
 
 
+class Draw:
+    """The random numbers of one `sample`. They follow from its seed and the task's partition."""
+
+    def __init__(self, fraction: float, seed: int) -> None:
+        self.fraction = fraction
+        self.seed = seed
+
+
+def sampled(items: Items, draw: Draw) -> Items:
+    task = context.current()
+    if draw not in task.kept:
+        from random import Random
+
+        task.kept[draw] = Random(f"{draw.seed} {task.partition}").random
+    number, fraction = task.kept[draw], draw.fraction
+    for item in items:
+        if number() < fraction:
+            yield item
+
+
+def counted(items: Items) -> Items:
+    yield context.current().partition, sum(1 for _ in items)
+
+
+def indexed(items: Items, side_input: str) -> Items:
+    """The side input has what `counted` has given for each partition."""
+    task = context.current()
+    sizes = dict(values.side_input(os.path.join(task.broadcasts, side_input)))
+    index = first = sum(size for partition, size in sizes.items() if partition < task.partition)
+    for item in items:
+        yield item, index
+        index += 1
+    if index - first != sizes[task.partition]:
+        raise Error("a task before zip_with_index was run again, and gave other items. Call `persist` before it")
+
+
+def folded(items: Items, merge: Function) -> Items:
+    """One item, or none for none. The merge may keep or change what it is given."""
+    own = copied(items, whole_copy)
+    for total in own:
+        for item in own:
+            total = merge(total, item)
+        with context.between_records():
+            yield total
+
+
 class Built:
     """Stands for a class whose instance is the function. That is made when it is first called, once in a process."""
 
-    _instances: ClassVar[dict[object, Function]] = {}
+    instances: ClassVar[dict[object, Function]] = {}
+    # Calls that run side by side all find it missing.
+    _building = _thread.RLock()
 
     def __init__(self, kind: type) -> None:
-        self._kind = kind
-        self._instance: Function | None = None
+        self.__wrapped__ = kind
 
     def __call__(self, *arguments: object) -> Any:
-        if self._instance is None:
+        kept = context.current().kept
+        if self not in kept:
             # Each attempt has its own copy of a script's class.
-            name = values.ID_OF_CLASS.get(self._kind, self._kind)
-            if name not in self._instances:
-                self._instances[name] = self._build()
-            self._instance = self._instances[name]
-        return self._instance(*arguments)
+            name = values.ID_OF_CLASS.get(self.__wrapped__, self.__wrapped__)
+            with self._building:
+                if name not in self.instances:
+                    self.instances[name] = self._build()
+            kept[self] = self.instances[name]
+        return kept[self](*arguments)
 
     def _build(self) -> Function:
         try:
-            built: Function = self._kind()
+            built: Function = self.__wrapped__()
         except Exception as error:
-            raise failures.NotRecordsFault(f"{self._kind.__name__} could not be built") from error
+            raise failures.NotRecordsFault(f"{self.__wrapped__.__name__} could not be built") from error
         return built
 
 
@@ -152,6 +226,10 @@ def converted(rows: Items, types: dict[Any, Function]) -> Items:
         yield row
 
 
+# Those with which a source gives its items.
+OF_SOURCES = decoded, with_path, with_content, converted
+
+
 def truth(text: str) -> bool:
     """`bool` would call "false" true."""
     try:
@@ -170,6 +248,11 @@ def as_pairs(items: Items) -> Items:
         yield item, None
 
 
+def without_values(pairs: Items) -> Items:
+    for key, _ in map(as_pair, pairs):
+        yield key, None
+
+
 def firsts(pairs: Items) -> Items:
     for key, _ in pairs:
         yield key
@@ -184,6 +267,11 @@ def ungrouped(groups: Items) -> Items:
     for key, group in groups:
         for value in group:
             yield key, value
+
+
+def with_ones(items: Items, key_of: Function) -> Items:
+    for item in items:
+        yield key_of(item), 1
 
 
 def keep_first(first: object, _: object) -> object:

@@ -13,9 +13,9 @@ Piece = tuple[dict[str, Any] | None, bytes, int]
 
 
 def converted(pieces: Sequence[Piece], wanted: str) -> Any:
-    """All of them together, as `arrow`, `rows` or `arrays`."""
+    """All of them together, as `arrow`, `rows`, `arrays` or `columns`."""
     parts = [part for header, content, _ in pieces for part in (_encoded(header), content)]
-    return context.current().ask(*strings([json.dumps(wanted).encode(), *parts]))
+    return context.current().channel.ask(*strings([json.dumps(wanted).encode(), *parts]))
 
 
 def streams_of(pieces: Sequence[Piece]) -> list[bytes]:

@@ -2,6 +2,7 @@
 
 import functools
 import gc
+import os
 import pickle
 import sys
 from collections.abc import Callable
@@ -9,7 +10,8 @@ from importlib import import_module
 from types import CodeType
 from typing import IO, TYPE_CHECKING, Any, NamedTuple
 
-from . import values
+from .._errors import Error
+from . import listings, values
 from .feeds import Branch
 from .operators import Operator
 from .surroundings import Watch
@@ -48,7 +50,9 @@ class _Unpickler(pickle.Unpickler):
 
 
 def rebuild_code(arguments: tuple[Any, ...], file: str) -> CodeType:
-    return CodeType(*arguments).replace(co_filename=file)
+    code = CodeType(*arguments).replace(co_filename=file)
+    listings.carried.append(code)
+    return code
 
 
 def rebuild_cached(function: Callable[..., Any], parameters: dict[str, Any]) -> Callable[..., Any]:
@@ -65,6 +69,10 @@ def rebuild_dispatcher(name: str) -> Callable[..., Any]:
     return functools.singledispatch(unset)
 
 
+def path_in(shipped: str, stage: int) -> str:
+    return os.path.join(shipped, f"program-{stage}")
+
+
 def load(path: str, maps: int) -> tuple[Program, Watch]:
     """Gives an attempt a fresh copy of all that the functions hold.
 
@@ -73,7 +81,10 @@ def load(path: str, maps: int) -> tuple[Program, Watch]:
     """
     with open(path, "rb") as file:
         unpickler = _Unpickler(file)
-        sys.path += [folder for folder in unpickler.load() if folder not in sys.path]
+        folders = unpickler.load()
+        if isinstance(folders, str):
+            raise Error("the job's functions stayed in the process of a Client(in_process=True). Run the test again")
+        sys.path += [folder for folder in folders if folder not in sys.path]
         program, surroundings = unpickler.load()
         values.shipped_classes.update(unpickler.load())
         generators = unpickler.load()
@@ -86,6 +97,7 @@ def unload() -> None:
     """Functions and their globals refer to each other, so only a search for cycles frees them."""
     values.shipped_classes.clear()
     values.CLASS_OF_ID.clear()
+    listings.carried.clear()
     gc.collect()
 
 

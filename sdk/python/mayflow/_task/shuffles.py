@@ -33,11 +33,14 @@ class Shuffle(ABC):
 class Fold(Shuffle):
     """Each map folds what it can in a dict first."""
 
-    def __init__(self, function: Function) -> None:
+    def __init__(self, function: Function, start: "tuple[Any, Function] | None" = None) -> None:
+        """`start` has a zero and what adds a value to that, if totals are not of the values' own kind."""
         self.function = function
+        self.start = start
 
     def map(self, items: Items, side: int, out: Collector) -> None:
-        function = self.function
+        has_zero = self.start is not None
+        zero, function = self.start or (None, self.function)
         totals: dict[Any, Any] = {}
         scale = Scale()
         unweighed = scale.stride
@@ -57,13 +60,14 @@ class Fold(Shuffle):
             if total is not MISSING:
                 totals[key] = function(total, value)
             elif type(key) in ATOMS or keys.is_faithful(key):
-                totals[key] = value
+                totals[key] = function(whole_copy(zero), value) if has_zero else value
+            elif (total := totals.get(coded := Coded(key), MISSING)) is not MISSING:
+                totals[coded] = function(total, value)
             else:
-                total = totals.get(coded := Coded(key), MISSING)
-                totals[coded] = value if total is MISSING else function(total, value)
+                totals[coded] = function(whole_copy(zero), value) if has_zero else value
             unweighed -= 1
             if not unweighed:
-                if scale.is_full((key, value)):
+                if scale.is_full((key, value, zero) if has_zero else (key, value)):
                     self._flush(totals, out)
                 unweighed = scale.stride
         self._flush(totals, out)
@@ -184,6 +188,33 @@ class Join(Shuffle):
             if self.keeps_right and not lefts:
                 for right in chain.from_iterable(right_side):
                     yield head[0][0], (None, right)
+
+
+class SemiJoin(Join):
+    """The left side's pairs that have a match, or those that have none."""
+
+    def __init__(self, wants_match: bool) -> None:
+        self.wants_match = wants_match
+
+    def reduce(self, feed: ReduceFeed) -> Items:
+        for head, rest in feed.groups():
+            is_wanted = (head[0][2] == RIGHT) == self.wants_match
+            for key, value, side in chain(head, chain.from_iterable(rest or ())):
+                if is_wanted and side == LEFT:
+                    yield key, value
+
+
+class Cogroup(Shuffle):
+    def map(self, items: Items, side: int, out: Collector) -> None:
+        records = ((key, value, side) for key, value in map(as_pair, items))
+        out.add_all((it[0], None, it if type(it[1]) in ATOMS else dumps(it)) for it in records)
+
+    def reduce(self, feed: ReduceFeed) -> Items:
+        for head, rest in feed.groups():
+            lists: tuple[list[Any], list[Any]] = [], []
+            for _, value, side in chain(head, chain.from_iterable(rest or ())):
+                lists[side].append(value)
+            yield head[0][0], lists
 
 
 class Sort(Shuffle):

@@ -104,7 +104,7 @@ class Watch:
     def __init__(self, surroundings: Surroundings, copied: list[Any], is_only_task: bool) -> None:
         """`copied` are the generators that came with the functions."""
         # Another stage's modules must not see these assignments as they are imported.
-        self.is_bound_to_stage = bool(surroundings.assignments or surroundings.withheld or surroundings.locale)
+        self._is_bound_to_stage = bool(surroundings.assignments or surroundings.withheld or surroundings.locale)
         self._before = _survey()
         of_modules = {id(each): each for variable in self._before.values() for each in variable.generators}
         fresh = {state for states in surroundings.generators_of_modules.values() for state in states}
@@ -114,11 +114,13 @@ class Watch:
         for generator in (each for each in watched if hasattr(each, "getstate")):
             vars(generator)["seed"] = self._seeder(generator)
 
-    def check_generators(self) -> None:
+    def finish(self) -> dict[str, object]:
+        """Fails if a generator was used. Returns what the engine must know to use the process again."""
         for generator, state in self._generators.values():
             _check_unused(generator, state)
+        return {"is_spent": self._has_left_state(), "is_bound_to_stage": self._is_bound_to_stage}
 
-    def has_left_state(self) -> bool:
+    def _has_left_state(self) -> bool:
         """Whether the next attempt in this process could tell that this one has run."""
         after = _survey()
         is_changed = (each.has_hidden_state or each.digest != self._before[at].digest for at, each in after.items())

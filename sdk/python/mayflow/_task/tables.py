@@ -71,6 +71,13 @@ def joined_with_table(pairs: Items, side_input: str, keeps_left: bool) -> Iterat
             yield key, (left, None)
 
 
+def matched_with_table(pairs: Items, side_input: str, wants_match: bool) -> Iterator[Any]:
+    table = _load(side_input)
+    for pair in map(as_pair, pairs):
+        if bool(table.find(keys.encode(pair[0]))) == wants_match:
+            yield pair
+
+
 @cache
 def _load(side_input: str) -> Table:
     """Nothing can change it, so it serves all of the process's attempts that are given the same."""
