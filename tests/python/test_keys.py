@@ -3,6 +3,7 @@
 import dataclasses
 import enum
 import itertools
+import json
 import math
 import random
 from collections import namedtuple
@@ -15,6 +16,7 @@ from zoneinfo import ZoneInfo
 
 import numpy
 import pytest
+from conftest import command
 
 import mayflow
 from mayflow._task.keys import encode, encode_all, invert
@@ -180,3 +182,28 @@ def test_a_key_may_be_of_the_scripts_own_class(client):
 
     [(key, values)] = mayflow.from_items([(Name("a"), 1), (Name("a"), 2)], 1).group_by_key().collect()
     assert (type(key), key, values) == (Name, "a", [1, 2])
+
+
+def test_a_hot_key_is_shown_as_python_prints_it_before_its_reduce_has_ended():
+    moment = datetime(2026, 1, 5, 10, 0, 7)
+    keys = [
+        42,
+        "42",
+        None,
+        ("us", 7),
+        (1.5,),
+        date(2026, 1, 5),
+        -(2**70) - 1,
+        2**63 + 1,
+        2**60,
+        "it's `a`\n\0",
+        b"\xff'",
+    ]
+    keys += [moment, moment.replace(second=0, tzinfo=timezone.utc), timedelta(-1, 5), UUID(int=7), frozenset([()])]
+    with mayflow.Client(settings={"mapreduce.reduce.maxattempts": 1}):
+        for some in (keys[start : start + 3] for start in range(0, len(keys), 3)):
+            pairs = mayflow.from_items([(key, 0) for key in some for _ in range(20)], len(some))
+            with pytest.raises(mayflow.JobFailed) as caught:
+                pairs.group_by_key().map(lambda _: 1 / 0).count()
+            report = json.loads(command("job", "history", caught.value.job_id, "--json"))
+            assert {hot["key"] for hot in report["skew"]["hot_keys"]} == set(map(repr, some))

@@ -8,7 +8,7 @@ import signal
 import subprocess
 
 import pytest
-from conftest import command, write
+from conftest import command, run_script, write
 from playwright.sync_api import expect, sync_playwright
 
 import mayflow
@@ -187,6 +187,102 @@ def test_the_hot_key_of_a_python_job_is_named_after_its_reduce_fails(site):
     job = caught.value.job_id
     assert "AssertionError: assert 'bot' != 'bot'" in str(caught.value)
     page = site.open(f"/jobs/{job}")
-    expect(page.locator("#advice")).to_contain_text('"(bot, -1.5, None)" has 85% of all records')
+    expect(page.locator("#advice")).to_contain_text("the key ('bot', -1.5, None) has 85% of all records")
     expect(page.locator("#partitions")).to_contain_text(re.compile(r"3,\d\d\d of 4,000 records"))
     assert json.loads(command("job", "history", job, "--json"))["skew"]["ratio"] >= 17
+
+
+def is_on_screen(locator):
+    box = locator.bounding_box()
+    return box["x"] >= 0 and box["y"] >= 0 and box["x"] + box["width"] <= PHONE["width"] and box["y"] < PHONE["height"]
+
+
+def test_a_script_is_one_entry_and_its_jobs_show_their_stages_and_functions(site):
+    site.cluster.coordinator()
+    site.cluster.worker()
+    run_script("""
+        import time, mayflow
+        def crawl(pair):
+            time.sleep(0.5)
+            return pair
+        pairs = mayflow.from_items([(1, 1), (2, 1), (1, 1)])
+        for _ in range(21):
+            pairs.count()
+        pairs.map(crawl).reduce_by_key(max).sort_by(str, partitions=1).count()
+    """)
+    page = site.open("/")
+    [entry] = page.locator("#finished tbody tr").all()
+    expect(entry).to_contain_text(re.compile(r"script.py succeeded22 jobs.* s\$0\.\d*[1-9]"))
+    entry.get_by_role("link").click()
+    expect(page.locator("#jobs tbody tr")).to_have_count(22)
+    page.locator("#jobs tbody a").last.click()
+    first, second = page.locator(".stage").all()
+    expect(first).to_contain_text("from_items -> map(crawl (script.py:3))")
+    expect(first).to_contain_text("It read 3 rows and wrote 2 rows")
+    expect(first.get_by_role("row", name="crawl (script.py:3)")).to_contain_text(re.compile(r"\d\.\d s, \d+%"))
+    expect(second).to_contain_text("shuffle for sort_by")
+    assert page.evaluate("document.documentElement.scrollWidth") <= PHONE["width"]
+
+
+@pytest.mark.filterwarnings("ignore:bad records were set aside")
+def test_records_that_were_set_aside_are_shown_as_they_are(site):
+    def parse(line):
+        print("parsing")
+        return int(line)
+
+    site.cluster.coordinator()
+    site.cluster.worker()
+    with mayflow.Client():
+        lines = mayflow.read_text(site.put("lines", ["1\n`rm` <b>it</b>\n"]), max_bad_records=1)
+        job = lines.map(parse).write_text(f"{site.cluster.prefix}/out")
+    page = site.open(f"/jobs/{job.id}")
+    expect(page.locator("h1 .badge")).to_have_text(["succeeded", "1 set aside"])
+    expect(page.locator("#set-aside .notice")).to_contain_text(f"{site.cluster.prefix}/out/_bad_records")
+    expect(page.locator("#set-aside .verbatim")).to_have_text(
+        ["`rm` <b>it</b>", "ValueError: invalid literal for int() with base 10: '`rm` <b>it</b>'"]
+    )
+    page.locator("#printed a").click()
+    expect(page.locator(".log")).to_have_text("parsing\nparsing")
+    expect(site.open("/").locator("#finished .badge")).to_have_text(["succeeded", "1 set aside"])
+
+
+def test_a_long_traceback_shows_its_exception_and_the_stale_notice_stays_in_view(site):
+    def deep(level):
+        return (lambda: deep(level - 1))() if level else {}["`key`"]
+
+    site.cluster.coordinator()
+    site.cluster.worker()
+    with mayflow.Client(settings={"mapreduce.map.maxattempts": 1}), pytest.raises(mayflow.JobFailed) as caught:
+        mayflow.from_items([40]).map(deep).count()
+    page = site.open(f"/jobs/{caught.value.job_id}")
+    expect(page.locator("#summary .exception")).to_have_text("KeyError: '`key`'")
+    assert is_on_screen(page.locator("#summary .exception"))
+    expect(page.locator("#summary pre")).to_contain_text("KeyError: '`key`'")
+    expect(page.locator("#advice")).to_contain_text("`max_bad_records=`")
+
+    page = site.open("/?search=nothing+like+it")
+    expect(page.locator("#queue")).to_contain_text("None matches the search.")
+    page.set_viewport_size({"width": 390, "height": 300})
+    page.mouse.wheel(0, 5000)
+    site.server.kill()
+    expect(page.locator("#stale")).to_contain_text("stale")
+    assert page.evaluate("scrollY") > 100 and is_on_screen(page.locator("#stale"))
+
+
+def test_the_queue_shows_who_holds_the_slots_and_that_a_cap_holds_a_job(site):
+    site.cluster.coordinator("--pool", "etl=1/2")
+    site.cluster.start([os.environ["MAYFLOW"], "worker", "--listen", "127.0.0.1:0", "--slots", "4"], "taking tasks")
+    flags = ["-D", "mapreduce.job.queuename=etl", "-D"]
+    site.submit("hog", ["a\n"] * 2, *flags, "mapreduce.job.user.name=ada")
+    page = site.open("/")
+    expect(page.locator("#pools tbody td")).to_have_text(["etl", "2", "1", "0", "ada"])
+    held = site.submit("held", ["a\n"], *flags, "mapreduce.job.user.name=bob")
+    row = page.locator("#queue tr", has_text=held)
+    expect(row).to_contain_text("""other jobs of its pool, "etl", hold all the slots that the pool's cap allows""")
+    expect(page.locator("#pools tbody td")).to_have_text(["etl", "2", "2", "1", "ada, bob"])
+    assert row.locator("td").all_inner_texts()[1:4] == ["bob", "etl", "0"]
+    badge = row.locator(".badge").bounding_box()
+    assert badge["x"] + badge["width"] <= PHONE["width"]
+    site.cluster.processes[-2].send_signal(signal.SIGSTOP)
+    for _ in range(2):
+        expect(row.locator("td").last).not_to_have_text(row.locator("td").last.inner_text())

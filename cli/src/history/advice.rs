@@ -3,7 +3,7 @@
 use mayflow::JobStatus;
 use mayflow_engine::{streaming, task::packing_advice};
 use mayflow_protocol::{
-    TaskKind,
+    TaskKind, TaskSet,
     counters::FRAMEWORK,
     settings::{BAD_RECORDS_MAX, INPUT_FORMAT, LINES_PER_MAP, PACK, SORT_MB, SPLIT_MIN},
     summary::waiting_line,
@@ -16,6 +16,7 @@ use crate::format::{duration, size};
 const OUTLIER: u64 = 3;
 /// Nothing shorter is worth tuning.
 const NOTICEABLE_MS: u64 = 3000;
+const NOTICEABLE_FUNCTION_MS: u64 = 1000;
 const NOTICEABLE_RECORDS: u64 = 1000;
 const MANY_MAPS: u32 = 1000;
 const SHORT_MAP_MS: u64 = 100;
@@ -27,12 +28,13 @@ pub(super) fn advise(report: &Report, history: &History, status: &JobStatus) -> 
         history.log_fault.as_ref().map(|fault| format!("Some attempts may be missing here: {fault}.")),
         failure(report, history, status),
         loss(report),
-        skew(report),
+        skew(report, history),
+        slow_function(report, history),
         straggler(report, history),
         queueing(report, status),
-        lone_reduce(report),
+        lone_reduce(report, history),
         short_maps(report, history),
-        spills(status),
+        spills(history, status),
     ];
     rules.into_iter().flatten().collect()
 }
@@ -51,7 +53,8 @@ fn failure(report: &Report, history: &History, status: &JobStatus) -> Option<Str
         _ => format!(", and run it here with `mayflow job replay {fatal} {store}`."),
     };
     if fatal.task.kind == TaskKind::Map {
-        advice += &format!(" If a few records are to blame, {} sets them aside.", BAD_RECORDS_MAX.name);
+        let option = either(history, BAD_RECORDS_MAX.name, "`max_bad_records=` on their source");
+        advice += &format!(" If a few records are to blame, {option} sets them aside.");
     }
     Some(advice)
 }
@@ -64,24 +67,60 @@ fn loss(report: &Report) -> Option<String> {
     ))
 }
 
-fn skew(report: &Report) -> Option<String> {
+/// What the job's user can change: settings and flags, or Python's arguments.
+fn either<'a>(history: &History, of_settings: &'a str, of_python: &'a str) -> &'a str {
+    if history.is_python() { of_python } else { of_settings }
+}
+
+fn setting(history: &History, name: &str) -> String {
+    format!("{name}{}", either(history, "", " in `Client(settings=...)`"))
+}
+
+fn skew(report: &Report, history: &History) -> Option<String> {
     let skew =
         report.skew.as_ref().filter(|skew| skew.ratio >= OUTLIER as f64 && skew.records >= NOTICEABLE_RECORDS)?;
+    let remedy = either(
+        history,
+        "Check the partitioner, or partition by more of the key",
+        "Give its shuffle more `partitions=`, or use more of the key",
+    );
     Some(match skew.hot_key() {
-        Some(hot) => hot_key(hot, skew),
-        None => {
-            "The job is skewed: one reduce has far more keys than the others. Check the partitioner, or partition by more of the key."
-                .to_owned()
-        }
+        Some(hot) => hot_key(hot, skew, history),
+        None => format!("The job is skewed: one reduce has far more keys than the others. {remedy}."),
     })
 }
 
-fn hot_key(hot: &HotKey, skew: &Skew) -> String {
+fn hot_key(hot: &HotKey, skew: &Skew, history: &History) -> String {
+    let is_join = history.spec.as_ref().is_some_and(|spec| spec.stage(history.slowest_stage()).name == "join");
+    let of_python = match is_join {
+        true => "Give the join `broadcast=True` if one side is small",
+        false => "Use `reduce_by_key` or `aggregate_by_key`, which merge values before the shuffle",
+    };
     format!(
-        "The job is skewed: the key {:?} has {}% of all records, so more reduces will not help. Add a combiner (in Python, use reduce_by_key), filter that key out, or give it a suffix that spreads it.",
-        hot.key,
-        hot.records * 100 / skew.total_records.max(1)
+        "The job is skewed: the key {} has {}% of all records, so more {} will not help. {}, filter that key out, or give it a suffix that spreads it.",
+        hot.quoted,
+        hot.records * 100 / skew.total_records.max(1),
+        either(history, "reduces", "partitions"),
+        either(history, "Add a combiner", of_python),
     )
+}
+
+/// A function's time includes that of those which it calls, so the innermost of those that dominate has the least.
+fn slow_function(report: &Report, history: &History) -> Option<String> {
+    let task_ms: u64 = report.stages.iter().map(|stage| stage.task_ms).sum();
+    let all =
+        (0..).zip(&report.stages).flat_map(|(place, it)| it.functions.iter().map(move |function| (place, function)));
+    let dominant = all.filter(|(_, function)| function.ms >= NOTICEABLE_FUNCTION_MS && function.ms * 2 > task_ms);
+    let (stage, function) = dominant.min_by_key(|(_, function)| (function.ms, function.name.starts_with("lambda ")))?;
+    let tasks = [TaskKind::Map, TaskKind::Reduce].map(|kind| history.winners(TaskSet { stage, kind }).count());
+    let spread =
+        if tasks.into_iter().max() == Some(1) { " One task ran it, and `repartition(n)` would spread it." } else { "" };
+    Some(format!(
+        "Most of the time is in {}: {} of the {} that all tasks took. Make that faster or, if it waits for a service, give `map` more `concurrency=`.{spread}",
+        function.name,
+        duration(function.ms),
+        duration(task_ms),
+    ))
 }
 
 fn straggler(report: &Report, history: &History) -> Option<String> {
@@ -118,13 +157,16 @@ fn queueing(report: &Report, status: &JobStatus) -> Option<String> {
     })
 }
 
-fn lone_reduce(report: &Report) -> Option<String> {
+fn lone_reduce(report: &Report, history: &History) -> Option<String> {
     let skew = report.skew.as_ref().filter(|skew| skew.reduces == 1)?;
     let advice = match skew.hot_key() {
-        Some(hot) => hot_key(hot, skew),
+        Some(hot) => hot_key(hot, skew, history),
         // One record is one key, though it is too few to be called hot.
         None if skew.total_records < 2 => return None,
-        None => "Its one reduce took most of the time. Give it more with --reducers.".to_owned(),
+        None => {
+            let remedy = either(history, "Give it more with --reducers", "Give its shuffle more with `partitions=`");
+            format!("Its one reduce took most of the time. {remedy}.")
+        }
     };
     dominates(report.phase(report.set(TaskKind::Reduce))?.elapsed_ms, report).then_some(advice)
 }
@@ -145,15 +187,19 @@ fn short_maps(report: &Report, history: &History) -> Option<String> {
     let remedy = if is_nline {
         format!("Raise {}", LINES_PER_MAP.name)
     } else if !packs && plan.files * 2 > plan.maps.into() {
-        format!("Use larger files, or give -D {}=true", PACK.name)
+        format!("Use larger files, or give {}{}=true", either(history, "-D ", "the setting "), PACK.name)
     } else {
-        format!("Raise {}", SPLIT_MIN.name)
+        format!("Raise {}", setting(history, SPLIT_MIN.name))
     };
     Some(format!("Its maps are so short that starting them is most of their cost. {remedy}."))
 }
 
-fn spills(status: &JobStatus) -> Option<String> {
+fn spills(history: &History, status: &JobStatus) -> Option<String> {
     let [spilled, emitted] = ["SPILLED_RECORDS", "MAP_OUTPUT_RECORDS"].map(|name| status.counters.get(FRAMEWORK, name));
-    (spilled > emitted.saturating_mul(2))
-        .then(|| format!("Records went to disk more than twice. Raise {}, or use smaller splits.", SORT_MB.name))
+    (spilled > emitted.saturating_mul(2)).then(|| {
+        format!(
+            "Records went to disk more than twice. Raise {}, or use smaller splits.",
+            setting(history, SORT_MB.name)
+        )
+    })
 }

@@ -55,6 +55,8 @@ pub(crate) struct Attempt {
     pub(crate) activities: Vec<(Activity, u64)>,
     #[serde(skip)]
     pub(crate) hot_keys: Vec<(String, u64)>,
+    #[serde(skip)]
+    pub(crate) functions: Vec<(String, u64)>,
     /// Whether it ended through no fault of its task or its worker, as the loser of a race does.
     #[serde(skip)]
     pub(crate) is_released: bool,
@@ -77,6 +79,7 @@ impl Attempt {
                     records: read + shuffled,
                     bytes: bytes.unsigned_abs(),
                     hot_keys: success.hot_keys,
+                    functions: success.functions,
                     ..attempt
                 }
             }
@@ -106,6 +109,7 @@ impl Attempt {
             launch,
             activities: Default::default(),
             hot_keys: Default::default(),
+            functions: Default::default(),
             is_released: Default::default(),
         }
     }

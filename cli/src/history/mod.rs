@@ -2,18 +2,21 @@
 
 mod advice;
 mod attempt;
+mod bad_records;
 mod logs;
 mod pipeline;
 mod report;
 mod skew;
+mod stages;
 
 use std::collections::BTreeMap;
 
 pub(crate) use attempt::{Attempt, State};
+pub(crate) use bad_records::BadRecord;
 use futures::TryStreamExt;
 pub(crate) use logs::LogText;
 use mayflow::{JobState, JobStatus};
-use mayflow_io::{fs::if_found, store::Store};
+use mayflow_io::{Clock, fs::if_found, store::Store};
 use mayflow_protocol::{
     AttemptId, Error, ErrorKind, JobId, Result, TaskId, TaskKind, TaskSet, plan::Plan, spec::JobSpec,
 };
@@ -22,6 +25,7 @@ pub(crate) use pipeline::{PipelineStatus, StepStatus};
 pub(crate) use report::Report;
 use serde::Serialize;
 pub(crate) use skew::Skew;
+pub(crate) use stages::StageReport;
 use utoipa::ToSchema;
 
 /// Clocks and heartbeats blur times by about this much.
@@ -95,6 +99,10 @@ impl History {
             self.next_record += 1;
         }
         Ok(())
+    }
+
+    fn is_python(&self) -> bool {
+        self.spec.as_ref().is_some_and(JobSpec::is_python)
     }
 
     /// How many JobTrackers have had the job.
@@ -171,6 +179,12 @@ impl History {
     pub(crate) fn task(&self, id: TaskId, status: &JobStatus) -> Task {
         Task { id, state: self.state_of(id, status), attempts: self.attempts_of(id).to_vec() }
     }
+}
+
+/// From a job's submission to its end, or to now. The summary of a job that waits is seldom written.
+pub(crate) fn elapsed_ms(status: &JobStatus) -> u64 {
+    let now_ms = if status.state.is_finished() { 0 } else { Clock::system().now_ms() };
+    now_ms.max(status.updated_ms).saturating_sub(status.submitted_ms)
 }
 
 /// What a command needs to find the jobs of `store`.

@@ -6,11 +6,11 @@ use std::{
 };
 
 use mayflow::JobStatus;
-use mayflow_protocol::{AttemptId, TaskKind, TaskSet, task::Activity};
+use mayflow_protocol::{AttemptId, TaskKind, TaskSet, spec::JobSpec, task::Activity};
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::{Attempt, History, Skew, State, advice::advise};
+use super::{Attempt, History, Skew, StageReport, State, advice::advise, elapsed_ms};
 
 const SLOWEST_SHOWN: usize = 5;
 const CAUSES_SHOWN: usize = 20;
@@ -27,6 +27,8 @@ pub(crate) struct Report {
     pub(crate) closing_ms: u64,
     /// How many times another JobTracker took the job over.
     pub(crate) takeovers: u32,
+    /// In order. A job that has retired has none.
+    pub(crate) stages: Vec<StageReport>,
     pub(crate) phases: Vec<Phase>,
     pub(crate) slowest: Vec<Attempt>,
     /// The number of the stage that has taken longest, from 1. The skew and the advice are about that one.
@@ -76,11 +78,14 @@ impl Report {
         slowest.sort_by_key(|attempt| Reverse(attempt.duration_ms));
         let stage = history.slowest_stage();
         let sets: BTreeSet<_> = history.attempts().map(|attempt| attempt.id.task.set()).collect();
+        let stages = (0..).zip(history.spec.iter().flat_map(JobSpec::stages));
+        let elapsed_ms = elapsed_ms(status);
         let mut report = Self {
-            elapsed_ms: status.updated_ms.saturating_sub(status.submitted_ms),
-            queued_ms: first_ms.unwrap_or(status.updated_ms).saturating_sub(status.submitted_ms),
+            elapsed_ms,
+            queued_ms: first_ms.map_or(elapsed_ms, |first_ms| first_ms.saturating_sub(status.submitted_ms)),
             closing_ms: last_ms.map_or(0, |last_ms| status.updated_ms.saturating_sub(last_ms)),
             takeovers: history.adoptions().saturating_sub(1),
+            stages: stages.map(|(place, spec)| StageReport::new(history, place, spec)).collect(),
             phases: sets.into_iter().filter_map(|set| Phase::new(history, set)).collect(),
             slowest: slowest.into_iter().take(SLOWEST_SHOWN).cloned().collect(),
             slowest_stage: stage + 1,

@@ -38,6 +38,9 @@ pub(crate) struct Skew {
 pub(crate) struct HotKey {
     pub(crate) key: String,
     pub(crate) records: u64,
+    /// The key in a sentence. One of Python's shows its own type.
+    #[serde(skip)]
+    pub(crate) quoted: String,
 }
 
 /// One reduce's input.
@@ -122,5 +125,7 @@ fn hot_keys(history: &History, set: TaskSet) -> Vec<HotKey> {
     }
     let mut totals = Vec::from_iter(totals);
     totals.sort_by_key(|(_, records)| Reverse(*records));
-    totals.into_iter().take(HOT_KEYS_SHOWN).map(|(key, records)| HotKey { key: key.to_owned(), records }).collect()
+    let quoted = |key: &str| if history.is_python() { key.to_owned() } else { format!("{key:?}") };
+    let hottest = totals.into_iter().take(HOT_KEYS_SHOWN);
+    hottest.map(|(key, records)| HotKey { key: key.to_owned(), records, quoted: quoted(key) }).collect()
 }

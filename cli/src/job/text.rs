@@ -6,7 +6,7 @@ use mayflow_protocol::summary::state_name;
 
 use crate::{
     format::{activity, count, duration, table, time},
-    history::Report,
+    history::{Report, StageReport},
 };
 
 pub(super) fn jobs(jobs: &[JobStatus]) -> String {
@@ -86,6 +86,9 @@ pub(super) fn report(report: &Report, status: &JobStatus) -> String {
         section("Attempts", "None is on record: the job has not started, or it has retired.".to_owned());
     } else {
         section("Where the time went", phases(report, status));
+        for (number, stage) in (1..).zip(&report.stages).filter(|(_, stage)| !stage.operators.is_empty()) {
+            section(&format!("Stage {number}"), stage_text(stage));
+        }
         let slowest = report.slowest.iter().map(|attempt| {
             let state = attempt.state.name().to_owned();
             let read = attempt.input();
@@ -95,7 +98,7 @@ pub(super) fn report(report: &Report, status: &JobStatus) -> String {
     }
     if let Some(skew) = &report.skew {
         let keys =
-            skew.hot_keys.iter().map(|hot| format!("\nThe key {:?} has {}.", hot.key, count(hot.records, "record")));
+            skew.hot_keys.iter().map(|hot| format!("\nThe key {} has {}.", hot.quoted, count(hot.records, "record")));
         section(&skew_title(report, status), [skew.summary()].into_iter().chain(keys).collect());
     }
     let failures = report.failures.iter().map(|cause| {
@@ -109,6 +112,14 @@ pub(super) fn report(report: &Report, status: &JobStatus) -> String {
         if report.advice.is_empty() { "Nothing stands out.".to_owned() } else { report.advice.join("\n") },
     );
     text
+}
+
+fn stage_text(stage: &StageReport) -> String {
+    let [read, written] = [stage.records_read, stage.records_written].map(|records| count(records, "row"));
+    let rows = format!("It read {read} and wrote {written}, in {}.", duration(stage.elapsed_ms));
+    let functions =
+        stage.functions.iter().map(|function| format!("In {}: {}", function.name, stage.share_of(function)));
+    stage.operators.iter().cloned().chain([rows]).chain(functions).collect::<Vec<_>>().join("\n")
 }
 
 fn skew_title(report: &Report, status: &JobStatus) -> String {

@@ -4,6 +4,7 @@ mod api;
 mod failure;
 mod guard;
 mod pages;
+mod scripts;
 mod source;
 mod tokens;
 

@@ -12,7 +12,9 @@ use mayflow_io::{
     Clock,
     store::{PARALLEL_REQUESTS, Store},
 };
-use mayflow_protocol::{Error, ErrorKind, Queue, Result, TaskId, TaskKind, cluster::ClusterStatus, lock, summary};
+use mayflow_protocol::{
+    Error, ErrorKind, Queue, Result, TaskId, TaskKind, cluster::ClusterStatus, lock, minute_of, summary,
+};
 use serde::{Deserialize, Serialize};
 use tokio::sync::OwnedMutexGuard;
 use utoipa::{IntoParams, ToSchema};
@@ -37,7 +39,7 @@ pub(super) struct Source {
 #[derive(Default, Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 pub(super) struct JobQuery {
-    /// Words that are all in the job's ID, name, user, output or state, in any case.
+    /// Words that are all in the job's ID, name, user, pool, output or state, in any case.
     pub(super) search: Option<String>,
     /// Only jobs in this state.
     pub(super) state: Option<JobState>,
@@ -126,6 +128,26 @@ impl Source {
     }
 
     pub(super) async fn jobs(&self, query: &JobQuery) -> Result<JobPage> {
+        self.search(query, 0, |_| true, |jobs| page_size(query.limit) - jobs.len()).await
+    }
+
+    /// The same, where all the jobs of a script count as one.
+    pub(super) async fn runs(&self, query: &JobQuery) -> Result<JobPage> {
+        let room = |jobs: &[JobStatus]| {
+            let runs: BTreeSet<_> = jobs.iter().map(|job| job.script.as_ref().ok_or(job.id)).collect();
+            page_size(query.limit) - runs.len()
+        };
+        self.search(query, 0, |_| true, room).await
+    }
+
+    /// Goes back as far as the minute `since`, while `room` says that more are wanted beside those that it has found.
+    pub(super) async fn search(
+        &self,
+        query: &JobQuery,
+        since: u64,
+        is_wanted: impl Fn(&JobStatus) -> bool,
+        room: impl Fn(&[JobStatus]) -> usize,
+    ) -> Result<JobPage> {
         let store = self.store();
         let search = query.search.as_deref().unwrap_or_default().to_lowercase();
         let specs = store.layout.specs();
@@ -133,22 +155,31 @@ impl Source {
         let (kept, done) = tokio::try_join!(store.jobs_in(&specs), store.jobs_in(&histories))?;
         let wanted = query.finished.or(query.state.map(JobState::is_finished));
         let may_match = |id: &&JobId| {
-            query.before.is_none_or(|before| **id < before)
+            minute_of(**id) >= since
+                && query.before.is_none_or(|before| **id < before)
                 && wanted.is_none_or(|wanted| wanted == done.binary_search(id).is_ok())
         };
         let ids: Vec<_> =
             kept.iter().chain(&done).filter(may_match).copied().collect::<BTreeSet<_>>().into_iter().rev().collect();
         let matches = |job: &JobStatus| {
-            let text = format!("{} {} {} {} {}", job.id, job.name, job.user, job.output, summary::state_name(job))
-                .to_lowercase();
-            query.state.is_none_or(|state| state == job.state)
+            let text = format!(
+                "{} {} {} {} {} {}",
+                job.id,
+                job.name,
+                job.user,
+                job.pool,
+                job.output,
+                summary::state_name(job)
+            )
+            .to_lowercase();
+            is_wanted(job)
+                && query.state.is_none_or(|state| state == job.state)
                 && search.split_whitespace().all(|word| text.contains(word))
         };
         let mut jobs = Vec::new();
         let mut searched = 0;
-        let limit = page_size(query.limit);
-        while searched < ids.len().min(MAX_SEARCHED) && jobs.len() < limit {
-            let batch = &ids[searched..ids.len().min(searched + PARALLEL_REQUESTS.min(limit - jobs.len()))];
+        while searched < ids.len().min(MAX_SEARCHED) && room(&jobs) > 0 {
+            let batch = &ids[searched..ids.len().min(searched + PARALLEL_REQUESTS.min(room(&jobs)))];
             searched += batch.len();
             let statuses =
                 try_join_all(batch.iter().copied().map(|id| async move { summary::listed(id, self.status(id).await) }))

@@ -4,19 +4,15 @@ use std::cmp::Reverse;
 
 use axum::extract::Query;
 use maud::{Markup, html};
-use mayflow::JobStatus;
-use mayflow_protocol::{
-    cluster::{ClusterStatus, TrackerStatus},
-    summary::{state_name, waiting_line},
-};
+use mayflow_protocol::cluster::{ClusterStatus, TrackerStatus};
 
 use super::{
-    Page, Shared,
-    parts::{badge, bar, facts, job_link, layout, prose, section, table, text},
+    Page, Shared, lists,
+    parts::{badge, facts, layout, prose, section, table, text},
 };
 use crate::{
-    format::{count, duration, number, time},
-    web::source::JobQuery,
+    format::{count, number},
+    web::{scripts::Script, source::JobQuery},
 };
 
 const QUEUE_SHOWN: usize = 200;
@@ -31,19 +27,22 @@ pub(super) async fn page(source: Shared, Query(query): Query<JobQuery>) -> Page 
     };
     let query = JobQuery { finished: Some(true), limit: query.limit.or(Some(20)), ..query };
     let (cluster, mut queue, finished) =
-        tokio::try_join!(source.cluster(), source.jobs(&unfinished), source.jobs(&query))?;
+        tokio::try_join!(source.cluster(), source.jobs(&unfinished), source.runs(&query))?;
+    let scripts = Script::find(&source, finished.jobs.iter().filter_map(|job| job.script.as_deref()).collect()).await?;
     queue.jobs.sort_by_key(|job| (Reverse(job.priority), job.submitted_ms));
     let search = query.search.as_deref().unwrap_or_default();
+    let if_empty = |usual| if search.trim().is_empty() { usual } else { "None matches the search." };
     let body = html! {
         h1 { "Cluster " span.muted.id { (source.store().layout.root()) } }
         section #summary { (summary(&cluster)) }
         form role="search" {
-            input type="search" name="search" value=(search) aria-label="Search jobs" placeholder="ID, name, user, output or state";
+            input type="search" name="search" value=(search) aria-label="Search jobs" placeholder="ID, name, user, pool, output or state";
             button { "Search" }
         }
-        (section("queue", "Queue", jobs(&queue.jobs, "No job is waiting or running.")))
+        (section("queue", "Queue", lists::queue(&queue.jobs, if_empty("No job is waiting or running."))))
+        section #pools { @if !queue.jobs.is_empty() && search.trim().is_empty() { h2 { "Who holds the slots" } (lists::pools(&queue.jobs)) } }
         (section("finished", "Finished jobs", html! {
-            (jobs(&finished.jobs, "None."))
+            (lists::finished(&finished.jobs, &scripts, if_empty("None.")))
             @if let Some(next) = finished.next {
                 form { input type="hidden" name="search" value=(search); button name="before" value=(next) { "Older jobs" } }
             }
@@ -67,22 +66,6 @@ fn summary(cluster: &ClusterStatus) -> Markup {
         (facts([("Leader", text(leader)), ("Workers", text(cluster.trackers.len())), ("Busy slots", text(slots)), ("Backlog", text(count(cluster.backlog, "task")))]))
         @if let Some(fault) = &cluster.autoscaler_fault { p.notice.failed { "Worker functions do not start: " (prose(fault)) } }
     }
-}
-
-fn jobs(jobs: &[JobStatus], if_empty: &str) -> Markup {
-    let row = |job: &JobStatus| {
-        html! {
-            td { (job_link(job.id)) }
-            td.wide { (job.name) @if let Some(reason) = waiting_line(job) { div.muted { (prose(&reason)) } } }
-            td { (badge(state_name(job))) }
-            td { (job.priority) }
-            td { (bar("Maps", job.maps)) }
-            td { (bar("Reduces", job.reduces)) }
-            td { (time(job.submitted_ms)) }
-            td { (duration(job.updated_ms.saturating_sub(job.submitted_ms))) }
-        }
-    };
-    table(&["Job", "Name", "State", "Priority", "Maps", "Reduces", "Submitted", "Time"], jobs.iter().map(row), if_empty)
 }
 
 fn tracker(tracker: &TrackerStatus) -> Markup {

@@ -3,8 +3,10 @@
 mod charts;
 mod cluster;
 mod job;
+mod lists;
 mod parts;
 mod pipeline;
+mod script;
 mod task;
 mod worker;
 
@@ -35,6 +37,7 @@ pub(super) fn cluster_routes() -> Router<Arc<Source>> {
         .route("/tasks/{id}", get(task::page))
         .route("/attempts/{id}", get(task::attempt))
         .route("/pipelines/{id}", get(pipeline::page))
+        .route("/scripts/{id}", get(script::page))
 }
 
 pub(super) fn assets() -> Router {

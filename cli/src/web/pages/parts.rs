@@ -59,12 +59,30 @@ pub(super) fn text(value: impl Display) -> Markup {
     html! { (value.to_string()) }
 }
 
-/// Text in which pairs of backticks mark commands.
+/// Our own words, in which pairs of backticks mark commands. They may quote a user's, so every letter stays.
 pub(super) fn prose(text: &str) -> Markup {
     let pieces: Vec<_> = text.split('`').collect();
     html! { @for (at, piece) in pieces.iter().enumerate() {
-        @if at % 2 == 0 { (piece) } @else if at + 1 < pieces.len() { code { (piece) } } @else { "`" (piece) }
+        @if at > 0 { "`" }
+        @if at % 2 == 1 && at + 1 < pieces.len() { code { (piece) } } @else { (piece) }
     } }
+}
+
+/// An error as it is. The exception that ends a traceback also stands above it.
+pub(super) fn diagnostic(text: &str, tone: &str) -> Markup {
+    html! {
+        @if let Some(exception) = exception_in(text) { p.notice.exception.(tone) { (exception) } }
+        pre.notice.(tone) tabindex="0" { (text) }
+    }
+}
+
+/// The line that follows the last frame of a traceback of Python's.
+pub(super) fn exception_in(text: &str) -> Option<&str> {
+    text.rsplit_once("\n  File \"")?.1.lines().skip(1).find(|line| !line.starts_with(' '))
+}
+
+pub(super) fn dollars(usd: f64) -> String {
+    format!("${usd:.*}", if usd < 1.0 { 6 } else { 2 })
 }
 
 pub(super) fn badge(state: impl Display) -> Markup {
@@ -95,16 +113,16 @@ pub(super) fn breadcrumb(job: &JobStatus) -> Markup {
 pub(super) fn attempts<'a>(attempts: impl IntoIterator<Item = &'a Attempt>) -> Markup {
     let row = |attempt: &Attempt| {
         html! {
-            td { (attempt_link(attempt.id)) }
             td { (badge(attempt.state.name())) @if attempt.speculative { " speculative" } }
+            td { (attempt_link(attempt.id)) }
             td { (duration(attempt.duration_ms)) }
             td { (attempt.input()) }
             td.id { (attempt.tracker) }
-            td.wide { (prose(&abridge(attempt.diagnostic.as_deref().unwrap_or_default(), 200))) }
+            td.wide { (abridge(attempt.diagnostic.as_deref().unwrap_or_default(), 200)) }
         }
     };
     table(
-        &["Attempt", "State", "Time", "Records read", "Worker", "Note"],
+        &["State", "Attempt", "Time", "Records read", "Worker", "Note"],
         attempts.into_iter().map(row),
         "None is on record.",
     )

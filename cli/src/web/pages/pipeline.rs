@@ -7,7 +7,7 @@ use mayflow_protocol::abridge;
 
 use super::{
     Page, Shared,
-    parts::{badge, bar, job_link, layout, prose, section, table},
+    parts::{badge, bar, diagnostic, job_link, layout, prose, section, table},
 };
 use crate::history::{PipelineStatus, StepStatus};
 
@@ -18,7 +18,7 @@ pub(super) async fn page(source: Shared, Path(id): Path<String>) -> Page {
     let pipeline = PipelineStatus::read(&source.client, &id).await?;
     let rows = pipeline.steps.iter().map(|step| {
         html! {
-            td { (step.name) } td { (step.after.join(", ")) } td { (job_link(step.status.id)) } td { (badge(&step.state)) }
+            td { (step.name) } td { (badge(&step.state)) } td { (step.after.join(", ")) } td { (job_link(step.status.id)) }
             td { (bar("Maps", step.status.maps)) } td { (bar("Reduces", step.status.reduces)) }
             td.wide { @if !has_error(step) { (prose(step.note.as_deref().unwrap_or_default())) } }
         }
@@ -27,10 +27,10 @@ pub(super) async fn page(source: Shared, Path(id): Path<String>) -> Page {
         nav.muted aria-label="Breadcrumb" { a href="/" { "Cluster" } " / " span.id { (id) } }
         h1 { (pipeline.name) }
         section #graph { div.scroll { (graph(&pipeline)) } }
-        (section("steps", "Steps", table(&["Step", "After", "Job", "State", "Maps", "Reduces", "Note"], rows, "It has none.")))
+        (section("steps", "Steps", table(&["Step", "State", "After", "Job", "Maps", "Reduces", "Note"], rows, "It has none.")))
         section #errors { @for step in pipeline.steps.iter().filter(|step| has_error(step)) {
             h2 { "Why " (step.name) " failed" }
-            pre.notice.failed tabindex="0" { (prose(step.note.as_deref().unwrap_or_default())) }
+            (diagnostic(step.note.as_deref().unwrap_or_default(), "failed"))
         } }
     };
     Ok(layout(&pipeline.name, pipeline.steps.iter().any(|step| !step.status.state.is_finished()), body))

@@ -11,7 +11,7 @@ use mayflow_protocol::{
 
 use super::{
     Page, Shared,
-    parts::{activities, attempts, badge, breadcrumb, facts, layout, prose, section, table, text},
+    parts::{activities, attempts, badge, breadcrumb, diagnostic, facts, layout, section, table, text},
 };
 use crate::{
     format::{duration, number, size, time},
@@ -44,7 +44,7 @@ pub(super) async fn list(source: Shared, Path(id): Path<JobId>, Query(query): Qu
             }
         }
         section #tasks {
-            (table(&["Task", "State", "Attempts", "Time", "Records read", "Worker"], page.tasks.iter().map(row), "None matches."))
+            (table(&["State", "Task", "Attempts", "Time", "Records read", "Worker"], page.tasks.iter().map(row), "None matches."))
             nav.filters aria-label="Pages" {
                 @if offset > 0 { a rel="prev" href=(link(kind, state, offset.saturating_sub(limit))) { "Previous" } }
                 @if !page.tasks.is_empty() { span.muted { (number(offset as u64 + 1)) " to " (number((offset + page.tasks.len()) as u64)) " of " (number(page.total as u64)) } }
@@ -57,8 +57,8 @@ pub(super) async fn list(source: Shared, Path(id): Path<JobId>, Query(query): Qu
 
 fn row(task: &Task) -> Markup {
     html! {
-        td { a.id href={ "/tasks/" (task.id) } { (task.id) } }
         td { (badge(task.state.name())) }
+        td { a.id href={ "/tasks/" (task.id) } { (task.id) } }
         td { (task.attempts.len()) }
         @match task.attempts.iter().find(|attempt| attempt.state == task.state).or(task.attempts.last()) {
             Some(attempt) => { td { (duration(attempt.duration_ms)) } td { (attempt.input()) } td.wide.id { (attempt.tracker) } }
@@ -95,7 +95,7 @@ pub(super) async fn attempt(source: Shared, Path(id): Path<AttemptId>) -> Page {
                 a href={ "/tasks/" (id.task) } { "All attempts of this task" }
                 @if attempt.state != State::Running { br; "Activities: " (activities(attempt)) br; "To run it on your machine: " code { "mayflow job replay " (id) " " (store_flag(store)) } }
             }
-            @if let Some(diagnostic) = &attempt.diagnostic { pre.notice.(attempt.state.name()) { (prose(diagnostic)) } }
+            @if let Some(text) = &attempt.diagnostic { (diagnostic(text, attempt.state.name())) }
         }
         (section("stderr", "Standard error", log(&errors)))
         (section("stdout", "Standard output", log(&output)))
