@@ -94,7 +94,7 @@ install_tool() {
     sdk-python)
       python_with "$1" cloudpickle packaging tomli uv pytest pytest-xdist pyarrow==27.0.0 fastavro==1.14.0 ipykernel nbclient \
         playwright mrjob setuptools numpy "$DUCKDB" polars==2.2.0 pandas==3.1.2 \
-        'deltalake==1.7.*' 'pyiceberg[pyiceberg-core,sql-sqlite]==0.12.*' boto3
+        'deltalake==1.7.*' 'pyiceberg[pyiceberg-core,sql-sqlite]==0.12.*' boto3 coverage onnx onnxruntime 'tokenizers==1.*'
       ;;
     client-python) python_with "$1" cloudpickle packaging tomli uv ;;
     deployment-python) python_with "$1" boto3 'boto3-stubs[iam,s3,sts]' PyYAML types-PyYAML ;;

@@ -12,7 +12,8 @@ import mayflow
 
 
 @pytest.mark.parametrize(
-    "page", ["docs/python.md", "docs/batches.md", "docs/functions.md", "docs/tables.md", "README.md"]
+    "page",
+    ["docs/python.md", "docs/batches.md", "docs/functions.md", "docs/services.md", "docs/tables.md", "README.md"],
 )
 def test_the_examples_of_a_page_run_as_one_script(page):
     examples = re.findall(r"^```python\n(.*?)^```", (ROOT / page).read_text(), re.DOTALL | re.MULTILINE)
@@ -47,7 +48,7 @@ def test_the_docstrings_examples_run(client):
 
 
 def test_the_pages_name_every_public_name():
-    page = (ROOT / "docs/python.md").read_text() + (ROOT / "docs/batches.md").read_text()
-    methods = [name for kind in (mayflow.Dataset, mayflow.Job) for name in vars(kind) if not name.startswith("_")]
-    # What `status` and `counter` return is described there.
-    assert [name for name in [*mayflow.__all__, *methods] if name not in page] == ["Counter", "Status"]
+    page = "".join((ROOT / f"docs/{name}.md").read_text() for name in ("python", "batches", "services"))
+    methods = [name for kind in (mayflow.Dataset, mayflow.Job) for name in dir(kind) if not name.startswith("_")]
+    # What `status` returns is described there.
+    assert [name for name in [*mayflow.__all__, *methods] if name not in page] == ["Status"]

@@ -2,12 +2,18 @@
 
 import gzip
 import json
+import os
 import runpy
 import subprocess
 import sys
 import time
 from pathlib import Path
 
+import numpy as np
+import onnx
+import pyarrow as pa
+import pyarrow.parquet as pq
+import tokenizers
 from conftest import ROOT, command, lines_of, script_variables, write
 
 corpus = runpy.run_path(str(ROOT / "tests/bench/corpus.py"))
@@ -78,3 +84,29 @@ def test_cloudtrail():
     for day, events in enumerate([[call, denied], [denied, denied | {"userIdentity": {"invokedBy": "glue"}}]]):
         write(f"logs/2026/01/0{day}/a.json.gz", gzip.compress(json.dumps({"Records": events}).encode()))
     assert run("cloudtrail.py", "logs") == "2 ada s3:GetObject\n1 glue s3:GetObject\n"
+
+
+def test_embed_loads_its_model_once_for_each_process_and_writes_float32_vectors():
+    words = ["[PAD]", "[UNK]", "red", "green", "blue"]
+    table = np.random.default_rng(1).normal(size=(len(words), 8)).astype(np.float32)
+    Path("model").mkdir()
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.WordLevel({it: n for n, it in enumerate(words)}, "[UNK]"))
+    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
+    tokenizer.save("model/tokenizer.json")
+    model = onnx.parser.parse_model("""
+        <ir_version: 8, opset_import: ["" : 17]>
+        lookup (int64[N, M] input_ids) => (float[N, M, 8] tokens) { tokens = Gather(table, input_ids) }
+    """)
+    model.graph.initializer.append(onnx.numpy_helper.from_array(table, "table"))
+    onnx.save(model, "model/model.onnx")
+    texts = [[words[2 + (n + at) % 3] for at in range(1 + n % 5)] for n in range(600)]
+    for part in range(12):
+        rows = ({"id": n, "text": " ".join(texts[n])} for n in range(part * 50, part * 50 + 50))
+        write(f"documents/{part:02}.jsonl", "\n".join(json.dumps(row | {"pad": "x" * 22_000}) for row in rows))
+
+    loads = int(run("embed.py", "model", "documents", "vectors").split()[3])
+    written = pq.read_table("vectors").sort_by("id")
+    assert loads <= os.cpu_count() and len(list(Path("vectors").glob("part-*"))) >= 6
+    assert written.schema.field("vector").type.value_type == pa.float32()
+    means = np.array([table[[words.index(word) for word in text]].mean(axis=0) for text in texts])
+    assert np.allclose(written["vector"].to_pylist(), means / np.linalg.norm(means, axis=1, keepdims=True), atol=1e-6)
