@@ -1,5 +1,5 @@
 # The same bucket and functions as ../mayflow.yaml, whose comments give the reasons.
-# tests/roles requires that both grant the same.
+# tests/ci/roles requires that both grant the same.
 
 terraform {
   required_version = ">= 1.6"

@@ -1,4 +1,4 @@
-"""Seeded chains of operators on Mayflow and on PySpark. `tests/pyspark` runs this."""
+"""Seeded chains of operators on Mayflow and on PySpark. `tests/by-hand/pyspark` runs this."""
 
 import os
 import random

@@ -1,4 +1,4 @@
-"""What differs between versions and builds of Python. `tests/python-versions` runs these on several."""
+"""What differs between versions and builds of Python. `tests/ci/python-versions` runs these on several."""
 
 import sys
 

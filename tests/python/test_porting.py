@@ -1,4 +1,4 @@
-"""The operators that come from PySpark give what plain lists do. `tests/pyspark` compares them with PySpark itself."""
+"""The operators that come from PySpark give what plain lists do. `tests/by-hand/pyspark` compares them with PySpark itself."""
 
 import bisect
 import operator

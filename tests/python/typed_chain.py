@@ -1,4 +1,4 @@
-"""What a type checker makes of a chain. `tests/lint` gives this to mypy, and nothing runs it."""
+"""What a type checker makes of a chain. `tests/ci/lint` gives this to mypy, and nothing runs it."""
 
 from collections.abc import Iterator
 

@@ -40,7 +40,7 @@ enum Lab {
         #[arg(long, default_value_t = 1)]
         jobs: u32,
     },
-    /// Upgrades a cluster in the middle of jobs, from the release of this `mayflow` binary. tests/upgrade starts it
+    /// Upgrades a cluster in the middle of jobs, from the release of this `mayflow` binary. tests/by-hand/upgrade starts it
     Upgrade { binary: std::path::PathBuf },
     /// Writes a store that has what format 2 added. Start it through tests/with-servers
     Fixture { archive: std::path::PathBuf },
