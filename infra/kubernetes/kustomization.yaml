@@ -9,4 +9,4 @@ configMapGenerator:
   - {name: mayflow, literals: [AWS_REGION=us-east-1]}
 images:
   # The image that you built from ../Dockerfile and pushed.
-  - {name: mayflow, newName: mayflow-python, newTag: 0.1.1}
+  - {name: mayflow, newName: mayflow-python, newTag: 0.2.0}
