@@ -5,10 +5,12 @@ import subprocess
 from pathlib import Path
 from statistics import median
 
+from chart import note
 from measure import Run, header, measure, row, wall
 from work import BENCH, MAYFLOW, PYTHON, RELEASE, events, made
 
 OUTPUT = BENCH / "output"
+HEADLINES = {"JSON Lines": "JSON Lines", "One CSV file": "CSV", "The same in batches": "Parquet, in batches"}
 SLEEPER = """
 import sys, time
 for number, line in enumerate(sys.stdin.buffer):
@@ -50,6 +52,8 @@ def formats(runs: int) -> None:
         mayflow, duckdb = ([result for result, _ in each] for each in zip(*rounds, strict=True))
         ratio = median(mine.wall / other.wall for mine, other in zip(mayflow, duckdb, strict=True))
         row(name, wall(mayflow), median(each.cpu for each in mayflow), wall(duckdb), ratio)
+        if name in HEADLINES:
+            note("formats", HEADLINES[name], wall(mayflow), wall(duckdb))
 
 
 def sharing(_: int) -> None:

@@ -8,6 +8,7 @@ from pathlib import Path
 from statistics import median
 
 import corpus
+from chart import note
 from measure import Run, header, measure, row, wall
 from work import BENCH, EVENTS, PYTHON, events, made
 
@@ -63,6 +64,8 @@ def python(runs: int) -> None:
         for peer in ["pyspark", "ray_data"]:
             yardstick, result = run("pool", job), run(peer, job)
             row(job, peer, result.wall, result.wall / yardstick.wall)
+            if peer == "pyspark":
+                note("python", job, wall([each[engines.index("read_text")] for each in rounds]), result.wall)
     line = BENCH / "one-line"
     line.write_text("one line\n")
     for name, script in [("One line", ONE_LINE.format(str(line))), ("15 rounds of connected components", LOOP)]:

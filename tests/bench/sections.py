@@ -7,6 +7,7 @@ from dataclasses import replace
 from statistics import median
 
 import peers
+from chart import chart
 from cost_section import model
 from formats_section import formats, sharing
 from measure import Run, header, measure, requests, row, wall
@@ -245,6 +246,7 @@ SECTIONS = {
         tables,
         tpch,
         tpch_killed,
+        chart,
     ]
 }
 parser = argparse.ArgumentParser(prog="tests/bench/run")

@@ -9,6 +9,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from statistics import median
 
+from chart import note
 from measure import Run, header, measure, row, wall
 from python_section import NO_NETWORK
 from servers import fs, new_prefix, start_coordinator, start_worker
@@ -55,6 +56,7 @@ def tables(runs: int) -> None:
         ours, daft, duckdb = results.values()
         ratios = [median(it.wall / other.wall for it, other in zip(each, daft, strict=True)) for each in (ours, duckdb)]
         row(job, wall(ours), median(run.cpu for run in ours), wall(daft), wall(duckdb), *ratios)
+        note("tables", job, wall(ours), wall(daft))
 
 
 def answer() -> str:
