@@ -52,8 +52,8 @@ fn the_settings_page_is_the_table() {
 }
 
 #[test]
-fn the_formats_page_says_what_each_input_format_declares() {
-    let page = read("docs/formats.md");
+fn the_inputs_page_says_what_each_input_format_declares() {
+    let page = read("docs/inputs.md");
     let between = |start: &str, end: &str| page.split_once(start).unwrap().1.split_once(end).unwrap().0;
     for format in BUILT_IN {
         let name = format!("`{}`", format.name);
@@ -89,32 +89,20 @@ fn the_shell_examples_run() {
     // A reader works through the pages in one folder, so no two may write the same output.
     let sandbox = Sandbox::default();
     run_shell_examples(&sandbox, "README.md");
-    for page in [
-        "command-line",
-        "cost",
-        "diagnosis",
-        "environment",
-        "formats",
-        "hadoop",
-        "incremental",
-        "inputs",
-        "outputs",
-        "pipelines",
-        "scheduling",
-    ] {
+    for page in ["diagnosis", "hadoop", "inputs", "outputs", "scheduling", "security"] {
         run_shell_examples(&sandbox, &format!("docs/{page}.md"));
     }
 }
 
 #[test]
-fn the_api_examples_run() {
+fn the_examples_of_the_command_line_and_the_api_run() {
     let mut sandbox = Sandbox::default();
     sandbox.env.insert("MAYFLOW_API_TOKEN", TOKEN.into());
     let server = sandbox.start(&["ui", "--listen", "127.0.0.1:0"]);
     sandbox.env.extend([("API", format!("{}/api/v1", Site::of(&server).0)), ("no_proxy", "*".into())]);
-    run_shell_examples(&sandbox, "docs/api.md");
+    run_shell_examples(&sandbox, "docs/command-line.md");
     assert_eq!(
-        Said::by(&mut sandbox.command("python3", &["-c", &blocks("docs/api.md", "python")[0]])).ok().stdout,
+        Said::by(&mut sandbox.command("python3", &["-c", &blocks("docs/command-line.md", "python")[0]])).ok().stdout,
         "SUCCEEDED\n"
     );
 }

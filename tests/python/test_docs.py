@@ -1,24 +1,36 @@
 """The examples in the docs and in the docstrings run."""
 
 import doctest
+import gzip
 import re
 import subprocess
 import sys
 
 import pytest
-from conftest import ROOT, command, run_script, script_variables
+import reference
+from conftest import ROOT, command, run_script, script_variables, write
 
 import mayflow
 
 
-@pytest.mark.parametrize(
-    "page",
-    ["docs/python.md", "docs/batches.md", "docs/functions.md", "docs/services.md", "docs/tables.md", "README.md"],
-)
-def test_the_examples_of_a_page_run_as_one_script(page):
+def python_of(page):
     examples = re.findall(r"^```python\n(.*?)^```", (ROOT / page).read_text(), re.DOTALL | re.MULTILINE)
     assert examples
-    run_script(f"import shutil; shutil.copy({str(ROOT / 'LICENSE')!r}, '.')\n" + "\n".join(examples))
+    return "\n".join(examples)
+
+
+@pytest.mark.parametrize("page", ["python", "batches", "guarantees", "outputs", "tables"])
+def test_the_examples_of_a_page_run_as_one_script(page):
+    run_script(python_of(f"docs/{page}.md"))
+
+
+def test_the_readmes_job_takes_each_file_once_and_sets_a_broken_line_aside(client):
+    write("logs/a.jsonl", '{"user": "ada", "time": 5000}\n{"user": "ada", "ti\n{"user": "ada", "time": 0}\n')
+    run_script(python_of("README.md"))
+    write("logs/b.jsonl.gz", gzip.compress(b'{"user": "bob", "time": 7}\n'))
+    run_script(python_of("README.md"))
+    rows = mayflow.read_delta("visits").sort_by(lambda row: row["user"]).collect()
+    assert rows == [{"user": "ada", "visits": 2}, {"user": "bob", "visits": 1}]
 
 
 def test_the_tutorial_runs_on_this_machine(folder):
@@ -33,7 +45,7 @@ def test_every_link_leads_somewhere():
         titles = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
         return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
 
-    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), ROOT / "tests/README.md"]:
         for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
             target = page.parent / path if path else page
             assert target.exists() and (not anchor or anchor in anchors(target)), f"{page.name}: {path}#{anchor}"
@@ -47,8 +59,10 @@ def test_the_docstrings_examples_run(client):
     assert failed == 0 and attempted > 10
 
 
-def test_the_pages_name_every_public_name():
-    page = "".join((ROOT / f"docs/{name}.md").read_text() for name in ("python", "batches", "services"))
-    methods = [name for kind in (mayflow.Dataset, mayflow.Job) for name in dir(kind) if not name.startswith("_")]
-    # What `status` returns is described there.
-    assert [name for name in [*mayflow.__all__, *methods] if name not in page] == ["Status"]
+def test_the_reference_is_what_the_docstrings_say():
+    assert reference.PAGE.read_text() == reference.page(), "run tests/python/reference.py"
+
+
+def test_the_readme_lists_every_page():
+    readme = (ROOT / "README.md").read_text()
+    assert [page.name for page in ROOT.glob("docs/*.md") if f"](docs/{page.name}) |" not in readme] == []

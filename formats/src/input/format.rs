@@ -33,7 +33,7 @@ impl RecordReader for NoRecords {
     }
 }
 
-/// An input format, and what it can do. A test keeps `docs/formats.md` equal to these.
+/// An input format, and what it can do. A test keeps `docs/inputs.md` equal to these.
 pub struct Declaration {
     /// Its name in `mayflow.input.format`.
     pub name: &'static str,

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::{InputFormat, struct_plan::fields_of};
 use crate::types::json;
 
-/// How files become records. Compressed files and archives are unpacked first, as `docs/formats.md` describes.
+/// How files become records. Compressed files and archives are unpacked first, as `docs/inputs.md` describes.
 #[derive(Clone)]
 #[must_use]
 pub struct ReadAs {

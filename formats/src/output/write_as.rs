@@ -78,7 +78,7 @@ impl WriteAs {
     /// Names the columns, as `word,count:int`.
     ///
     /// Types are `string` (the default), `int`, `double`, `bool`, `timestamp`, `date`, `binary`, `decimal(10,2)`,
-    /// `list<int>`, `struct<x:int,y:int>` and `map<string,int>`. `docs/formats.md` has the narrower ones.
+    /// `list<int>`, `struct<x:int,y:int>` and `map<string,int>`. `docs/outputs.md` has the narrower ones.
     pub fn columns(self, columns: &str) -> Self {
         self.set(OUTPUT_COLUMNS.name, columns)
     }

@@ -96,7 +96,7 @@ settings! {
     REDUCE_LIMIT: u64 = "mapreduce.job.running.reduce.limit", default "0", only Number(0, u64::MAX),
         "The same, for reduces.";
     HAND_BACK: Option<bool> = "mayflow.map.handback",
-        "Let a map be [cut](stragglers.md#tasks-that-may-be-cut) between any two records. By default only the built-in jobs, and Rust jobs that say so, allow it.";
+        "Let a map be [cut](inputs.md#tasks-that-may-be-cut) between any two records. By default only the built-in jobs, and Rust jobs that say so, allow it.";
     SHARE_MAPS: Option<bool> = "mayflow.map.share",
         "Let idle slots take over a slow map, which also lets it be cut. By default they do if it may be cut and the job has reduces.";
     REDUCE_HAND_BACK: Option<bool> = "mayflow.reduce.handback",
@@ -119,9 +119,9 @@ settings! {
     BAD_FILES_MAX: u64 = "mayflow.bad.files.max", default "0", only Number(0, 1_000_000_000),
         "How many files that are cut short or damaged the job may set aside before it fails.";
     SECRETS: String = "mayflow.secrets",
-        "The [secrets](environment.md#secrets) that workers read for tasks from Secrets Manager, SSM or a file, as `NAME=ARN,NAME=/path`.";
+        "The [secrets](security.md#secrets) that workers read for tasks from Secrets Manager, SSM or a file, as `NAME=ARN,NAME=/path`.";
     WEBHOOK: Option<String> = "mayflow.webhook", of Output,
-        "A URL to [call](scheduling.md#webhooks) when the job ends.";
+        "A URL to [call](command-line.md#webhooks) when the job ends.";
     BUDGET: Option<f64> = "mayflow.budget.usd",
         "Kill the job when its receipt passes this many dollars.";
     PRICE_GB_SECOND: f64 = "mayflow.price.gb.second", default "0.0000166667",
@@ -164,7 +164,7 @@ settings! {
     INPUT_COLUMNS: String = "mayflow.input.columns", of Input,
         "The Parquet columns to read, with commas between them. A file may lack one whose name ends in `?`. A JSON list takes any names. By default, all.";
     INPUT_FILTERS: String = "mayflow.input.filters", of Input,
-        "The [filters](formats.md#filters) that rows of Parquet must pass, as JSON.";
+        "The [filters](inputs.md#filters) that rows of Parquet must pass, as JSON.";
     INPUT_BATCHES: bool = "mayflow.input.batches", of Input, default "false",
         "Whether each record of Parquet is a batch of rows, for a Rust map.";
     INPUT_TABLE: Option<String> = "mayflow.input.table.columns", of Input,
@@ -203,7 +203,7 @@ settings! {
     OUTPUT_CSV_SEPARATOR: String = "mayflow.output.csv.separator", of Output, default ",",
         "The same as `mayflow.csv.separator`, for output.";
     OUTPUT_COLUMNS: Option<String> = "mayflow.output.columns", of Output,
-        "The columns of JSON Lines, CSV or Parquet output, as `word,count:int`. See the [types](formats.md#column-types).";
+        "The columns of JSON Lines, CSV or Parquet output, as `word,count:int`. See the [types](outputs.md#column-types).";
     OUTPUT_TABLE: Option<String> = "mayflow.output.table.columns", of Output,
         "The columns and types of the Parquet table that a job adds to. By default, planning reads them from its footers.";
     OUTPUT_FOLDER: Option<String> = "mayflow.output.folder", of Output,

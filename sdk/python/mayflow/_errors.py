@@ -10,7 +10,7 @@ class Error(Exception):
 class JobFailed(Error):
     """A job ended as FAILED or KILLED.
 
-    If one of your functions raised, the message has its traceback, the file and the record.
+    If one of your functions raised, the message has its traceback, the file and the record. `job_id` is the job's.
     """
 
     __module__ = "mayflow"

@@ -38,28 +38,35 @@ WAITS = {
 
 @dataclass(frozen=True)
 class Status:
-    """A job at one moment."""
+    """A job at one moment.
+
+    Attributes:
+        state: `PREP`, `RUNNING`, `SUCCEEDED`, `FAILED`, `KILLED`, or `UNKNOWN` if how it ended cannot be read.
+        progress: The share of the work that is done, from 0 to 1.
+        diagnostic: Why it failed or was killed, or what it is waiting for.
+    """
 
     __module__ = "mayflow"
 
     state: str
-    """`PREP`, `RUNNING`, `SUCCEEDED`, `FAILED`, `KILLED`, or `UNKNOWN` if how it ended cannot be read."""
     progress: float
-    """The share of the work that is done, from 0 to 1."""
     diagnostic: str | None
-    """Why it failed or was killed, or what it is waiting for."""
 
 
 @dataclass(frozen=True)
 class Replaced:
-    """A partition that a job has replaced."""
+    """A partition that a job has replaced.
+
+    Attributes:
+        partition: Such as `day=2026-01-05/region=eu`. It is empty if the output has no partitions.
+        rows_before: None if another tool wrote some of its files, and did not count their rows.
+        rows_after: How many it has now.
+    """
 
     __module__ = "mayflow"
 
     partition: str
-    """Such as `day=2026-01-05/region=eu`. It is empty if the output has no partitions."""
     rows_before: int | None
-    """None if another tool wrote some of its files, and did not count their rows."""
     rows_after: int
 
     def __str__(self) -> str:

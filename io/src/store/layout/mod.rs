@@ -1,4 +1,4 @@
-//! Where everything is in the store. `docs/storage.md` has the same tree.
+//! Where everything is in the store. `docs/upgrades.md` has the same tree.
 
 mod tasks;
 
