@@ -10,7 +10,7 @@ import mayflow
 PAGE = Path(__file__).parents[2] / "docs/python-reference.md"
 INTRO = """# Python reference
 
-Every public name of the `mayflow` package, from its docstrings. [Python](python.md) and [Batches](batches.md) are the guides.
+Every public name of the package, from its docstrings. [Python](python.md) and [Batches](batches.md) are the guides.
 """
 IN_TASKS = ["counter", "Counter", "input_file", "side_file", "secret", "mock_task"]
 ARGUMENT = re.compile(r"^    (\w+): (.*(?:\n        .*)*)", re.MULTILINE)

@@ -8,6 +8,7 @@ import time
 import urllib.request
 from collections import Counter
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import groupby
 from operator import add
 
 import pytest
@@ -105,16 +106,18 @@ def test_a_poisoned_record_fails_the_job_without_a_second_attempt(client, servic
     assert service.counts() - Counter(set(service.counts())) == {POISON: 2}
 
 
-@pytest.mark.parametrize("shuffles", [False, True])
-def test_a_poisoned_record_is_set_aside_alone(client, service, shuffles):
+@pytest.mark.parametrize("before", [None, "distinct", "persist", "map_partitions"])
+def test_a_poisoned_record_is_set_aside_alone(client, service, before):
     service.poisoned, square = [POISON, 590], service.square
     write("in", "".join(f"{n}\n" for n in range(600)))
     numbers = mayflow.read_text("in", max_bad_records=2).map(int)
+    if before:
+        numbers = numbers.map_partitions(iter) if before == "map_partitions" else getattr(numbers, before)()
     with pytest.warns(RuntimeWarning, match="set aside: 2"):
-        (numbers.distinct() if shuffles else numbers).map(square, 16, retries=1).map(str).write_text("out")
+        numbers.map(square, 16, retries=1).map(str).write_text("out")
     assert lines_of("out") == [str(n * n) for n in range(600) if n not in service.poisoned]
     assert service.counts() == Counter([*range(600), *service.poisoned])
-    assert mayflow.read_bad_records("out").collect() == ([13, 590] if shuffles else ["13", "590"])
+    assert mayflow.read_bad_records("out").collect() == ([13, 590] if before else ["13", "590"])
 
 
 @pytest.mark.parametrize("allowance", [0, 1])
@@ -196,3 +199,39 @@ def test_calls_go_on_into_a_shuffle_and_a_join(client, service):
     totals = pairs.reduce_by_key(add).join(pairs.map_values(lambda _: 1).reduce_by_key(add))
     assert json.dumps(totals.collect()) == "[[0, [4060, 15]], [1, [4495, 15]]]"
     assert service.counts() == Counter(range(30))
+
+
+def test_a_result_is_taken_as_it_was_returned(client):
+    shared = {}
+
+    async def reuse(number):
+        await asyncio.sleep(0.01)
+        shared["n"] = number
+        return shared
+
+    assert mayflow.from_items(range(8), 1).map(reuse, 4).collect() == [{"n": n} for n in range(8)]
+
+
+def test_an_item_that_can_be_read_only_once_is_refused(client):
+    numbers = mayflow.from_items(range(9), 1)
+    assert "read only once" in failure_of(numbers.map(lambda n: {"all": iter([n])}).map(len, retries=1).count)
+    failure_of(numbers.map_partitions(lambda it: groupby(it, lambda n: n // 3)).map(lambda it: list(it[1]), 4).count)
+
+
+def test_only_map_takes_an_async_function(client):
+    async def never(_):
+        return False
+
+    with pytest.raises(TypeError, match="Only `map` awaits"):
+        mayflow.from_items([1]).filter(never)
+    assert "Only `map` awaits" in failure_of(mayflow.from_items([1]).filter(lambda n: never(n)).count)
+
+
+@pytest.mark.filterwarnings("ignore:bad records were set aside")
+def test_a_call_that_is_cancelled_has_failed(client):
+    async def cancel_three(number):
+        if number == 3:
+            raise asyncio.CancelledError
+        return number
+
+    assert mayflow.from_items(range(6), 1, max_bad_records=1).map(cancel_three, 4).collect() == [0, 1, 2, 4, 5]

@@ -1,6 +1,7 @@
 """Looking at a dataset: `schema`, `show`, `explain`, `repr`, and what its functions print."""
 
 import json
+import time
 from datetime import date
 from operator import add
 
@@ -107,8 +108,6 @@ def test_what_functions_print_is_shown_within_a_bound():
 
 def test_a_report_names_the_function_that_took_the_time(client):
     def slow(number):
-        import time
-
         time.sleep(0.4)
         return number
 
@@ -122,3 +121,19 @@ def test_a_report_names_the_function_that_took_the_time(client):
     assert (stage["records_read"], stage["records_written"]) == (8, 8)
     assert times["slow"] > 3000 > times.get("of_partition", 0)
     assert f"Most of the time is in slow (test_exploring.py:{slow.__code__.co_firstlineno})" in report["advice"][0]
+
+
+def test_a_function_that_computes_is_not_hidden_by_one_that_waits_for_a_moment(client):
+    def spin(number):
+        end = time.thread_time() + 0.002
+        while time.thread_time() < end:
+            pass
+
+    job = mayflow.from_items(range(500), 1).map(spin).map(lambda _: time.sleep(0.0001)).write_text("out")
+    [stage] = json.loads(command("job", "history", job.id, "--json"))["stages"]
+    assert next(it["ms"] for it in stage["functions"] if it["name"].startswith("spin")) > 700
+
+
+def test_a_task_that_stops_early_prints_nothing_of_its_own(client, capsys):
+    assert [mayflow.from_items(range(40), 4).take(1) for _ in range(15)] == [[0]] * 15
+    assert capsys.readouterr().err == ""

@@ -25,6 +25,7 @@ def test_a_mock_is_seen_and_sees_its_calls_through_a_real_shuffle():
         with mock.patch(f"{__name__}.rate_of", return_value=10) as patched:
             assert sorted(totals.collect()) == [10, 50]
         assert sorted(patched.mock_calls) == [mock.call("eur"), mock.call("gbp")]
+        assert orders.map(mock.AsyncMock(return_value=3)).collect() == [3] * 3
         said = failure_of(totals.collect)
     assert "the real service was called" in said and "operators.py" not in said
 

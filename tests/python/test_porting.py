@@ -1,4 +1,4 @@
-"""The operators that come from PySpark give what plain lists do. `tests/by-hand/pyspark` compares them with PySpark itself."""
+"""The operators that come from PySpark give what plain lists do. `beside_pyspark.py` compares them with its own."""
 
 import bisect
 import operator
@@ -8,7 +8,7 @@ import statistics
 from collections import Counter
 
 import pytest
-from conftest import TINY, write
+from conftest import TINY, failure_of, write
 
 import mayflow
 
@@ -50,6 +50,7 @@ def test_the_advice_runs(client):
         "histogram": {0: 2, 1: 1, 2: 2},
         "intersection": [1, 5],
         "min": 1,
+        "sum": 14,
         "subtract": [3, 4],
         "zip": sorted(zip(numbers, others, strict=True)),
         "sampleStdev": pytest.approx(statistics.stdev(numbers)),
@@ -128,3 +129,10 @@ def test_a_sample_is_the_same_however_it_is_run_and_used():
 def test_a_sample_in_pysparks_words_is_refused():
     with pytest.raises(ValueError, match="withReplacement"):
         mayflow.from_items([1]).sample(False, 0.1)
+
+
+def test_a_row_that_lacks_the_column_of_count_by_counts_as_none(client):
+    write("in", '{"a": 1, "b": "x"}\n{"a": 2, "b": null}\n{"a": 3}\n')
+    rows = mayflow.read_json("in", max_bad_records=9)
+    assert rows.count_by("b") == {"x": 1, None: 2}
+    assert "no row has the column 'c'" in failure_of(lambda: rows.count_by("c"))

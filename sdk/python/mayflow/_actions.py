@@ -153,7 +153,14 @@ def write(name: str, node: Node, sink: Sink, output: Output) -> Job:
 def _store(action: Action, max_bytes: int | None) -> tuple[Stored, Read]:
     client = _client.current()
     submitted = submit(client, action)
-    stored = Stored(client._connection, submitted.output, submitted.job_id, submitted.references, submitted.origins)
+    stored = Stored(
+        client._connection,
+        submitted.output,
+        submitted.job_id,
+        submitted.references,
+        submitted.origins,
+        submitted.max_bad_records,
+    )
 
     def check_size(summary: Summary) -> None:
         written = summary["counters"].get("File Output Format Counters", {}).get("BYTES_WRITTEN", 0)

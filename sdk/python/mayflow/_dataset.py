@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, overload
 
 from . import _actions, _batching, _describe, _exploring
 from ._batching import Broadcast, Format, SortBy, as_batches, as_rows, check_format, column_names
+from ._errors import Error
 from ._exploring import Columns
 from ._options import (
     as_calls,
@@ -26,8 +27,8 @@ from ._plan import (
     Source,
     Stored,
     Union,
-    ends_in_reduces,
     follows_grouping,
+    follows_records,
     name_side_input,
     sharing_of,
 )
@@ -104,9 +105,8 @@ class Dataset(Writers, Generic[T_co]):
         function = as_function("map", function)
         if (calls := as_calls(function, concurrency, rate, retries)) is None:
             return self._changeable()._calling(Sharing.ITS_FUNCTION, operators.mapped, function)
-        # Only a map can set a record aside.
-        items = Dataset(Once(as_rows(self._node))) if ends_in_reduces(self._node) else self._keepable()
-        return items._calling(Sharing.OTHER_ITEMS, operators.called, calls)
+        items = self if follows_records(self._node) else Dataset(Once(as_rows(self._node)))
+        return items._calling(Sharing.ITS_FUNCTION, operators.called, calls)
 
     def filter(self, function: Callable[[T_co], object]) -> "Dataset[T_co]":
         """The items for which `function` is true.
@@ -270,6 +270,8 @@ class Dataset(Writers, Generic[T_co]):
         >>> from_items([("a", 1), ("a", 2)]).cogroup(from_items([("b", "x")])).collect()
         [('a', ([1, 2], [])), ('b', ([], ['x']))]
         """
+        if isinstance(partitions, Dataset):
+            raise TypeError("cogroup takes one other dataset. For more, call it again on its result")
         return self._shuffle("cogroup", shuffles.Cogroup(), partitions, other)
 
     def group_by_key(
@@ -473,13 +475,22 @@ class Dataset(Writers, Generic[T_co]):
     def count_by(self, function: Callable[[T_co], Any] | str) -> Counter[Any]:
         """How many items have each key that `function` returns, or each value of the column that it names.
 
+        A row that lacks that column counts as None.
+
         >>> from_items(["fig", "kiwi", "pear"]).count_by(len)
         Counter({4: 2, 3: 1})
         """
-        key_of = itemgetter(function) if isinstance(function, str) else as_function("count_by", function)
-        ones = self._changeable()._calling(Sharing.NOTHING, operators.with_ones, key_of)
+        if isinstance(function, str):
+            ones = self._then(operators.with_ones_by_column, function)
+        else:
+            ones = self._changeable()._calling(Sharing.NOTHING, operators.with_ones, as_function("count_by", function))
+        totals = _actions.collect("count_by", ones._shuffle("count_by", shuffles.Fold(add), None)._node)
+        if isinstance(function, str):
+            if totals and not any(has_column for (has_column, _), _ in totals):
+                raise Error(f"no row has the column {function!r}. `schema()` shows those that there are")
+            totals = [(value, count) for (_, value), count in totals]
         counts: Counter[Any] = Counter()
-        for key, count in _actions.collect("count_by", ones._shuffle("count_by", shuffles.Fold(add), None)._node):
+        for key, count in totals:
             counts[key] += count
         return counts
 

@@ -59,7 +59,8 @@ def schema(node: Node, whole: bool) -> Columns:
     if not read.has_more and (limit is None or max(counts, default=0) < limit):
         columns.note = f"From all {sum(counts):,} rows."
     elif is_typed and not is_costly:
-        columns.note = f"From the types that the data declares. {read}"
+        cost = "Only the files' footers, and a few rows, were read." if read.is_partial else read
+        columns.note = f"From the types that the data declares. {cost}"
     else:
         doubt = "Later rows may differ: schema(whole=True) reads them all."
         columns.note = f"From {sum(counts):,} of the first rows. {read} {doubt}"

@@ -232,7 +232,11 @@ def _explain(summary: Summary, sources: Mapping[str, list[str]]) -> str:
         return f"{frame[0]}\n    {source}" if source else frame[0]
 
     fate = {"FAILED": "failed", "KILLED": "was killed"}.get(summary["state"], "has ended, but how is not known")
-    return f"{summary['id']} {fate}: {BARE_FRAME.sub(with_source, summary['diagnostic'] or '')}"
+    diagnostic = BARE_FRAME.sub(with_source, summary["diagnostic"] or "")
+    if "cannot map the record" in diagnostic and "max_bad_records" not in diagnostic:
+        cause, start, replay = diagnostic.partition("\nTo run it again")
+        diagnostic = f"{cause}\nIf only a few records are bad, give their source `max_bad_records=`{start}{replay}"
+    return f"{summary['id']} {fate}: {diagnostic}"
 
 
 def _warn_of_bad_input(summary: Summary) -> None:

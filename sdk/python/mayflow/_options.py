@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from ._task.operators import Built, Calls
+from ._task.operators import ONLY_MAP_AWAITS, Built, Calls
 
 PathLike = str | os.PathLike[str]
 Catalog = Mapping[str, object] | None
@@ -70,10 +70,7 @@ def not_negative(name: str, number: int) -> int:
 
 def as_calls(function: Callable[..., Any], concurrency: int | None, rate: float | None, retries: int) -> Calls | None:
     """None for a plain `map`."""
-    import inspect
-
-    called = function.__wrapped__ if isinstance(function, Built) else type(function)
-    is_async = inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(called.__call__)
+    is_async = _is_async(function)
     if concurrency is not None and positive("concurrency", concurrency) > MAX_CONCURRENCY:
         raise ValueError(f"concurrency is for each task, and may be up to {MAX_CONCURRENCY}. For more, `repartition`")
     if rate is not None and not (isinstance(rate, int | float) and 0.01 <= rate < float("inf")):
@@ -84,9 +81,23 @@ def as_calls(function: Callable[..., Any], concurrency: int | None, rate: float 
 
 
 def as_function(operator: str, function: Callable[..., Any]) -> Callable[..., Any]:
-    """A class stands for its instance, if that needs no arguments and can be called. Any other is a constructor."""
     if not callable(function):
         raise TypeError(f"{operator} needs a function, not {type(function).__name__}")
+    function = _built_if_class(function)
+    if operator != "map" and _is_async(function):
+        raise TypeError(f"{operator} cannot take an async function. {ONLY_MAP_AWAITS}")
+    return function
+
+
+def _is_async(function: Callable[..., Any]) -> bool:
+    import inspect
+
+    kind = function.__wrapped__ if isinstance(function, Built) else type(function)
+    return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(kind.__call__)
+
+
+def _built_if_class(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A class stands for its instance, if that needs no arguments and can be called. Any other is a constructor."""
     if not isinstance(function, type) or not any("__call__" in vars(parent) for parent in function.__mro__):
         return function
     import inspect

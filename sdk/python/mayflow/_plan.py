@@ -117,6 +117,8 @@ class Stored(HasTraits):
     references: References
     # The jobs that read the user's files, from which its items come.
     origins: set[str]
+    # What the sources of those allow, for calls.
+    max_bad_records: int
     traits: Traits = Traits.NONE
     release: "weakref.finalize[[str], Stored]" = field(init=False)
 
@@ -205,8 +207,10 @@ def parents_of(node: Node) -> list[Node]:
     return node.parents if isinstance(node, Union | Shuffled) else []
 
 
-def ends_in_reduces(node: Node) -> bool:
-    """Whether an operator that came next would run in the tasks after a shuffle."""
+def follows_records(node: Node) -> bool:
+    """Whether an operator that came next would know each item's record, and so could set that aside."""
     while isinstance(node, Narrow):
+        if node.calls_user and not node.operator.is_per_item:
+            return False
         node = node.parent
-    return isinstance(node, Shuffled)
+    return not isinstance(node, Shuffled)

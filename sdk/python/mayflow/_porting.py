@@ -5,9 +5,12 @@ from collections.abc import Container
 VALUES = "map(lambda pair: pair[1])"
 MEAN = "mean = dataset.reduce(operator.add) / dataset.count()"
 SQUARES = f"{MEAN}`, and then `squares = dataset.map(lambda x: (x - mean) ** 2).reduce(operator.add)"
+NUMBERED = "zip_with_index().map(lambda pair: pair[::-1])"
+SUM = "union(mayflow.from_items([0])).reduce(operator.add)"
+AGGREGATE = "dict(dataset.key_by(lambda _: 0).aggregate_by_key(zero, add, merge).collect()).get(0, zero)"
 AS_PAIRS = "map(lambda x: (x, 0))"
 INSTEAD = {
-    "aggregate": "key_by(lambda _: None).aggregate_by_key(zero, add, merge).collect()",
+    "aggregate": AGGREGATE,
     "cache": "stored = dataset.persist()",
     "cartesian": f"key_by(lambda _: 0).join(other.key_by(lambda _: 0), broadcast=True).{VALUES}",
     "checkpoint": "stored = dataset.persist()",
@@ -49,7 +52,7 @@ INSTEAD = {
     "reduceByKeyLocally": "dict(dataset.reduce_by_key(f).collect())",
     "repartitionAndSortWithinPartitions": "group_by_key(sort_by=f)",
     "rightOuterJoin": 'join(other, how="right")',
-    "sampleByKey": "filter(lambda pair: pair[0] == key).sample(fraction)` for each key, and `union",
+    "sampleByKey": "filter(lambda pair: random.random() < fractions[pair[0]])",
     "sampleStdev": f"{SQUARES}`, and `(squares / (dataset.count() - 1)) ** 0.5",
     "sampleVariance": f"{SQUARES}`, and `squares / (dataset.count() - 1)",
     "saveAsPickleFile": "write_parquet(path)`, or within one script `persist()",
@@ -59,18 +62,18 @@ INSTEAD = {
     "stdev": f"{SQUARES}`, and `(squares / dataset.count()) ** 0.5",
     "subtract": f'{AS_PAIRS}.join(other.{AS_PAIRS}, how="anti").map(lambda pair: pair[0])',
     "subtractByKey": 'join(other, how="anti")',
-    "sum": "reduce(operator.add)",
-    "sumApprox": "reduce(operator.add)",
+    "sum": SUM,
+    "sumApprox": SUM,
     "takeOrdered": "sort_by(key).take(n)",
     "takeSample": "top(n, key=lambda _: random.random())",
     "toDF": "to_polars()`, `to_pandas()` or `map_batches(f)",
     "toDebugString": "explain()",
     "toLocalIterator": "iter(dataset.collect())`, or for rows `iter_batches()",
-    "treeAggregate": "key_by(lambda _: None).aggregate_by_key(zero, add, merge).collect()",
+    "treeAggregate": AGGREGATE,
     "treeReduce": "reduce(f)",
     "values": VALUES,
     "variance": f"{SQUARES}`, and `squares / dataset.count()",
-    "zip": f"zip_with_index().map(lambda p: p[::-1]).join(other.zip_with_index().map(lambda p: p[::-1])).{VALUES}",
+    "zip": f"{NUMBERED}.join(other.{NUMBERED}).sort_by(lambda pair: pair[0]).{VALUES}",
     "zipWithUniqueId": "zip_with_index()",
 }
 HADOOP_FORMATS = "Write `write_parquet(path)`, `write_json`, `write_csv` or `write_text`. Hadoop's formats are not used"

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 
-from ._plan import Listed, Source
+from ._plan import Stored
 from ._stages import Input, Stage, numbers_partitions
 
 BAD_RECORDS_MAX = "mayflow.bad.records.max"
@@ -24,7 +24,7 @@ class StageSettings:
         for stage in stages:
             self._upstream[stage] = {it: most for each in stage.inputs for it, most in self._allowances(each).items()}
         origins = (each.origin for stage in stages for each in stage.inputs)
-        self._of_sources = sum(it.max_bad_records for it in origins if isinstance(it, Source | Listed))
+        self._of_sources = sum(it.max_bad_records for it in origins if not isinstance(it, Stage))
 
     def of_job(self) -> dict[str, object]:
         return {BAD_RECORDS_MAX: self._of_client + self._of_sources} if self._of_sources else {}
@@ -32,8 +32,8 @@ class StageSettings:
     def of(self, stage: Stage) -> dict[str, object]:
         settings: dict[str, object] = {}
         if self._of_sources:
-            is_covered = all(each.may_set_aside() and self._allowances(each) for each in stage.inputs)
-            settings[BAD_RECORDS_MAX] = sum(self._upstream[stage].values()) if is_covered else self._of_client
+            is_covered = all(map(self._is_covered, stage.inputs))
+            settings[BAD_RECORDS_MAX] = self.allowance_of(stage) if is_covered else self._of_client
         if numbers_partitions(stage.narrows()):
             settings |= UNCUT
         if calls := [it for each in stage.inputs for it in each.calls()]:
@@ -43,12 +43,18 @@ class StageSettings:
             settings[MAP_LIMIT] = min(filter(None, [*wanted, self._slots, _number(self._given, MAP_LIMIT)]))
         return settings
 
+    def allowance_of(self, stage: Stage) -> int:
+        return sum(self._upstream[stage].values())
+
+    def _is_covered(self, each: Input) -> bool:
+        may_set_aside = bool(each.calls()) if isinstance(each.origin, Stored) else each.may_set_aside()
+        return may_set_aside and bool(self._allowances(each))
+
     def _allowances(self, each: Input) -> dict[object, int]:
         origin = each.origin
         if isinstance(origin, Stage):
             return self._upstream[origin]
-        most = origin.max_bad_records if isinstance(origin, Source | Listed) else 0
-        return {origin: most} if most else {}
+        return {origin: origin.max_bad_records} if origin.max_bad_records else {}
 
 
 def _number(settings: Mapping[str, str], name: str) -> int:

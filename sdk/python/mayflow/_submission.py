@@ -58,6 +58,7 @@ class Submitted:
     output: str
     references: References
     origins: set[str]
+    max_bad_records: int
     # Whether only the first splits are read.
     is_partial: bool
     # The lines of each file that has functions which have travelled by value.
@@ -72,7 +73,8 @@ def submit(client: Client, action: Action) -> Submitted:
     origins = submission.origins | ({job_id} if any(stage.reads_sources() for stage in stages) else set())
     references = submission.references[stages[-1]]
     sources = {code.co_filename: linecache.getlines(code.co_filename) for code in references.codes}
-    return Submitted(job_id, output or "", references, origins, submission.is_partial, sources)
+    allowance = submission.settings.allowance_of(stages[-1])
+    return Submitted(job_id, output or "", references, origins, allowance, submission.is_partial, sources)
 
 
 class _Submission:
@@ -85,7 +87,7 @@ class _Submission:
         self._folder = folder
         self._files = 0
         self._installed = modules.installed() if client.is_embedded else {}
-        self._settings = StageSettings(stages, client._settings, client._slots)
+        self.settings = StageSettings(stages, client._settings, client._slots)
         self._is_persisted = action.name == "persist"
         self._seen = _with_empty_partitions(stages, self._is_persisted)
         self.is_partial = action.first_splits is not None and len(stages) == 1 and stages[0].shuffled is None
@@ -105,7 +107,7 @@ class _Submission:
             "needs_python": runs_python,
             "interpreter": sys.executable if client.is_embedded else None,
             "env": client._env,
-            "settings": {"mayflow.script": script.run_id(), **client._settings, **as_settings(self._settings.of_job())},
+            "settings": {"mayflow.script": script.run_id(), **client._settings, **as_settings(self.settings.of_job())},
             "files": [runtime, *client._files] if runs_python else [],
             "archives": [*([f"{packages}#.mayflow/packages"] if packages else []), *self._own_modules()]
             if runs_python
@@ -154,7 +156,7 @@ class _Submission:
         return {
             "name": stage.shuffled.name if stage.shuffled else self._action.name if is_last else "map",
             "operators": operators_of(stage, self._stages),
-            "settings": as_settings(self._settings.of(stage)),
+            "settings": as_settings(self.settings.of(stage)),
             "inputs": [self._input(stage, each, folded) for each, folded in zip(stage.inputs, folds, strict=True)],
             "readings": readings,
             "program": program and str(self._write(program)),

@@ -18,7 +18,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from . import context, failures, stopwatch
-from .copies import data_copy
+from .copies import copy_for_call, lasting_copy
 from .operators import Calls
 
 # While one call is slow, each of the others' places may get this far ahead of it.
@@ -85,7 +85,7 @@ class _Caller:
         self._next_sign = 0.0
 
     def start(self, item: Any, file: str | None) -> Future:
-        future = asyncio.run_coroutine_threadsafe(self._call(item, file), _loop())
+        future = asyncio.run_coroutine_threadsafe(self._call(copy_for_call(item), file), _loop())
         self._unfinished.add(future)
         return future
 
@@ -117,7 +117,7 @@ class _Caller:
         async with self._places:
             for tries in range(self._calls.retries):
                 # The function may change its item before it fails.
-                result = await self._try(data_copy(item), file)
+                result = await self._try(copy_for_call(item), file)
                 if not isinstance(result.error, Exception) or not failures.is_records_fault(result.error):
                     return result
                 if (seconds := _retry_after(result.error)) is not None:
@@ -137,7 +137,11 @@ class _Caller:
             result = await _loop().run_in_executor(self._threads, run, _guarded, self._calls.function, item)
         if inspect.isawaitable(result.value):
             try:
-                result = Result(await result.value)
+                result = Result(lasting_copy(await result.value))
+            except asyncio.CancelledError as error:
+                if self._is_stopped:
+                    raise
+                result = Result(error=RuntimeError("the call was cancelled").with_traceback(error.__traceback__))
             except (Exception, SystemExit, KeyboardInterrupt) as error:
                 result = Result(error=error)
         self._has_tried = True
@@ -157,9 +161,9 @@ _JITTER = random.Random()
 
 
 def _guarded(function: Any, item: Any) -> Result:
-    """A future cannot carry every kind of exception."""
+    """A future cannot carry every kind of exception. The result is copied, since the next call may change it."""
     try:
-        return Result(function(item))
+        return Result(lasting_copy(function(item)))
     except BaseException as error:
         return Result(error=error)
 

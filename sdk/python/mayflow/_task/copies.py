@@ -6,7 +6,7 @@ import pickle
 import sys
 from array import array
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
@@ -14,6 +14,7 @@ from types import MemberDescriptorType, SimpleNamespace
 from typing import Any
 from uuid import UUID
 
+from .._errors import Error
 from . import context, values
 
 UNCHANGING = values.ATOMS | {complex, date, datetime, time, timedelta, Decimal, UUID, frozenset, range}
@@ -35,6 +36,11 @@ def data_copy(item: Any) -> Any:
 def lasting_copy(item: Any) -> Any:
     """Also copies the objects of the user's own classes, for what keeps items while more are made."""
     return _copy(item, None, _copy_if_own)
+
+
+def copy_for_call(item: Any) -> Any:
+    """The same, for a call that is made later, and perhaps again."""
+    return _copy(item, None, _copy_unless_stream)
 
 
 def whole_copy(item: Any) -> Any:
@@ -90,6 +96,15 @@ def _copy_if_own(value: Any, made: Made) -> Any:
     except (TypeError, RecursionError):
         # It wraps something such as an open file, so it is no data.
         return value
+
+
+def _copy_unless_stream(value: Any, made: Made) -> Any:
+    if isinstance(value, Iterator):
+        raise Error(
+            f"an item for a call holds a {type(value).__name__}, which can be read only once, and only before the next "
+            "item is. Make that a list, or bytes, first"
+        )
+    return _copy_if_own(value, made)
 
 
 def _copy_fields(value: Any, made: Made, other: Other) -> Any:

@@ -9,7 +9,7 @@ import sys
 from functools import partial
 from typing import Any, NoReturn
 
-from . import attempts, batches, context, program, stopwatch
+from . import attempts, batches, context, program
 from .channel import Channel
 
 OBJECTS_BETWEEN_COLLECTIONS = 20_000
@@ -29,7 +29,11 @@ def main() -> None:
     cpu_seconds = 0.0
     frozen_modules = len(sys.modules)
     while True:
-        order = json.loads(channel.receive()[1])
+        kind, body = channel.receive()
+        if kind != b"S":
+            # It is input that the last attempt did not want.
+            continue
+        order = json.loads(body)
         if context.running is not None and context.running.broadcasts not in ("", order["broadcasts"]):
             batches.forget_broadcasts()
         task = context.Task(os.path.dirname(shipped), order, channel)
@@ -61,7 +65,6 @@ def _tune_interpreter() -> None:
     # Each batch is thousands of new objects, and by default every 700 start a search for cycles.
     gc.freeze()
     gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
-    sys.setswitchinterval(stopwatch.SWITCH_SECONDS)
 
 
 def _load(shipped: str, order: dict[str, Any], channel: Channel) -> tuple[program.Program, Any]:

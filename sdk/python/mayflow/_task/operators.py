@@ -9,6 +9,7 @@ import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime
+from types import CoroutineType
 from typing import Any, ClassVar, NamedTuple
 
 from .._errors import Error
@@ -17,6 +18,7 @@ from .copies import whole_copy
 
 Items = Iterator[Any]
 Function = Callable[..., Any]
+ONLY_MAP_AWAITS = "Only `map` awaits: give it the function, and use its results next"
 TRUTHS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
 
@@ -70,7 +72,9 @@ def called(items: Items, calls: Calls) -> Items:
 
 def filtered(items: Items, keeps: Function) -> Items:
     for item in items:
-        if keeps(item):
+        if verdict := keeps(item):
+            if verdict is not True and type(verdict) is CoroutineType:
+                raise Error(f"the function of filter returned a coroutine. {ONLY_MAP_AWAITS}")
             yield item
 
 
@@ -272,6 +276,14 @@ def ungrouped(groups: Items) -> Items:
 def with_ones(items: Items, key_of: Function) -> Items:
     for item in items:
         yield key_of(item), 1
+
+
+def with_ones_by_column(items: Items, name: str) -> Items:
+    """Each key also says whether its row has the column."""
+    from .rows import as_row
+
+    for row in map(as_row, items):
+        yield (name in row, row.get(name)), 1
 
 
 def keep_first(first: object, _: object) -> object:

@@ -73,7 +73,7 @@ class Shape:
         return not (self.kinds or self.members or self.parts)
 
     def __str__(self) -> str:
-        kinds = [kind for kind in self.kinds if kind != "int" or "double" not in self.kinds]
+        kinds = ["double"] if self.kinds.keys() == {"int", "double"} else list(self.kinds)
         if self.fields is not None:
             kinds.append(f"struct<{','.join(f'{name}:{shape}' for name, shape in self.fields.items())}>")
         if self.members is not None:
