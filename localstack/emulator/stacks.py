@@ -1,5 +1,6 @@
 """What the templates need of CloudFormation, and what it refuses them. No packet follows their routes."""
 
+import string
 import uuid
 from importlib import import_module
 from typing import Any
@@ -23,6 +24,15 @@ def install() -> None:
     amend("AWS::SecretsManager::Secret", lambda _, attributes: (attributes["Arn"], attributes))
     delete_secret = handlers["AWS::SecretsManager::Secret"]["delete"]
     handlers["AWS::SecretsManager::Secret"]["delete"] = lambda arn, rest: delete_secret(arn.split(":")[6][:-7], rest)
+
+    secret_of = provisioners._sm_secret_string
+
+    def secret_without_punctuation_if_asked(properties: dict[str, Any]) -> Any:
+        if (rule := properties.get("GenerateSecretString", {})).get("ExcludePunctuation"):
+            properties = properties | {"GenerateSecretString": rule | {"ExcludeCharacters": string.punctuation}}
+        return secret_of(properties)
+
+    provisioners._sm_secret_string = secret_without_punctuation_if_asked
 
     def placeholder(*_: Any) -> Made:
         return uuid.uuid4().hex, {}
