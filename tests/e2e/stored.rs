@@ -2,6 +2,7 @@
 
 use std::{path::Path, sync::Arc, time::Duration};
 
+use mayflow::{JobState, JobStatus};
 use mayflow_coordinator::{Config, JobTracker};
 use mayflow_io::{
     Clock,
@@ -97,27 +98,76 @@ fn a_snapshot_of_format_1_opens_and_its_job_finishes() {
     assert_eq!(status.counters.get("Map-Reduce Framework", "MAP_INPUT_RECORDS"), 150);
 }
 
-/// The archive is a store that `mayflow-lab fixture` wrote.
-#[test]
-fn a_store_of_format_2_opens_and_its_job_finishes_from_its_log_or_from_a_snapshot() {
-    let archive = project("tests/fixtures/v2.tar.gz");
-    let output = fixture::output("unfinished");
+/// Runs the unfinished job of a fixture that `mayflow-lab fixture` wrote, from its log and then from its snapshot.
+fn finish_from_log_and_from_snapshot(format: u32, check: impl Fn(&Cluster, &[JobStatus])) {
+    let archive = project(&format!("tests/fixtures/v{format}.tar.gz"));
+    let data = fixture::data(format);
     let numbers: String = (1..=fixture::NUMBERS).map(|number| format!("{number}\t\n")).collect();
     for left_out in ["store/jobs/*/snapshots", "$(dirname store/jobs/*/snapshots)/log/0000000001.json"] {
         let cluster = Cluster::default();
-        cluster.mayflow(&["fs", "rm", "-rf", &output]).ok();
+        cluster.mayflow(&["fs", "rm", "-rf", &data]).ok();
         cluster.shell(&format!("tar -xzf '{}' && rm -r {left_out}", archive.display())).ok();
         cluster.mayflow(&["fs", "put", "store", &cluster.s3("store")]).ok();
+        if cluster.path("data").exists() {
+            cluster.mayflow(&["fs", "put", "data", &data]).ok();
+        }
         let jobs = cluster.client.jobs(10).unwrap();
-        let states: Vec<_> = jobs.iter().map(|job| job.state.to_string()).collect();
-        assert_eq!(states, ["SUCCEEDED", "SUCCEEDED", "KILLED", "RUNNING"]);
-        assert_says(&cluster.run(&format!("job history {}", jobs[2].id)).ok().stdout, &["commit was refused"]);
+        let unfinished = jobs.iter().find(|job| job.state == JobState::Running).unwrap();
 
         let _servers = (cluster.leader(&["--retire-after", "100years"]), cluster.worker(2, &[]));
-        let status = cluster.client.job(jobs[3].id).unwrap().wait().unwrap();
+        let status = cluster.client.job(unfinished.id).unwrap().wait().unwrap();
         assert_eq!(status.reduces.total, 8);
-        assert_eq!(sorted_lines(&cluster.text(&output)), sorted_lines(&numbers));
+        assert_eq!(sorted_lines(&cluster.text(&format!("{data}/unfinished"))), sorted_lines(&numbers));
+        check(&cluster, &jobs);
     }
+}
+
+fn states_of(jobs: &[JobStatus]) -> Vec<String> {
+    jobs.iter().map(|job| job.state.to_string()).collect()
+}
+
+#[test]
+fn a_store_of_format_2_opens_and_its_job_finishes() {
+    finish_from_log_and_from_snapshot(2, |cluster, jobs| {
+        assert_eq!(states_of(jobs), ["SUCCEEDED", "SUCCEEDED", "KILLED", "RUNNING"]);
+        assert_says(&cluster.run(&format!("job history {}", jobs[2].id)).ok().stdout, &["commit was refused"]);
+    });
+}
+
+#[test]
+fn a_store_of_format_3_opens_and_its_outputs_know_their_keys_and_their_files() {
+    finish_from_log_and_from_snapshot(3, |cluster, jobs| {
+        assert_eq!(states_of(jobs), ["SUCCEEDED", "SUCCEEDED", "RUNNING"]);
+        let data = fixture::data(3);
+        cluster.write(&format!("{data}/arrivals/second"), "5\n");
+        for (output, format) in [("folder", "jsonl"), ("delta", "delta")] {
+            for (key, rows) in [("first", 4), ("second", 5)] {
+                fixture::take_new_files(cluster, &data, output, key);
+                let copy = cluster.s3(&format!("{output}-{key}"));
+                cluster
+                    .run(&format!("streaming -inputformat {format} -input {data}/{output} -mapper cat -output {copy}"))
+                    .ok();
+                assert_eq!(cluster.text(&copy).lines().count(), rows, "{output} after {key}");
+            }
+        }
+    });
+}
+
+#[test]
+fn the_chains_of_format_3_open() {
+    let cluster = Cluster::default();
+    cluster.shell(&format!("tar -xzf '{}'", project("tests/fixtures/v3.tar.gz").display())).ok();
+    cluster.mayflow(&["fs", "put", "chains", &cluster.s3("store")]).ok();
+    let jobs = cluster.client.jobs(10).unwrap();
+    assert_eq!(states_of(&jobs), ["SUCCEEDED", "RUNNING"]);
+    let [ended, held] = [0, 1].map(|place| cluster.run(&format!("job history {}", jobs[place].id)).ok().stdout);
+    assert_says(&ended, &["shuffle for reduce_by_key", "It read 4 rows and wrote 2 rows"]);
+    assert_says(&held, &["Stage 2", "It read 2 rows and wrote 2 rows"]);
+    let _leader = cluster.leader(&["--retire-after", "100years"]);
+    let job = cluster.client.job(jobs[1].id).unwrap();
+    job.kill().unwrap();
+    job.wait().unwrap_err();
+    assert_eq!(job.status().unwrap().stages[0].state.to_string(), "SUCCEEDED");
 }
 
 #[test]

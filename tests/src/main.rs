@@ -42,7 +42,7 @@ enum Lab {
     },
     /// Upgrades a cluster in the middle of jobs, from the release of this `mayflow` binary. tests/by-hand/upgrade starts it
     Upgrade { binary: std::path::PathBuf },
-    /// Writes a store that has what format 2 added. Start it through tests/with-servers
+    /// Writes the fixture of this release's format. Start it through tests/with-servers
     Fixture { archive: std::path::PathBuf },
     /// Writes seeded data
     Generate { shape: data::Shape, folder: std::path::PathBuf, bytes: usize, files: usize },
