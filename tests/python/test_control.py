@@ -202,7 +202,7 @@ def test_the_history_names_a_hot_key_with_its_number_of_values(client):
     pairs = [("hot", number) for number in range(5000)] + [(number, 0) for number in range(20)]
     job = mayflow.from_items(pairs).group_by_key(partitions=2).map_values(next).write_text("out")
     assert job.counters["REDUCE_INPUT_RECORDS"] == 5020
-    assert 'The key "hot" has 5000 records' in command("job", "history", job.id).replace(",", "")
+    assert "The key 'hot' has 5000 records" in command("job", "history", job.id).replace(",", "")
 
 
 def test_a_clients_settings_for_files_leave_what_is_between_jobs_alone():

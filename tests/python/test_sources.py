@@ -220,7 +220,7 @@ def test_a_header_with_an_unusual_separator_is_not_read_as_one_column(client, se
 
 
 def test_a_jobs_setting_and_a_frame_are_refused_by_a_source(client):
-    rows = mayflow.read_json(write("in", "{}"), settings={"mayflow.bad.records.max": 100})
+    rows = mayflow.read_json(write("in", "{}"), settings={"mayflow.budget.usd": 100})
     assert "Client(settings=" in failure_of(rows.count)
     with pytest.raises(TypeError, match="from_arrow"):
         mayflow.from_items(pa.table({"a": [1], "b": [2]}))
