@@ -90,3 +90,11 @@ def test_a_secret_in_an_item_is_not_listed(folder):
         signed.map(refuse, 2).write_text("out")
     [entry] = (json.loads(file.read_text()) for file in Path("out/_bad_records").iterdir())
     assert "item" not in entry and "hunter2" not in str(entry)
+
+
+def test_a_quote_that_swallows_later_rows_is_no_single_bad_record(client):
+    rows = "".join(f"{n},ok\n" for n in range(2, 1000))
+    write("in.csv", f'id,note\n1,"oops\n{rows}1000,"fine"\n1001,ok\n')
+    assert "runs on into later lines" in failure_of(mayflow.read_csv("in.csv", max_bad_records=9).count)
+    write("in.csv", f'id,note\n1,"oops" again\n{rows}')
+    assert mayflow.read_csv("in.csv", max_bad_records=1).count() == 998

@@ -197,6 +197,12 @@ impl Rows {
             if has_ended {
                 self.tally.ends_mid_row.set(line.end.is_empty() && self.row.is_short());
                 self.row.has_stray_quote = std::mem::take(&mut self.reader.has_stray_quote);
+                // As one bad record, it would take any number of good rows with it.
+                if self.row.has_stray_quote && self.text.len() > line.text.len() {
+                    let advice = format!("Close it, or see {} and {}", CSV_ESCAPE.name, CSV_QUOTE.name);
+                    let cause = format!("{}, which runs on into later lines", self.open_quote());
+                    return Err(Error::corrupt(format!("{cause}. {advice}")).into());
+                }
                 return Ok(true);
             }
             self.text.extend_from_slice(line.end);
