@@ -14,6 +14,14 @@ from . import _cluster, _network
 from ._first_job import run_first_job
 from ._stacks import TEMPLATES, parameters_of
 
+# These become ARNs in a policy, where a URL would grant nothing. Each has a pattern and an example.
+BUCKETS = r"[^/:]+", "my-logs,my-results"
+PLACES = {
+    "InputBuckets": BUCKETS,
+    "OutputBuckets": BUCKETS,
+    "ReplaceableFolders": (r"[^/:]+(/[^/]+)*", "bucket/prefix"),
+}
+
 
 def _parse() -> tuple[argparse.Namespace, dict[str, str]]:
     parser = argparse.ArgumentParser(prog="python -m mayflow.deploy", description=__doc__)
@@ -28,8 +36,11 @@ def _parse() -> tuple[argparse.Namespace, dict[str, str]]:
         parser.error("a stack's name has up to 40 letters in lower case, digits and hyphens")
     known = [*parameters_of(_cluster.TEMPLATE), *_network.PARAMETERS]
     pairs = [text.split("=", 1) for text in options.parameters]
-    if any(len(pair) != 2 or pair[0] not in known for pair in pairs):
-        parser.error(f"write each parameter as NAME=VALUE. The names are {', '.join(known)}")
+    if wrong := [pair[0] for pair in pairs if len(pair) != 2 or pair[0] not in known]:
+        parser.error(f"{wrong[0]} is no parameter. Write NAME=VALUE, where the names are {', '.join(known)}")
+    for name, value in pairs:
+        if name in PLACES and not all(re.fullmatch(PLACES[name][0], it.strip()) for it in value.split(",") if value):
+            parser.error(f"{name} takes such as {PLACES[name][1]}, with no s3:// and no slash at the end")
     if options.delete and pairs:
         parser.error("--delete takes no parameters")
     return options, dict(pairs)
