@@ -27,7 +27,7 @@ def test_the_examples_of_a_page_run_as_one_script(page):
 def test_the_readmes_job_takes_each_file_once_and_sets_a_broken_line_aside(client):
     write("logs/a.jsonl", '{"user": "ada", "time": 5000}\n{"user": "ada", "ti\n{"user": "ada", "time": 0}\n')
     run_script(python_of("README.md"))
-    write("logs/b.jsonl.gz", gzip.compress(b'{"user": "bob", "time": 7}\n'))
+    write("logs/b.jsonl.gz", gzip.compress(b'{"user": "bob", "time": 7}\n{"user": "cy", "time": null}\n'))
     run_script(python_of("README.md"))
     rows = mayflow.read_delta("visits").sort_by(lambda row: row["user"]).collect()
     assert rows == [{"user": "ada", "visits": 2}, {"user": "bob", "visits": 1}]

@@ -25,6 +25,7 @@ MOST_REPORTED = 20
 USERS_GROUP = "Python"
 # A frame that is not followed by its line of source, which a worker does not have for a script or a notebook.
 BARE_FRAME = re.compile(r'^  File "(.+)", line (\d+), in .+$(?!\n    )', re.MULTILINE)
+ON_BAD_RECORDS = "`max_bad_records=` on a source sets bad records aside, but not for a shuffle's own functions"
 WAITS = {
     "nats": "waiting for a JobTracker, and NATS is unreachable",
     "job_tracker": "waiting for a JobTracker: start `mayflow coordinator` on this store, or run `mayflow doctor`",
@@ -235,7 +236,7 @@ def _explain(summary: Summary, sources: Mapping[str, list[str]]) -> str:
     diagnostic = BARE_FRAME.sub(with_source, summary["diagnostic"] or "")
     if "cannot map the record" in diagnostic and "max_bad_records" not in diagnostic:
         cause, start, replay = diagnostic.partition("\nTo run it again")
-        diagnostic = f"{cause}\nIf only a few records are bad, give their source `max_bad_records=`{start}{replay}"
+        diagnostic = f"{cause}\n{ON_BAD_RECORDS}{start}{replay}"
     return f"{summary['id']} {fate}: {diagnostic}"
 
 

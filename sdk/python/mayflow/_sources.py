@@ -130,7 +130,8 @@ def read_csv(
 
     Args:
         columns: The columns to keep. Their case, spacing and punctuation make no difference, and the keys are these.
-        types: A function for each column that is not text, such as `{"units": int}`. Its empty fields are None.
+        types: A function for each column that is not text, under its key, such as `{"unit_price": int}`. Its
+            empty fields are None. `bool`, `date`, `time` and `datetime` stand for what parses their text.
         header: Whether each file names its columns. If not, each row is a list.
         separator: By default, the one that each file's header shows.
         encoding: That of files which are not UTF-8, such as `"windows-1252"`.
