@@ -111,7 +111,8 @@ fn nothing_is_misread_silently() {
     for (format, file, words) in [
         ("csv", "café,unit_price\na,1,2\n", "3 fields, but the header has 2"),
         ("csv", "café,unit_price\n\"a,1\nb,2\n", "open quote"),
-        ("csv", "unit_price,café\n1,\"x\n2,y\n3,\"z\n", "text follows a closing quote"),
+        ("csv", "unit_price,café\n1,\"x\n2,y\n3,\"z\n", "runs on into later lines"),
+        ("csv", "unit_price,café\n1,\"x\"y\n", "text follows a closing quote"),
         ("csv", "Prices\ncafé;unit_price\na;1\n", "seems to be a title"),
         ("csv", "café,x,y\tunit_price\na,b,c\t1\n", "it cannot be told"),
         ("jsonl", "{}{}", "mayflow.input.format to json"),

@@ -30,6 +30,7 @@ def test_the_schema_of_json_has_every_field_and_every_type(client):
     assert repr(schema).endswith("From all 2 rows.")
     assert mayflow.from_items([("a", date(2026, 1, 5))]).schema() == {"item": "tuple<string,date>"}
     assert mayflow.from_items([]).schema() == {}
+    assert mayflow.from_items(["id"]).map(lambda name: schema[name]).collect() == ["int | string"]
 
 
 def test_the_schema_of_parquet_is_what_its_files_declare(client):

@@ -14,6 +14,7 @@ from ._task.context import Counter, counter, input_file, mock_task, secret, side
 
 __all__ = [
     "Client",
+    "Columns",
     "Counter",
     "Dataset",
     "Error",
@@ -44,6 +45,7 @@ __all__ = [
 if TYPE_CHECKING:
     from ._client import Client
     from ._dataset import Dataset, zip_partitions
+    from ._exploring import Columns
     from ._job import Job, Replaced, Status
     from ._sources import (
         from_arrow,
@@ -63,6 +65,7 @@ else:
     # Each task's process imports this package, and should not pay for the client's half of it.
     _MODULES = {
         "Client": "._client",
+        "Columns": "._exploring",
         "Dataset": "._dataset",
         "Job": "._job",
         "Replaced": "._job",

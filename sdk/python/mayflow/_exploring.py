@@ -20,11 +20,10 @@ ITEM = "item"
 
 
 class Columns(dict[str, str]):
-    """The type of each column, by its name."""
+    """What `Dataset.schema` returns: a dict of each column's type, as text. Shown, it says what was read."""
 
     __module__ = "mayflow"
-    # What was read to find them.
-    note = ""
+    _note = ""
 
     def __repr__(self) -> str:
         return _as_text(*self._table())
@@ -36,7 +35,7 @@ class Columns(dict[str, str]):
         return _as_html(*self._table())
 
     def _table(self) -> tuple[list[str], list[list[str]], str]:
-        return ["column", "type"], [[name, kind] for name, kind in self.items()], self.note
+        return ["column", "type"], [[name, kind] for name, kind in self.items()], self._note
 
 
 def schema(node: Node, whole: bool) -> Columns:
@@ -57,13 +56,13 @@ def schema(node: Node, whole: bool) -> Columns:
     columns = Columns({name: str(kind) for name, kind in kinds.items()})
     counts = [count for _, count in found]
     if not read.has_more and (limit is None or max(counts, default=0) < limit):
-        columns.note = f"From all {sum(counts):,} rows."
+        columns._note = f"From all {sum(counts):,} rows."
     elif is_typed and not is_costly:
         cost = "Only the files' footers, and a few rows, were read." if read.is_partial else read
-        columns.note = f"From the types that the data declares. {cost}"
+        columns._note = f"From the types that the data declares. {cost}"
     else:
         doubt = "Later rows may differ: schema(whole=True) reads them all."
-        columns.note = f"From {sum(counts):,} of the first rows. {read} {doubt}"
+        columns._note = f"From {sum(counts):,} of the first rows. {read} {doubt}"
     return columns
 
 
