@@ -54,7 +54,7 @@ def tables(runs: int) -> None:
                     digests.add(printed(HERE / "table_jobs.py", "digest", job, source, OUTPUT))
         assert len(digests) == 1, f"two answers to {job} differ: {digests}"
         ours, daft, duckdb = results.values()
-        ratios = [median(it.wall / other.wall for it, other in zip(each, daft, strict=True)) for each in (ours, duckdb)]
+        ratios = [wall(each) / wall(daft) for each in (ours, duckdb)]
         row(job, wall(ours), median(run.cpu for run in ours), wall(daft), wall(duckdb), *ratios)
         note("tables", job, wall(ours), wall(daft))
 
