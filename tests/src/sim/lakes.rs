@@ -27,7 +27,7 @@ use serde_json::{Value, json};
 use super::{
     engine::{RECORDS_PER_MAP, split},
     process::Process,
-    scenario::Simulation,
+    scenario::{CALM_LIMIT, Simulation},
     trouble::{Denied, Ending, Trouble},
     world::{State, location},
 };
@@ -66,7 +66,9 @@ impl Simulation {
         // Jobs that create a table keep each other out, so they overlap more on one that exists.
         if world.draw(0..4) > 0 {
             let first = self.submit_to(lake, "first", OutputMode::Append, 1).await.unwrap().unwrap();
-            self.until(|state| state.history(first).is_some()).await;
+            // The faults stop only later, and no job need end before they do.
+            let ended = self.until(|state| state.history(first).is_some());
+            tokio::time::timeout(CALM_LIMIT / 4, ended).await.unwrap_or_default();
         }
         let clients = join_all((0..world.draw(2..5)).map(|number| self.lake_client(lake, number)));
         let (jobs, (), ()) = tokio::join!(biased; clients, self.rival(lake), self.nemesis());
