@@ -344,7 +344,8 @@ fn check_place(output: &Location, root: &Location) -> Result<()> {
     let (name, most) =
         output.as_s3().map_or((output.as_str(), MAX_OUTPUT_PATH_BYTES), |(_, key)| (key, MAX_OUTPUT_KEY_BYTES));
     if name.len() > most {
-        return Err(Error::invalid(format!("the output's name has more than {most} bytes. Choose a shorter one")));
+        let limits = "S3 allows 1024 and a disk 4096, with the names of its files";
+        return Err(Error::invalid(format!("the output's name has more than {most} bytes. Shorten it: {limits}")));
     }
     if name.split('/').any(|part| part.len() > MAX_FOLDER_NAME_BYTES) {
         let most = MAX_FOLDER_NAME_BYTES;
