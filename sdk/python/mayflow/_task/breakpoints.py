@@ -81,8 +81,7 @@ def stop_at(frame: FrameType, channel: Channel) -> None:
     if _stream is None:
         print("A breakpoint was passed. It stops on the embedded cluster, or under `mayflow job replay`")
         return
-    for file in listings.hide_changed():
-        _stream.write(f"{file} has changed since the job was submitted, so its lines are not shown\n")
+    _stream.write(listings.hide_changed())
     Debugger(_stream).set_trace(frame)
 
 

@@ -58,7 +58,7 @@ def _message(error: BaseException) -> str:
 
 
 def _traceback(error: BaseException) -> str:
-    changed = listings.hide_changed()
+    notes = listings.hide_changed()
     summary = traceback.TracebackException.from_exception(error)
     link: traceback.TracebackException | None = summary
     while link is not None:
@@ -67,5 +67,4 @@ def _traceback(error: BaseException) -> str:
     text = "".join(summary.format()).rstrip()
     for folder in ("modules", "packages"):
         text = text.replace(os.path.join(context.current().side_files, ".mayflow", folder, ""), "")
-    notes = [f"{file} has changed since the job was submitted, so its lines are not shown\n" for file in changed]
-    return "".join(notes) + text
+    return notes + text

@@ -12,15 +12,16 @@ carried: list[CodeType] = []
 _has_changed: dict[str, bool] = {}
 
 
-def hide_changed() -> list[str]:
-    """Keeps tracebacks and the debugger from showing the lines of each file that has changed, and returns those."""
+def hide_changed() -> str:
+    """Keeps tracebacks and the debugger from showing each file that has changed. Returns a line about each."""
     files = {code.co_filename for code in carried}
     for file in files - _has_changed.keys():
         _has_changed[file] = _differs(file)
         if _has_changed[file]:
             # An entry with no time is never read again.
             linecache.cache[file] = (0, None, [], file)
-    return sorted(file for file in files if _has_changed[file])
+    changed = sorted(file for file in files if _has_changed[file])
+    return "".join(f"{file} has changed since the job was submitted, so its lines are not shown\n" for file in changed)
 
 
 def _differs(file: str) -> bool:
