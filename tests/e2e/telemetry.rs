@@ -78,6 +78,9 @@ fn one_trace_runs_from_the_caller_to_the_commit_across_a_failover() {
         .stdout;
     let count = |name: &str| received.lock().unwrap().spans.iter().filter(|span| span.name == name).count();
     until("the maps' spans", || count("attempt") == 2 && count("schedule") == 1);
+    // This leader may launch every task, and what it has not exported dies with it.
+    let has_metric = |name: &str| received.lock().unwrap().metrics.contains(&format!("mayflow.{name}"));
+    until("the maps' delay", || has_metric("scheduling.delay"));
     drop(leader);
     let leader = cluster.leader(&[]);
     cluster.open_gate();
@@ -103,10 +106,9 @@ fn one_trace_runs_from_the_caller_to_the_commit_across_a_failover() {
             .all(|span| span.trace_id == [0x11; 16] && (span.name == "submit") == (span.parent_span_id == [0x22; 8]))
     );
 
-    let names = ["attempts", "backlog", "bytes", "scheduling.delay", "slots", "store.latency", "store.requests"];
-    until("every metric", || {
-        names.iter().all(|name| received.lock().unwrap().metrics.contains(&format!("mayflow.{name}")))
-    });
+    for name in ["attempts", "backlog", "bytes", "slots", "store.latency", "store.requests"] {
+        until(name, || has_metric(name));
+    }
     let address = leader.says("listening on ").split('"').next().unwrap().to_owned();
     let scraped = Site(address).get("/metrics");
     assert!(
