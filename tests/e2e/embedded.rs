@@ -71,8 +71,11 @@ fn a_thousand_maps_need_few_descriptors() {
 
 /// The most memory that `mayflow` held, in MiB.
 fn peak_mib(sandbox: &Sandbox, args: &str) -> u64 {
-    let measure = "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True); print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)";
-    sandbox.shell(&format!("python3 -c '{measure}' $0 {args}")).ok().stdout.trim().parse::<u64>().unwrap() >> 10
+    let mut job = sandbox.start(&args.split(' ').collect::<Vec<_>>());
+    let mut peak = 0;
+    until("the job's end", || job.peak_mib().map(|mib| peak = peak.max(mib)).is_none());
+    assert!(job.wait().success() && peak > 0);
+    peak
 }
 
 #[test]
@@ -83,7 +86,7 @@ fn sorting_far_more_than_the_budget_stays_near_it() {
     // One map and one reduce, so that a single task sees all 200 MB.
     let peak =
         peak_mib(&sandbox, "run sort --slots 1 --reducers 1 -Dio.sort.mb=16 -Dmapred.min.split.size=1000000000 in out");
-    assert!(peak < 16 + 100, "{peak} MiB");
+    assert!(peak < 16 + 50, "{peak} MiB");
     assert_eq!(sandbox.text("out"), sorted_lines(&String::from_utf8(sandbox.read("in")).unwrap()));
 }
 
@@ -92,7 +95,7 @@ fn one_key_may_be_larger_than_memory() {
     let sandbox = Sandbox::default();
     sandbox.write("in", format!("{}\n", "k".repeat(999)).repeat(200_000));
     let peak = peak_mib(&sandbox, "run sort --slots 1 -Dio.sort.mb=16 in out");
-    assert!(peak < 16 + 100, "{peak} MiB");
+    assert!(peak < 16 + 50, "{peak} MiB");
     assert!(sandbox.text("out").as_bytes() == sandbox.read("in"));
 }
 

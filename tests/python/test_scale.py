@@ -1,7 +1,7 @@
 """Groups that outgrow memory, and loops."""
 
 import random
-import resource
+from pathlib import Path
 
 from conftest import files_in
 
@@ -9,7 +9,8 @@ import mayflow
 
 
 def peak_mib():
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024
+    # `getrusage` would start from the peak of the worker that started this process.
+    return int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) >> 10
 
 
 def hot(mebibytes):

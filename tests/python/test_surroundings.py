@@ -3,9 +3,9 @@
 import decimal
 import functools
 import random
-import resource
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy
 import pytest
@@ -253,7 +253,8 @@ def test_a_process_that_has_kept_no_state_serves_the_next_task_too():
 
 def test_a_process_keeps_no_copy_of_the_globals_for_each_task():
     def peak_mib(_):
-        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10 if peak_mib and ballast else 0
+        peak = int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
+        return peak >> 10 if peak_mib and ballast else 0
 
     ballast = bytes(20 << 20)
     with mayflow.Client(slots=1):

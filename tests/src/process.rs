@@ -108,6 +108,14 @@ impl Process {
         String::from_utf8_lossy(&fs::read(&self.log).unwrap_or_default()).into_owned()
     }
 
+    /// The most memory that it has held, in MiB, or `None` once it has ended. Its program's own pages are left out,
+    /// since the page cache decides how many of those are mapped.
+    pub fn peak_mib(&self) -> Option<u64> {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.id())).ok()?;
+        let kib = |name| status.split_once(name)?.1.split_whitespace().next()?.parse::<u64>().ok();
+        Some(kib("VmHWM:")?.saturating_sub(kib("RssFile:")?) >> 10)
+    }
+
     /// Waits for `text` in the log, and returns the rest of its line.
     #[track_caller]
     pub fn says(&self, text: &str) -> String {

@@ -90,7 +90,7 @@ pub fn measure(trackers: u32, total: u32, jobs: u32) {
         until("more launches", || runner.0[0].load(Relaxed) >= launched);
         (Instant::now(), runner.0[0].load(Relaxed), cpu_time(&leader))
     });
-    let peak = peak_mib(&leader);
+    let peak = leader.peak_mib().unwrap();
     leader.signal(Signal::KILL);
     until("the next leader's first launch", || runner.0[1].load(Relaxed) > 0);
     let takeover = marks[3].0.elapsed();
@@ -106,7 +106,7 @@ pub fn measure(trackers: u32, total: u32, jobs: u32) {
     println!("JobTracker CPU for each task: {early:.0?} in the first quarter, {late:.0?} in the last");
     println!(
         "From SIGKILL of the leader to the next one's first launch: {takeover:.1?}, in {} MiB",
-        peak_mib(&standby)
+        standby.peak_mib().unwrap()
     );
 }
 
@@ -117,9 +117,4 @@ fn stem_of(name: &str) -> u64 {
 fn cpu_time(process: &Process) -> Duration {
     let stat = std::fs::read_to_string(format!("/proc/{}/stat", process.id())).unwrap();
     Duration::from_millis(stat.split(' ').skip(13).take(2).map(|ticks| ticks.parse::<u64>().unwrap() * 10).sum())
-}
-
-fn peak_mib(process: &Process) -> u64 {
-    let status = std::fs::read_to_string(format!("/proc/{}/status", process.id())).unwrap();
-    status.split_once("VmHWM:").unwrap().1.split_whitespace().next().unwrap().parse::<u64>().unwrap() / 1024
 }
