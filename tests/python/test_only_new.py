@@ -84,6 +84,17 @@ def test_the_files_of_commits_that_were_rolled_back_are_taken_again(lake):
         assert ids_in(lake) == [0, 1, 2]
 
 
+def test_a_key_hides_no_new_file(output):
+    arrive("a", 1)
+    first = take(output, ensure="nightly")
+    assert take(output, ensure="nightly").id == first.id
+    for late in [2, 3]:
+        arrive(f"late-{late}", late)
+        take(output, ensure="nightly")
+        take(output, ensure="nightly")
+        assert ids_in(output) == list(range(1, late + 1))
+
+
 def test_ensure_writes_again_what_another_engine_has_deleted(lake):
     def run():
         return lake.write(mayflow.read_json("in"), mode="replace_partitions", partition_by="day", ensure="all")

@@ -59,6 +59,9 @@ pub(super) struct Submission {
     output: Destination,
 }
 
+/// The files of each stage's inputs, or why there are none.
+type Found = Result<Vec<Vec<FileRange>>>;
+
 impl Submission {
     pub(super) async fn new(client: &JobClient, job: Job) -> Result<Self> {
         if let Some(fault) = job.fault {
@@ -196,7 +199,7 @@ impl Submission {
     }
 
     /// The job that stands for this one, because it has the same key. Also returns its input, if that had to be found.
-    async fn find_earlier(&mut self, store: &Store) -> Result<(Option<JobId>, Option<Result<Vec<Vec<FileRange>>>>)> {
+    async fn find_earlier(&mut self, store: &Store) -> Result<(Option<JobId>, Option<Found>)> {
         let follows_input = self.job.ensures && self.spec.replaces_rows();
         let files = if follows_input { Some(self.find_inputs().await) } else { None };
         match &files {
@@ -209,6 +212,12 @@ impl Submission {
             _ => {}
         }
         let earlier = find_earlier(store, &mut self.spec, &self.output, self.job.ensures).await?;
+        if let Some(job) = earlier.filter(|_| self.job.ensures)
+            && self.takes_only_new()?
+            && store.history(job).await?.is_some()
+        {
+            return self.find_new_since(job, store).await;
+        }
         match earlier {
             Some(job) if follows_input => {
                 tracing::warn!("{job} has the same key, files and code, so nothing is run again")
@@ -221,6 +230,22 @@ impl Submission {
             _ => {}
         }
         Ok((earlier, files))
+    }
+
+    /// A key must not hide files that have come since its job ended. The output's list keeps each from counting twice.
+    async fn find_new_since(&mut self, earlier: JobId, store: &Store) -> Result<(Option<JobId>, Option<Found>)> {
+        // That job may have committed since the output was opened.
+        self.open_output(store).await?;
+        let files = self.find_inputs().await?;
+        let has_files = self.spec.stages().zip(&files).flat_map(|(stage, files)| {
+            stage.inputs.iter().map(|input| files.iter().any(|file| file.format == input.format))
+        });
+        if !has_files.zip(self.sources()?).any(|(has, source)| has && source.settings.get(&settings::ONLY_NEW)) {
+            tracing::warn!("{earlier} has the same key and no file is new, so nothing is run again");
+            return Ok((Some(earlier), None));
+        }
+        self.spec.key = None;
+        Ok((None, Some(Ok(files))))
     }
 
     async fn write(mut self, client: &JobClient) -> Result<JobId> {
