@@ -2,6 +2,7 @@
 
 import csv
 import dataclasses
+import functools
 import gzip
 import json
 from collections import namedtuple
@@ -227,3 +228,30 @@ def test_many_folders_are_written_under_the_limit_on_open_files_that_macos_sets(
             assert mayflow.from_items([resource.RLIMIT_NOFILE]).map(resource.getrlimit).collect()[0][0] > 256
     """)
     assert len(list(Path("out").glob("folder=*/part-*"))) == 300
+
+
+@pytest.mark.parametrize("mode", ["append", "replace_partitions"])
+@pytest.mark.parametrize("compression", [None, "gzip"])
+def test_csv_that_is_added_to_a_table_keeps_each_column_in_its_place(mode, compression):
+    def add(day, **row):
+        options = {"partition_by": "day", "mode": mode, "compression": compression, "separator": ";"}
+        mayflow.from_items([{"day": day, **row}]).write_csv("table", **options)
+        [part] = Path(f"table/day={day}").iterdir()
+        with (gzip.open if compression else open)(part, "rt", newline="") as file:
+            return list(csv.reader(file, delimiter=";"))
+
+    assert add(1, **{"user": "ada", "a;b": 1, "city": "Oslo"}) == [["user", "a;b", "city"], ["ada", "1", "Oslo"]]
+    assert add(0, age=7, city="Rome", user="bob") == [["user", "a;b", "city", "age"], ["bob", "", "Rome", "7"]]
+    assert add(2, city="Bern") == [["user", "a;b", "city", "age"], ["", "", "Bern", ""]]
+
+
+def test_csv_is_added_to_a_spreadsheet_under_its_own_names_or_refused():
+    write("table/export.csv", "\ufeffUser ID,City\r\n1,Oslo\r\n")
+    rows = mayflow.from_items([{"city": "Rome", "user_id": 2}])
+    rows.write_csv("table", mode="append")
+    assert lines_of("table") == ["User ID,City", "2,Rome"]
+
+    before = files_in("table")
+    for refused, separator in [(rows, ";"), (mayflow.from_items([{"other": 1}]), ",")]:
+        message = failure_of(functools.partial(refused.write_csv, "table", mode="append", separator=separator))
+        assert "the table's names and separator" in message and files_in("table") == before

@@ -1,16 +1,22 @@
-//! Finding, as a job is planned, the columns of the Parquet tables that it reads and adds to.
+//! Finding, as a job is planned, the columns of the Parquet tables that it reads, and of the table that it adds to.
 
 #![cfg_attr(not(feature = "parquet"), allow(unused))]
 
 use std::collections::HashSet;
 
-use mayflow_formats::input::{Formats, Origin};
+use mayflow_formats::{
+    columns::{Fields, write_columns},
+    input::{Formats, Origin, Survey, separator},
+};
 use mayflow_io::{blocking::Io, fs::has_hidden_name};
 use mayflow_protocol::{
     Result, keeps_files,
     output::tag_in,
     plan::FileRange,
-    settings::{INPUT_BATCHES, INPUT_FORMAT, INPUT_TABLE, OUTPUT_FORMAT, OUTPUT_MODE, OUTPUT_TABLE, Settings},
+    settings::{
+        INPUT_BATCHES, INPUT_FORMAT, INPUT_TABLE, OUTPUT_CSV_SEPARATOR, OUTPUT_FORMAT, OUTPUT_MODE, OUTPUT_TABLE,
+        Settings,
+    },
     spec::JobSpec,
     table::format_of_files,
 };
@@ -51,28 +57,50 @@ impl Surveyor<'_> {
         Ok(tables)
     }
 
-    /// None unless the job writes Parquet beside files that stay.
+    /// None unless the job writes Parquet or CSV beside files that stay.
     pub(super) fn columns_of_output(&self, spec: &JobSpec, job: &Settings) -> Result<Option<String>> {
         let settings = self.code.0.output_format().settings?.overlaid(job);
-        let adds_to_table = keeps_files(settings.get(&OUTPUT_MODE)) && settings.get(&OUTPUT_FORMAT) == "parquet";
+        let format = settings.get(&OUTPUT_FORMAT);
+        let adds_to_table = keeps_files(settings.get(&OUTPUT_MODE)) && ["parquet", "csv"].contains(&format);
         if !adds_to_table || settings.has(&OUTPUT_TABLE) {
             return Ok(None);
         }
+        let is_of_table = |name: &str| !has_hidden_name(name) && (format == "parquet" || is_csv_part(name));
         let listed = self.io.block_on(self.io.storage.list(&spec.output, None))?.into_iter();
-        let visible =
-            listed.filter(|file| file.location.below(&spec.output).is_some_and(|name| !has_hidden_name(name)));
+        let visible = listed.filter(|file| file.location.below(&spec.output).is_some_and(is_of_table));
         let files: Vec<_> = visible.map(FileRange::whole).collect();
         // The files of one job have one schema.
         let mut tags = HashSet::new();
         let read = files.iter().filter(|file| tag_in(file.location.name()).is_none_or(|tag| tags.insert(tag)));
-        self.columns_kept(&Vec::from_iter(read), &files, spec)
+        match format {
+            "csv" => self.header_kept(&Vec::from_iter(read), separator(&settings, &OUTPUT_CSV_SEPARATOR)?),
+            _ => self.columns_kept(&Vec::from_iter(read), &files, spec),
+        }
     }
+
+    fn header_kept(&self, read: &[&FileRange], separator: u8) -> Result<Option<String>> {
+        let columns = self.survey(&Settings::default(), |survey| survey.headers(read, separator))?;
+        Ok((!columns.is_empty()).then(|| write_columns(&columns)))
+    }
+
+    fn survey<T>(&self, settings: &Settings, find: impl FnOnce(Survey<'_>) -> Result<T>) -> Result<T> {
+        let Self { io, monitor, .. } = *self;
+        let origin = &|| Origin::Stored(io.clone(), READ_BYTES, 1);
+        let tick = &|| monitor.check().map(|()| monitor.tick());
+        find(Survey { settings, origin, tick })
+    }
+}
+
+/// A folder that is no partition is a named output, which may have columns of its own.
+fn is_csv_part(name: &str) -> bool {
+    let mut names = name.rsplit('/');
+    names.next().is_some_and(|file| file.contains(".csv")) && names.all(|folder| folder.contains('='))
 }
 
 #[cfg(feature = "parquet")]
 impl Surveyor<'_> {
     fn columns_of_input(&self, files: &mut Vec<FileRange>, settings: &Settings) -> Result<Option<String>> {
-        self.survey(settings, |survey| {
+        self.packed(settings, |survey| {
             survey.prune(files)?;
             let step = if self.code.0.first_splits() < usize::MAX { files.len() / FILES_GLANCED_AT } else { 0 };
             let first = if step > 1 { FILES_GLANCED_AT } else { files.len() };
@@ -84,22 +112,18 @@ impl Surveyor<'_> {
     fn columns_kept(&self, read: &[&FileRange], files: &[FileRange], spec: &JobSpec) -> Result<Option<String>> {
         let is_above =
             |name: &str| spec.output.as_str().split('/').any(|it| it.split_once('=').is_some_and(|it| it.0 == name));
-        self.survey(&Settings::default().with(INPUT_FORMAT.name, "parquet")?, |survey| {
+        self.packed(&Settings::default().with(INPUT_FORMAT.name, "parquet")?, |survey| {
             let columns = survey.columns(read, files)?;
             Ok(columns.map(|all| all.iter().filter(|column| !is_above(column.name())).cloned().collect()))
         })
     }
 
-    fn survey(
+    fn packed(
         &self,
         settings: &Settings,
-        find: impl FnOnce(mayflow_formats::input::Survey<'_>) -> Result<Option<mayflow_formats::columns::Fields>>,
+        find: impl FnOnce(Survey<'_>) -> Result<Option<Fields>>,
     ) -> Result<Option<String>> {
-        let Self { io, monitor, .. } = *self;
-        let origin = &|| Origin::Stored(io.clone(), READ_BYTES, 1);
-        let tick = &|| monitor.check().map(|()| monitor.tick());
-        let columns = find(mayflow_formats::input::Survey { settings, origin, tick })?;
-        columns.as_ref().map(mayflow_formats::columns::ipc::pack).transpose()
+        self.survey(settings, find)?.as_ref().map(mayflow_formats::columns::ipc::pack).transpose()
     }
 }
 

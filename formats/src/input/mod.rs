@@ -8,6 +8,7 @@ mod read_as;
 mod record;
 mod stored;
 mod struct_plan;
+mod survey;
 #[cfg(test)]
 mod tests;
 #[cfg(any(feature = "avro", feature = "parquet"))]
@@ -17,14 +18,13 @@ mod unpack;
 pub use decode::decode;
 pub use file::{InputFile, damaged, name_file};
 pub use format::{Declaration, InputFormat, RecordReader, Splitting};
-pub(crate) use formats::csv::fields::separator;
+pub use formats::csv::fields::separator;
 pub use formats::csv::row::{Row as CsvRow, letters_of, not_utf8};
-#[cfg(feature = "parquet")]
-pub use formats::parquet::Survey;
 pub use formats::{BUILT_IN, Format, Formats, check_format_name};
 pub use read_as::{ReadAs, settings_of};
 pub use record::{Form, RawRecord, Record};
 pub use stored::{Origin, Tally};
+pub use survey::Survey;
 #[cfg(any(feature = "avro", feature = "parquet"))]
 pub use typed_row::TypedRow;
 pub use unpack::Unpacker;

@@ -205,7 +205,7 @@ settings! {
     OUTPUT_COLUMNS: Option<String> = "mayflow.output.columns", of Output,
         "The columns of JSON Lines, CSV or Parquet output, as `word,count:int`. See the [types](outputs.md#column-types).";
     OUTPUT_TABLE: Option<String> = "mayflow.output.table.columns", of Output,
-        "The columns and types of the Parquet table that a job adds to. By default, planning reads them from its footers.";
+        "The columns of the Parquet or CSV table that a job adds to. By default, planning reads them from its files.";
     OUTPUT_FOLDER: Option<String> = "mayflow.output.folder", of Output,
         "Put each value in the folder `NAME=KEY/`, where this gives the name.";
     PARTITION_BY: String = "mayflow.output.partition.by", of Output,

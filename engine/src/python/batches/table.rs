@@ -24,7 +24,7 @@ use crate::{
 pub(in crate::python) struct TableWriter<'a> {
     output: &'a Output,
     typing: Typing,
-    /// Those of the table that it adds to.
+    /// Those of the Parquet table that it adds to.
     existing: Fields,
     /// That of the files, which the first batch decides. Every task's first batch has the same. JSON needs none.
     stored: Option<SchemaRef>,
@@ -39,7 +39,10 @@ impl<'a> TableWriter<'a> {
         Ok(Self {
             output,
             typing: output.types.typing()?,
-            existing: table::existing_columns(&context.settings)?,
+            existing: match output.kind {
+                OutputKind::Parquet => table::existing_columns(&context.settings)?,
+                _ => Fields::empty(),
+            },
             stored: None,
             folders: BTreeMap::new(),
             gathered_bytes: 0,

@@ -338,7 +338,7 @@ impl FieldReader {
 }
 
 /// The byte that a setting names as CSV's separator.
-pub(crate) fn separator(settings: &Settings, setting: &Setting<String>) -> mayflow_protocol::Result<u8> {
+pub fn separator(settings: &Settings, setting: &Setting<String>) -> mayflow_protocol::Result<u8> {
     match settings.bytes(setting)[..] {
         [b't', b'a', b'b'] | [b'\\', b't'] => Ok(b'\t'),
         [b'c', b't', b'r', b'l', b'-', b'a'] | [b'\\', b'0', b'0', b'1'] => Ok(1),

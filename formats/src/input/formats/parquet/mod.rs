@@ -29,7 +29,6 @@ use parquet::file::metadata::ParquetMetaData;
 pub(crate) use row::Row;
 use row_group::{Groups, Source, guarded, read_footer};
 use schema::{Projection, Wanted, arrow_columns};
-pub use survey::Survey;
 
 use crate::{
     Result,

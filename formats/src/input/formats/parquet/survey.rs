@@ -1,7 +1,7 @@
 //! The one schema of many files, from their footers. Planning finds it, so that every task gives the same columns.
 
 use arrow_schema::Fields;
-use mayflow_protocol::{Error, ErrorKind, Result, plan::FileRange, settings::Settings};
+use mayflow_protocol::{Result, plan::FileRange};
 
 use super::{
     batches::may_pass,
@@ -11,25 +11,13 @@ use super::{
 };
 use crate::{
     columns::filter::Filter,
-    input::{Formats, Origin, ReadAs, Unpacker, name_file},
+    input::{Formats, ReadAs, Survey, survey::in_threads},
 };
 
-/// Each waits for one request at a time.
-const THREADS: usize = 64;
 /// The folders' types are taken from this many, since some may be damaged.
 const FILES_FOR_TYPES: usize = 4;
 /// This many footers are held at once.
 const FILES_AT_ONCE: usize = 4096;
-
-/// Reads the footers of one input.
-pub struct Survey<'a> {
-    /// Those of the input's format.
-    pub settings: &'a Settings,
-    /// Gives each thread its way to the files.
-    pub origin: &'a (dyn Fn() -> Origin + Sync),
-    /// Is called as files are read, and may stop that.
-    pub tick: &'a (dyn Fn() -> Result<()> + Sync),
-}
 
 impl Survey<'_> {
     /// Leaves out the files whose folders fail the input's filters.
@@ -61,49 +49,31 @@ impl Survey<'_> {
         let files: Vec<_> = files.collect();
         let mut columns = None;
         for files in files.chunks(FILES_AT_ONCE) {
-            let is_remote = files.iter().any(|file| file.location.as_s3().is_some());
-            let each = files.len().div_ceil(THREADS).max(if is_remote { 1 } else { THREADS });
-            let footers = std::thread::scope(|scope| {
-                let threads: Vec<_> = files.chunks(each).map(|files| scope.spawn(|| self.footers(files))).collect();
-                let ended = |_| Err(Error::other("reading the footers ended early"));
-                threads.into_iter().map(|thread| thread.join().unwrap_or_else(ended)).collect::<Result<Vec<_>>>()
-            })?;
-            for (footer, file) in footers.iter().flatten() {
-                columns.get_or_insert_with(Columns::default).add(footer, file)?;
+            for (footer, file) in in_threads(files, |files| self.footers(files))? {
+                columns.get_or_insert_with(Columns::default).add(&footer, file)?;
             }
         }
         Ok(columns)
     }
 
-    /// Those that differ from the one before. A file that cannot be read is left for its task to refuse or set aside.
+    /// Those that differ from the one before.
     fn footers<'a>(&self, files: &[&'a FileRange]) -> Result<Vec<(Footer, &'a FileRange)>> {
         let formats = Formats::new(ReadAs::text(), self.settings, &[])?;
         let mut footers = Vec::<(Footer, _)>::new();
         let mut last_version = None;
         for &file in files {
-            (self.tick)()?;
             if let Some(version) = file.table_version() {
+                (self.tick)()?;
                 if last_version.replace(version) != Some(version) {
                     footers.push((Footer::of_table(version)?, file));
                 }
                 continue;
             }
-            let whole = FileRange { format: 0, ..file.clone() };
-            let format = formats.of(&whole)?.clone();
-            let mut members = Unpacker::new(format, whole, (self.origin)(), std::env::temp_dir().into());
-            let mut read = || {
-                while let Some(member) = members.next_file()?.filter(|member| member.size() > 0) {
-                    let footer = guarded(|| Footer::of(&read_footer(&member)?))?;
-                    footers.extend(footers.last().is_none_or(|(last, _)| *last != footer).then_some((footer, file)));
-                }
-                Ok::<_, Error>(())
-            };
-            match read() {
-                Err(error) if !matches!(error.kind(), ErrorKind::Corrupt | ErrorKind::Invalid) => {
-                    return Err(name_file(error, file.location.as_str()));
-                }
-                _ => {}
-            }
+            self.visit(file, &formats, |member| {
+                let footer = guarded(|| Footer::of(&read_footer(&member)?))?;
+                footers.extend(footers.last().is_none_or(|(last, _)| *last != footer).then_some((footer, file)));
+                Ok(())
+            })?;
         }
         Ok(footers)
     }
