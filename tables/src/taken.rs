@@ -112,6 +112,11 @@ impl Taken {
         })
     }
 
+    /// Whether jobs have taken only new files from exactly this `source`.
+    pub fn has_source(&self, source: &Location) -> bool {
+        self.sources.contains(source)
+    }
+
     /// Whether `file` is in a folder from which jobs take only new files.
     pub fn follows(&mut self, file: &FileRange) -> bool {
         let name = self.name_of(&file.location);

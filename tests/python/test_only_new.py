@@ -95,6 +95,22 @@ def test_a_key_hides_no_new_file(output):
         assert ids_in(output) == list(range(1, late + 1))
 
 
+@pytest.mark.parametrize("pattern", ["in", "in/*"])
+def test_an_inbox_that_has_gone_with_its_last_file_has_nothing_new(client, pattern):
+    def run(source, **options):
+        Folder().write(mayflow.read_json(source, only_new=True), mode="append", **options)
+
+    arrive("a", 1)
+    run(pattern, ensure="nightly")
+    shutil.rmtree("in")
+    run(pattern, ensure="nightly")
+    run(pattern)
+    assert "misspelt" in failure_of(lambda: run("misspelt"))
+    arrive("b", 2)
+    run(pattern)
+    assert ids_in(Folder()) == [1, 2]
+
+
 def test_ensure_writes_again_what_another_engine_has_deleted(lake):
     def run():
         return lake.write(mayflow.read_json("in"), mode="replace_partitions", partition_by="day", ensure="all")

@@ -244,8 +244,9 @@ impl Submission {
             tracing::warn!("{earlier} has the same key and no file is new, so nothing is run again");
             return Ok((Some(earlier), None));
         }
-        self.spec.key = None;
-        Ok((None, Some(Ok(files))))
+        // Callers that race for these files still get one job.
+        self.spec.key = self.job.key.as_ref().map(|key| digest(&format!("{key} {:?}", self.spec.taken)));
+        Ok((find_earlier(store, &mut self.spec, &self.output, true).await?, Some(Ok(files))))
     }
 
     async fn write(mut self, client: &JobClient) -> Result<JobId> {

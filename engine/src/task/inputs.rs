@@ -5,9 +5,9 @@ use std::{collections::HashMap, sync::Arc};
 use mayflow_formats::input::{Formats, decode};
 use mayflow_io::fs::FileSystem;
 use mayflow_protocol::{
-    Error, Location, OutputMode, Result,
+    Error, ErrorKind, Location, OutputMode, Result,
     plan::FileRange,
-    settings::{INPUT_VERSION, ONLY_NEW, Settings},
+    settings::{INPUT_LIST, INPUT_VERSION, ONLY_NEW, Settings},
     spec::{JobSpec, Pinned, Pins},
     stage::{Input, StageSpec},
     table::{TableRead, TableVersion},
@@ -45,10 +45,13 @@ pub async fn find_inputs(
     let sources = sources_of(spec, code)?;
     let mut taken = taken_by(&**fs, spec, &sources).await?;
     pins.iter_mut().try_for_each(|(place, files)| sources.get(*place).map_or(Ok(()), |it| narrow(files, it)))?;
-    let (places, unpinned): (Vec<_>, Vec<_>) =
-        sources.iter().cloned().enumerate().filter(|(place, _)| !pins.contains_key(place)).unzip();
-    let snapshots = Finder { fs, decode, opens_logs: code.is_some() }.snapshots(&unpinned).await?;
-    pins.extend(places.into_iter().zip(snapshots.into_iter().map(|snapshot| Pinned(snapshot.files))));
+    let finder = Finder { fs, decode, opens_logs: code.is_some() };
+    match pin_rest(finder, &sources, &mut pins).await {
+        Err(error) if error.kind() == ErrorKind::NotFound && pin_emptied(finder, &sources, &taken, &mut pins).await => {
+            pin_rest(finder, &sources, &mut pins).await?;
+        }
+        pinned => pinned?,
+    }
     let mut found = pins.into_values().zip(&sources);
     let mut of_stages = Vec::new();
     for stage in spec.stages() {
@@ -60,6 +63,30 @@ pub async fn find_inputs(
         of_stages.push(own);
     }
     Ok(of_stages)
+}
+
+async fn pin_rest(finder: Finder<'_>, sources: &[Source], pins: &mut Pins) -> Result<()> {
+    let (places, unpinned): (Vec<_>, Vec<_>) =
+        sources.iter().cloned().enumerate().filter(|(place, _)| !pins.contains_key(place)).unzip();
+    let snapshots = finder.snapshots(&unpinned).await?;
+    pins.extend(places.into_iter().zip(snapshots.into_iter().map(|snapshot| Pinned(snapshot.files))));
+    Ok(())
+}
+
+/// Files may be deleted once they are taken, and on S3 their folder goes with the last. Returns whether one has gone.
+async fn pin_emptied(finder: Finder<'_>, sources: &[Source], taken: &Taken, pins: &mut Pins) -> bool {
+    let before = pins.len();
+    for (place, source @ Source { location, settings, .. }) in sources.iter().enumerate() {
+        let is_known = settings.get(&ONLY_NEW) && !settings.get(&INPUT_LIST) && taken.has_source(&source_of(location));
+        if is_known
+            && let Err(error) = finder.snapshots(std::slice::from_ref(source)).await
+            && error.kind() == ErrorKind::NotFound
+        {
+            tracing::warn!("{location} has no files, so none is new");
+            pins.entry(place).or_insert(Pinned(Vec::new()));
+        }
+    }
+    pins.len() > before
 }
 
 /// What the job's output has taken in, if any of its `sources` needs to know.
