@@ -2,7 +2,6 @@
 
 import csv
 import dataclasses
-import functools
 import gzip
 import json
 from collections import namedtuple
@@ -245,13 +244,42 @@ def test_csv_that_is_added_to_a_table_keeps_each_column_in_its_place(mode, compr
     assert add(2, city="Bern") == [["user", "a;b", "city", "age"], ["", "", "Bern", ""]]
 
 
-def test_csv_is_added_to_a_spreadsheet_under_its_own_names_or_refused():
-    write("table/export.csv", "\ufeffUser ID,City\r\n1,Oslo\r\n")
-    rows = mayflow.from_items([{"city": "Rome", "user_id": 2}])
-    rows.write_csv("table", mode="append")
-    assert lines_of("table") == ["User ID,City", "2,Rome"]
+@pytest.mark.parametrize(
+    ("name", "content", "row", "lines"),
+    [
+        ("a.csv", "\ufeffUser ID,City\r\n1,Oslo\r\n", {"city": "Rome", "user_id": 2}, ["User ID,City", "2,Rome"]),
+        ("a.csv", "id,Growth,Growth %\n1,9,5\n", {"growth": 7, "id": 2}, ["id,Growth,Growth %", "2,7,"]),
+        ("a.csv", "C,C++\n1,2\n", {"C#": 3, "C++": 4}, ["C,C++,C#", ",4,3"]),
+        ("a.csv", ",id\n0,1\n", {"id": 2, "column_1": 1}, [",id", "1,2"]),
+        ("a.csv", "a,a,b\n1,2,3\n", {"b": 5, "a": 4}, ["a,a,b", "4,,5"]),
+        ("a.csv", 'sep=,\n"a", "b"\n1, 2\n', {"b": 4, "a": 3}, ["a,b", "3,4"]),
+        ("a.csv", "a,b\n1,2\n".encode("utf-16"), {"b": 4, "a": 3}, ["a,b", "3,4"]),
+        ("000000_0", "a,b\n1,2\n", {"b": 4, "a": 3}, ["a,b", "3,4"]),
+    ],
+)
+def test_csv_is_added_to_another_tools_file_under_its_names(name, content, row, lines):
+    write(f"table/{name}", content if isinstance(content, bytes) else content.encode())
+    mayflow.from_items([row]).write_csv("table", mode="append")
+    assert lines_of("table") == lines
 
-    before = files_in("table")
-    for refused, separator in [(rows, ";"), (mayflow.from_items([{"other": 1}]), ",")]:
-        message = failure_of(functools.partial(refused.write_csv, "table", mode="append", separator=separator))
-        assert "the table's names and separator" in message and files_in("table") == before
+
+@pytest.mark.parametrize(
+    ("content", "row", "words"),
+    [
+        (b"a;b\n1;2\n", {"a": 3, "b": 4}, "the table's names and separator"),
+        (b'{"a": 1}\n', {"a": 2}, "No name is in both"),
+        (b"id,a\n1,2\n", {"_id": 3, "a": 4}, "only in case or punctuation"),
+        (b"a,caf\xe9\n1,2\n", {"a": 3}, "not UTF-8"),
+    ],
+)
+def test_csv_that_does_not_fit_a_tables_header_is_refused(content, row, words):
+    write("table/old", content)
+    assert words in failure_of(lambda: mayflow.from_items([row]).write_csv("table", mode="append"))
+    assert files_in("table") == ["old"]
+
+
+def test_csv_for_one_partition_follows_its_table_and_repeats_a_folder_that_its_files_have():
+    write("table/day=1/old.csv", "a,day,b\n1,1,2\n")
+    mayflow.from_items([{"b": 4, "a": 3, "day": 2}]).write_csv("table", mode="append", partition_by="day")
+    mayflow.from_items([{"b": 6, "a": 5}]).write_csv("table/day=3")
+    assert lines_of("table/day=2") + lines_of("table/day=3") == ["a,day,b", "3,2,4", "a,day,b", "5,3,6"]

@@ -5,13 +5,14 @@
 use std::collections::HashSet;
 
 use mayflow_formats::{
-    columns::{Fields, write_columns},
+    columns::Fields,
     input::{Formats, Origin, Survey, separator},
+    output::header_line,
 };
 use mayflow_io::{blocking::Io, fs::has_hidden_name};
 use mayflow_protocol::{
-    Result, keeps_files,
-    output::tag_in,
+    ErrorKind, Location, Result, keeps_files,
+    output::{SUCCESS_FILE, tag_in},
     plan::FileRange,
     settings::{
         INPUT_BATCHES, INPUT_FORMAT, INPUT_TABLE, OUTPUT_CSV_SEPARATOR, OUTPUT_FORMAT, OUTPUT_MODE, OUTPUT_TABLE,
@@ -60,27 +61,48 @@ impl Surveyor<'_> {
     /// None unless the job writes Parquet or CSV beside files that stay.
     pub(super) fn columns_of_output(&self, spec: &JobSpec, job: &Settings) -> Result<Option<String>> {
         let settings = self.code.0.output_format().settings?.overlaid(job);
-        let format = settings.get(&OUTPUT_FORMAT);
-        let adds_to_table = keeps_files(settings.get(&OUTPUT_MODE)) && ["parquet", "csv"].contains(&format);
-        if !adds_to_table || settings.has(&OUTPUT_TABLE) {
-            return Ok(None);
-        }
-        let is_of_table = |name: &str| !has_hidden_name(name) && (format == "parquet" || is_csv_part(name));
-        let listed = self.io.block_on(self.io.storage.list(&spec.output, None))?.into_iter();
-        let visible = listed.filter(|file| file.location.below(&spec.output).is_some_and(is_of_table));
-        let files: Vec<_> = visible.map(FileRange::whole).collect();
-        // The files of one job have one schema.
-        let mut tags = HashSet::new();
-        let read = files.iter().filter(|file| tag_in(file.location.name()).is_none_or(|tag| tags.insert(tag)));
-        match format {
-            "csv" => self.header_kept(&Vec::from_iter(read), separator(&settings, &OUTPUT_CSV_SEPARATOR)?),
-            _ => self.columns_kept(&Vec::from_iter(read), &files, spec),
+        let keeps_own = keeps_files(settings.get(&OUTPUT_MODE));
+        match settings.get(&OUTPUT_FORMAT) {
+            _ if settings.has(&OUTPUT_TABLE) => Ok(None),
+            "csv" => self.header_kept(&spec.output, keeps_own, separator(&settings, &OUTPUT_CSV_SEPARATOR)?),
+            "parquet" if keeps_own => {
+                let files = self.files_in(&spec.output, |_| true)?;
+                self.columns_kept(&one_of_each_job(&files), &files, spec)
+            }
+            _ => Ok(None),
         }
     }
 
-    fn header_kept(&self, read: &[&FileRange], separator: u8) -> Result<Option<String>> {
-        let columns = self.survey(&Settings::default(), |survey| survey.headers(read, separator))?;
-        Ok((!columns.is_empty()).then(|| write_columns(&columns)))
+    fn header_kept(&self, output: &Location, keeps_own: bool, separator: u8) -> Result<Option<String>> {
+        let Some(table) = self.table_around(output)?.or(keeps_own.then(|| output.clone())) else { return Ok(None) };
+        // A folder that is no partition is a named output, which may have columns of its own.
+        let mut files = self.files_in(&table, |name| name.rsplit('/').skip(1).all(|folder| folder.contains('=')))?;
+        files.retain(|file| keeps_own || !file.location.is_within(output));
+        let is_named_csv = |file: &FileRange| file.location.name().contains(".csv");
+        if files.iter().any(is_named_csv) {
+            files.retain(is_named_csv);
+        }
+        let names = self.survey(&Settings::default(), |survey| survey.header(&one_of_each_job(&files), separator))?;
+        Ok((!names.is_empty()).then(|| header_line(&names)))
+    }
+
+    /// The table of which `output` is a partition, if a job has written that as a whole.
+    fn table_around(&self, output: &Location) -> Result<Option<Location>> {
+        let mut around = std::iter::successors(Some(output.clone()), Location::parent);
+        let table = around.find(|folder| !folder.name().contains('=')).filter(|table| table != output);
+        let Some(table) = table else { return Ok(None) };
+        match self.io.block_on(self.io.storage.head(&table.join(SUCCESS_FILE))) {
+            // The job's permissions may end at its output.
+            Err(error) if error.kind() == ErrorKind::Denied => Ok(None),
+            marker => Ok(marker?.map(|_| table)),
+        }
+    }
+
+    /// The visible ones whose names below `table` are wanted.
+    fn files_in(&self, table: &Location, is_wanted: impl Fn(&str) -> bool) -> Result<Vec<FileRange>> {
+        let mut listed = self.io.block_on(self.io.storage.list(table, None))?;
+        listed.retain(|file| file.location.below(table).is_some_and(|name| !has_hidden_name(name) && is_wanted(name)));
+        Ok(listed.into_iter().map(FileRange::whole).collect())
     }
 
     fn survey<T>(&self, settings: &Settings, find: impl FnOnce(Survey<'_>) -> Result<T>) -> Result<T> {
@@ -91,10 +113,10 @@ impl Surveyor<'_> {
     }
 }
 
-/// A folder that is no partition is a named output, which may have columns of its own.
-fn is_csv_part(name: &str) -> bool {
-    let mut names = name.rsplit('/');
-    names.next().is_some_and(|file| file.contains(".csv")) && names.all(|folder| folder.contains('='))
+/// The files of one job have the same columns.
+fn one_of_each_job(files: &[FileRange]) -> Vec<&FileRange> {
+    let mut tags = HashSet::new();
+    files.iter().filter(|file| tag_in(file.location.name()).is_none_or(|tag| tags.insert(tag))).collect()
 }
 
 #[cfg(feature = "parquet")]

@@ -19,6 +19,7 @@ pub use decode::decode;
 pub use file::{InputFile, damaged, name_file};
 pub use format::{Declaration, InputFormat, RecordReader, Splitting};
 pub use formats::csv::fields::separator;
+pub(crate) use formats::csv::row::names_as_read;
 pub use formats::csv::row::{Row as CsvRow, letters_of, not_utf8};
 pub use formats::{BUILT_IN, Format, Formats, check_format_name};
 pub use read_as::{ReadAs, settings_of};

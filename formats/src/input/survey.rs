@@ -1,16 +1,11 @@
 //! Looking at the start or the end of many files at once, as a job is planned.
 
-use std::io::Read;
+use mayflow_protocol::{Error, Result, plan::FileRange, settings::Settings};
 
-use arrow_schema::{DataType, Fields};
-use mayflow_protocol::{BoxError, Error, ErrorKind, Result, plan::FileRange, settings::Settings};
-
-use super::{Formats, InputFile, Origin, ReadAs, Unpacker, name_file};
-use crate::columns::field;
+use super::{Formats, InputFile, Origin, ReadAs, Unpacker, formats::csv::given_names};
 
 /// Each waits for one request at a time.
 const THREADS: usize = 64;
-const MAX_HEADER_BYTES: u64 = 16 << 20;
 
 /// Reads the footers or the headers of one table.
 pub struct Survey<'a> {
@@ -23,27 +18,30 @@ pub struct Survey<'a> {
 }
 
 impl Survey<'_> {
-    /// The columns in the headers of CSV `files`, as they are spelt there. Each stands where it first appears.
-    pub fn headers(&self, files: &[&FileRange], separator: u8) -> Result<Fields> {
+    /// The longest header among CSV `files`, as it is spelt there, and then the names that only others have.
+    pub fn header(&self, files: &[&FileRange], separator: u8) -> Result<Vec<String>> {
         let read = |files: &[&FileRange]| {
-            let formats = Formats::new(ReadAs::text(), self.settings, &[])?;
+            let formats = Formats::new(ReadAs::csv(), self.settings, &[])?;
             let mut headers = Vec::new();
             for file in files {
-                self.visit(file, &formats, |member| first_row(member, separator).map(|names| headers.push(names)))?;
+                self.visit(file, &formats, |member| Ok(given_names(member, separator).map(|it| headers.push(it))?))
+                    .map_err(|error| error.context(format_args!("cannot add CSV beside {}", file.location)))?;
             }
+            headers.dedup();
             Ok(headers)
         };
-        let mut names = Vec::new();
-        for header in in_threads(files, read)? {
-            // One that shares no name with those before it is a row of a file that has no header.
-            if names.is_empty() || header.iter().any(|name| names.contains(name)) {
-                header.into_iter().for_each(|name| names.extend((!names.contains(&name)).then_some(name)));
-            }
-        }
-        Ok(names.iter().map(|name| field(name, DataType::Utf8)).collect())
+        let mut headers = in_threads(files, read)?;
+        headers.sort_by_key(|header| std::cmp::Reverse(header.len()));
+        let merged = headers.into_iter().reduce(|mut names, header| {
+            let own: Vec<_> = header.iter().filter(|name| !names.contains(name)).cloned().collect();
+            // One that shares no name is the first row of a file that has no header.
+            names.extend(if own.len() < header.len() { own } else { Vec::new() });
+            names
+        });
+        Ok(merged.unwrap_or_default())
     }
 
-    /// Shows `look` what `file` holds. One that cannot be read is left for a task to refuse or set aside.
+    /// Shows `look` what `file` holds.
     pub(super) fn visit(
         &self,
         file: &FileRange,
@@ -54,18 +52,10 @@ impl Survey<'_> {
         let whole = FileRange { format: 0, ..file.clone() };
         let format = formats.of(&whole)?.clone();
         let mut members = Unpacker::new(format, whole, (self.origin)(), std::env::temp_dir().into());
-        let mut read = || {
-            while let Some(member) = members.next_file()?.filter(|member| member.size() > 0) {
-                look(member)?;
-            }
-            Ok::<_, Error>(())
-        };
-        match read() {
-            Err(error) if !matches!(error.kind(), ErrorKind::Corrupt | ErrorKind::Invalid) => {
-                Err(name_file(error, file.location.as_str()))
-            }
-            _ => Ok(()),
+        while let Some(member) = members.next_file()?.filter(|member| member.size() > 0) {
+            look(member)?;
         }
+        Ok(())
     }
 }
 
@@ -82,13 +72,4 @@ pub(super) fn in_threads<'a, T: Send>(
         threads.into_iter().map(|thread| thread.join().unwrap_or_else(ended)).collect::<Result<Vec<_>>>()
     })?;
     Ok(found.into_iter().flatten().collect())
-}
-
-fn first_row(file: InputFile, separator: u8) -> Result<Vec<String>> {
-    let mut reader = csv::ReaderBuilder::new().delimiter(separator).from_reader(file.take(MAX_HEADER_BYTES));
-    let names = reader.byte_headers().map_err(|error| match error.into_kind() {
-        csv::ErrorKind::Io(error) => Error::from(BoxError::from(error)),
-        other => Error::corrupt(format!("{other:?}")),
-    })?;
-    Ok(names.iter().map(|name| String::from_utf8_lossy(name).into_owned()).collect())
 }

@@ -7,6 +7,8 @@ use std::{
 
 use mayflow_io::blocking::Upload;
 use mayflow_protocol::settings::Settings;
+use mayflow_protocol::table::Partition;
+use mayflow_tables::partition_in;
 
 use crate::{
     Result,
@@ -53,7 +55,11 @@ pub(super) struct Declaration {
 pub(super) type Writer = Rc<dyn OutputFormat>;
 
 /// A buffered file that becomes visible when the job commits. It compresses if the job's settings say so.
-pub struct OutputFile(Sink);
+pub struct OutputFile {
+    sink: Sink,
+    /// What its folders say of its rows.
+    pub(super) partition: Partition,
+}
 
 enum Sink {
     Plain(Upload),
@@ -62,15 +68,17 @@ enum Sink {
 
 impl OutputFile {
     pub(super) fn new(upload: Upload, codec: Option<Codec>) -> io::Result<Self> {
-        Ok(Self(match codec {
+        let partition = partition_in(upload.name().rsplit_once('/').map_or("", |(folder, _)| folder));
+        let sink = match codec {
             Some(codec) => Sink::Compressed(Box::new(BufWriter::with_capacity(64 << 10, codec.compressor(upload)?))),
             None => Sink::Plain(upload),
-        }))
+        };
+        Ok(Self { sink, partition })
     }
 
     #[doc(hidden)]
     pub fn into_upload(self) -> io::Result<Upload> {
-        match self.0 {
+        match self.sink {
             Sink::Plain(upload) => Ok(upload),
             Sink::Compressed(buffer) => buffer.into_inner().map_err(IntoInnerError::into_error)?.finish(),
         }
@@ -85,7 +93,7 @@ impl Write for OutputFile {
 
     #[inline]
     fn write_all(&mut self, bytes: &[u8]) -> io::Result<()> {
-        match &mut self.0 {
+        match &mut self.sink {
             Sink::Plain(upload) => Ok(upload.append(bytes)?),
             Sink::Compressed(buffer) => buffer.write_all(bytes),
         }

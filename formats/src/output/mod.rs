@@ -7,6 +7,7 @@ mod target;
 mod write_as;
 
 pub use format::{OutputFile, OutputFormat, RecordWriter};
+pub use formats::csv_header::header_line;
 #[cfg(feature = "parquet")]
 pub use formats::table;
 pub use formats::{Format, check_format_name};

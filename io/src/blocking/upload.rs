@@ -69,6 +69,14 @@ impl Upload {
         Self { buffer: Vec::new(), capacity, flushed: 0, target }
     }
 
+    /// Where the file will be.
+    pub fn name(&self) -> &str {
+        match &self.target {
+            Target::Stored(file) => file.location.as_str(),
+            Target::Memory(name) => name,
+        }
+    }
+
     /// How many bytes have been written.
     #[inline]
     pub fn size(&self) -> u64 {

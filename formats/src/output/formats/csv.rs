@@ -1,18 +1,18 @@
 //! CSV, with a header in each file.
 
-use std::{borrow::Cow, collections::HashMap, io::Write, rc::Rc};
+use std::{borrow::Cow, io::Write, rc::Rc};
 
 use csv::QuoteStyle;
-use mayflow_protocol::{
-    Error,
-    settings::{OUTPUT_CSV_SEPARATOR, OUTPUT_TABLE, Settings},
-};
+use mayflow_protocol::settings::{OUTPUT_CSV_SEPARATOR, OUTPUT_TABLE, Settings};
 
-use super::rows::Columns;
+use super::{
+    csv_header::{Fill, Header, header_of, parse_header},
+    rows::Columns,
+};
 use crate::{
     Result,
-    columns::{Datum, Style, Written, parse_columns},
-    input::{letters_of, separator},
+    columns::{Datum, Style, Written},
+    input::separator,
     output::{OutputFile, OutputFormat, RecordWriter, format::Declaration},
 };
 
@@ -25,19 +25,15 @@ pub(super) const FORMAT: Declaration =
 
 struct Csv {
     columns: Columns,
-    /// Those of the table that it adds to.
-    table: Columns,
+    /// The header of the table that it adds to.
+    table: Rc<[String]>,
     separator: u8,
 }
 
 impl Csv {
     fn new(settings: &Settings) -> mayflow_protocol::Result<Self> {
-        let table = settings.get(&OUTPUT_TABLE).filter(|text| !text.is_empty()).map(parse_columns).transpose()?;
-        Ok(Self {
-            columns: Columns::new(settings)?,
-            table: Columns(table.unwrap_or_default()),
-            separator: separator(settings, &OUTPUT_CSV_SEPARATOR)?,
-        })
+        let table = parse_header(settings.get(&OUTPUT_TABLE).unwrap_or_default())?.into();
+        Ok(Self { columns: Columns::new(settings)?, table, separator: separator(settings, &OUTPUT_CSV_SEPARATOR)? })
     }
 }
 
@@ -66,34 +62,9 @@ struct Lines {
     separator: u8,
     /// The library's writer owns what it writes to, so rows pass through memory.
     batch: csv::Writer<Vec<u8>>,
-    table: Columns,
+    table: Rc<[String]>,
     /// Empty until it is written.
     header: Header,
-}
-
-/// The name of each of a file's columns, and which of a row's cells fills it, if any does.
-type Header = Vec<(String, Option<usize>)>;
-
-/// The table's columns keep their places, since Athena and Spark go by those, and new ones follow them.
-fn header_of(columns: &Columns, table: &Columns) -> Result<Header, Error> {
-    let mut header: Header = table.names().map(|name| (name.to_owned(), None)).collect();
-    let mut new = Vec::from_iter(columns.names().enumerate());
-    // A reader takes `User ID` and `user_id` for one column.
-    for spelling in [str::to_owned, letters_of] {
-        let free = header.iter_mut().filter(|(_, cell)| cell.is_none());
-        let mut free: HashMap<_, _> = free.map(|(name, cell)| (spelling(name), cell)).collect();
-        free.remove("");
-        new.retain(|(own, name)| free.remove(&spelling(name)).map(|cell| *cell = Some(*own)).is_none());
-    }
-    if !header.is_empty() && new.len() == columns.0.len() {
-        let (ours, theirs) = (Vec::from_iter(columns.names()), Vec::from_iter(table.names()));
-        return Err(Error::invalid(format!(
-            "the rows have the columns {ours:.100?}, but the CSV files that they are added to have {theirs:.100?}. \
-             Use the table's names and separator, or write to another folder"
-        )));
-    }
-    header.extend(new.into_iter().map(|(own, name)| (name.to_owned(), Some(own))));
-    Ok(header)
 }
 
 impl Lines {
@@ -101,15 +72,18 @@ impl Lines {
         if columns.0.is_empty() || !self.header.is_empty() {
             return Ok(());
         }
-        self.header = header_of(columns, &self.table)?;
+        self.header = header_of(&Vec::from_iter(columns.names()), &self.table, &file.partition)?;
         let names: Vec<_> = self.header.iter().map(|(name, _)| Cow::from(name.clone())).collect();
         self.write(&names, names.iter().any(|name| name.contains(SEPARATORS)), file)
     }
 
     fn write_row(&mut self, columns: &Columns, cells: &[Datum<'_>], file: &mut OutputFile) -> Result<()> {
         self.write_header(columns, file)?;
-        let text = |cell: Option<usize>| cell.map_or(Ok("".into()), |cell| Written(&cells[cell], Style::Typed).text());
-        let fields = self.header.iter().map(|(_, cell)| text(*cell)).collect::<Result<Vec<_>, _>>()?;
+        let fields = self.header.iter().map(|(_, fill)| match fill {
+            Fill::Cell(place) => Written(&cells[*place], Style::Typed).text(),
+            Fill::Text(text) => Ok(text.clone().into()),
+        });
+        let fields = fields.collect::<Result<Vec<_>, _>>()?;
         // Unquoted, a reader would drop the first two, and take the third for a sign of more columns.
         let is_blank = fields.iter().all(|field| field.trim_ascii().is_empty());
         let names = self.header.iter().map(|(name, _)| name);

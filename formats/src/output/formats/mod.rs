@@ -3,6 +3,7 @@
 #[cfg(feature = "parquet")]
 mod batching;
 mod csv;
+pub(super) mod csv_header;
 mod json_lines;
 #[cfg(feature = "parquet")]
 mod parquet;

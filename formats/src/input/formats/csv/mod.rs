@@ -336,6 +336,16 @@ impl Layout {
     }
 }
 
+/// The names in a file's first row, before a reader judges or respells them.
+pub(in crate::input) fn given_names(file: InputFile, separator: u8) -> Result<Vec<String>> {
+    let mut lines = Lines::new(file)?;
+    named_separator(&mut lines)?;
+    let dialect = dialect_with(separator, &Csv::new(&Settings::default())?, &mut lines)?;
+    let Some(header) = preview(&mut lines, 0, dialect)? else { return Ok(Vec::new()) };
+    let names = header.fields.iter().map(|name| str::from_utf8(name).map(str::to_owned));
+    names.collect::<Result<_, _>>().map_err(|_| Error::invalid("its header is not UTF-8. Save it as that").into())
+}
+
 /// The first row that is not blank, after `skipped` lines.
 fn preview(lines: &mut Lines, mut skipped: usize, dialect: Dialect) -> Result<Option<Preview>> {
     let mut reader = FieldReader::new(dialect);

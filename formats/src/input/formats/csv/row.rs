@@ -133,22 +133,8 @@ impl Header {
             .map(str::from_utf8)
             .collect::<Result<Vec<_>, _>>()
             .map_err(|_| Error::invalid(NOT_UTF8).with_remedy(Remedy::NameEncoding))?;
-        let mut names: Vec<_> = given.iter().map(|name| snake_case(name)).collect();
-        let mut uses: HashMap<_, u32> = HashMap::new();
-        names.iter().for_each(|name| *uses.entry(name.clone()).or_default() += 1);
-        // Where punctuation is all that a name has, or all that sets it apart, it stays.
-        for (name, given) in names.iter_mut().zip(given).filter(|(name, _)| name.is_empty() || uses[*name] > 1) {
-            *name = given.trim().to_lowercase();
-        }
-        names.truncate(names.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1));
-        for (index, name) in names.iter_mut().enumerate().filter(|(_, name)| name.is_empty()) {
-            *name = format!("column_{}", index + 1);
-        }
-        let mut seen = HashSet::new();
-        if let Some(name) = names.iter().find(|name| !seen.insert(name.replace('_', ""))) {
-            let advice = format!("Rename one or, if the file has no header, set {} to false", CSV_HEADER.name);
-            return Err(Error::invalid(format!("two columns are named {name:?}. {advice}")).into());
-        }
+        let names = names_as_read(&given)?;
+        let seen: HashSet<_> = names.iter().map(|name| name.replace('_', "")).collect();
         let partition = partition.iter().filter(|(key, _)| !seen.contains(&letters_of(key))).cloned().collect();
         Ok(Self { names, partition, spellings: Memo::default() })
     }
@@ -304,6 +290,27 @@ fn snake_case(name: &str) -> String {
         .filter(|word| !word.is_empty())
         .collect::<Vec<_>>()
         .join("_")
+}
+
+/// What the columns are called whose header has the `given` names.
+pub(crate) fn names_as_read(given: &[&str]) -> Result<Vec<String>, Error> {
+    let mut names: Vec<_> = given.iter().map(|name| snake_case(name)).collect();
+    let mut uses: HashMap<_, u32> = HashMap::new();
+    names.iter().for_each(|name| *uses.entry(name.clone()).or_default() += 1);
+    // Where punctuation is all that a name has, or all that sets it apart, it stays.
+    for (name, given) in names.iter_mut().zip(given).filter(|(name, _)| name.is_empty() || uses[*name] > 1) {
+        *name = given.trim().to_lowercase();
+    }
+    names.truncate(names.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1));
+    for (index, name) in names.iter_mut().enumerate().filter(|(_, name)| name.is_empty()) {
+        *name = format!("column_{}", index + 1);
+    }
+    let mut seen = HashSet::new();
+    if let Some(name) = names.iter().find(|name| !seen.insert(name.replace('_', ""))) {
+        let advice = format!("Rename one or, if the file has no header, set {} to false", CSV_HEADER.name);
+        return Err(Error::invalid(format!("two columns are named {name:?}. {advice}")));
+    }
+    Ok(names)
 }
 
 /// What is left of a name when case, spacing and punctuation make no difference.

@@ -1,7 +1,7 @@
 //! The one schema of many files, from their footers. Planning finds it, so that every task gives the same columns.
 
 use arrow_schema::Fields;
-use mayflow_protocol::{Result, plan::FileRange};
+use mayflow_protocol::{ErrorKind, Result, plan::FileRange};
 
 use super::{
     batches::may_pass,
@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     columns::filter::Filter,
-    input::{Formats, ReadAs, Survey, survey::in_threads},
+    input::{Formats, ReadAs, Survey, name_file, survey::in_threads},
 };
 
 /// The folders' types are taken from this many, since some may be damaged.
@@ -56,7 +56,7 @@ impl Survey<'_> {
         Ok(columns)
     }
 
-    /// Those that differ from the one before.
+    /// Those that differ from the one before. A file that cannot be read is left for its task to refuse or set aside.
     fn footers<'a>(&self, files: &[&'a FileRange]) -> Result<Vec<(Footer, &'a FileRange)>> {
         let formats = Formats::new(ReadAs::text(), self.settings, &[])?;
         let mut footers = Vec::<(Footer, _)>::new();
@@ -69,11 +69,17 @@ impl Survey<'_> {
                 }
                 continue;
             }
-            self.visit(file, &formats, |member| {
+            let read = self.visit(file, &formats, |member| {
                 let footer = guarded(|| Footer::of(&read_footer(&member)?))?;
                 footers.extend(footers.last().is_none_or(|(last, _)| *last != footer).then_some((footer, file)));
                 Ok(())
-            })?;
+            });
+            match read {
+                Err(error) if !matches!(error.kind(), ErrorKind::Corrupt | ErrorKind::Invalid) => {
+                    return Err(name_file(error, file.location.as_str()));
+                }
+                _ => {}
+            }
         }
         Ok(footers)
     }
