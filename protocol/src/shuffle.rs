@@ -81,7 +81,8 @@ pub fn buckets_for(bytes: u64) -> u32 {
 pub fn reduces_sharing(buckets: u32, decoded_bytes: u64, settings: &Settings) -> u32 {
     const MOST_SMALL_PARTS: u64 = 16;
     let quarter = settings.get(&settings::PARTITION_MAX).div_ceil(4);
-    let small_parts = decoded_bytes.div_ceil(quarter).min(MOST_SMALL_PARTS);
+    // Slots mostly come in powers of two, so few of them stand idle through the last of these tasks.
+    let small_parts = decoded_bytes.div_ceil(quarter).min(MOST_SMALL_PARTS).next_power_of_two();
     small_parts.max(decoded_bytes.div_ceil(3 * quarter)).clamp(1, buckets.into()) as u32
 }
 
@@ -108,6 +109,12 @@ pub fn middle_phase(objects: u64, bytes: u64, reduces: u32, settings: &Settings)
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_small_shuffle_of_batches_has_a_power_of_two_of_reduces() {
+        let reduces = [0, 33, 150, 1000, 9600].map(|mib| reduces_sharing(256, mib << 20, &Settings::default()));
+        assert_eq!(reduces, [1, 2, 8, 16, 100]);
+    }
 
     #[test]
     fn the_middle_phase_follows_the_shape_of_the_shuffle() {
