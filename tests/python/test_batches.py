@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import random
 import subprocess
 import sys
 from datetime import date, datetime, timezone
@@ -421,3 +422,13 @@ def test_only_the_format_of_pyarrow_needs_pyarrow():
 def test_the_example_of_a_join_is_exact():
     script = ROOT / "tests/python/checked_revenue.py"
     subprocess.run([sys.executable, script, "tables"], env=script_variables(), check=True, timeout=200)
+
+
+def test_groups_that_fill_many_chunks_are_sorted_and_keep_their_repeated_and_missing_text():
+    rng = random.Random(3)
+    rows = [
+        {"k": f"key {rng.randrange(900)}", "n": rng.randrange(5), "text": rng.choice([None, "", "é" * 40])}
+        for _ in range(60_000)
+    ]
+    groups = mayflow.from_arrow(pa.Table.from_pylist(rows)).map_groups("k", lambda group: group, "numpy", "n")
+    assert groups.to_arrow().to_pylist() == sorted(rows, key=lambda row: (row["k"], row["n"]))

@@ -42,6 +42,7 @@ pub(super) mod op {
     pub(in crate::python) const LONG_BINPUT: u8 = b'r';
     pub(in crate::python) const LONG_BINGET: u8 = b'j';
     pub(in crate::python) const POP: u8 = b'0';
+    pub(in crate::python) const DUP: u8 = b'2';
 }
 
 /// A list, a dict or a tuple is [`begin`](Self::begin), its items, and then its kind of end.
@@ -78,6 +79,11 @@ impl Pickle {
 
     pub(super) fn none(&mut self) {
         self.bytes.push(op::NONE);
+    }
+
+    /// The same object as the last one.
+    pub(super) fn again(&mut self) {
+        self.bytes.push(op::DUP);
     }
 
     pub(super) fn bool(&mut self, flag: bool) {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow_array::{Array, ArrayRef, BooleanArray, FixedSizeListArray, Int64Array, cast::AsArray, make_array, types::*};
 use arrow_buffer::{Buffer, NullBuffer};
-use arrow_schema::{DataType, TimeUnit};
+use arrow_schema::{DataType, Field, TimeUnit};
 use mayflow_formats::columns::{Datum, Fields, Fit, array_of, datum_in, field, ipc};
 use mayflow_protocol::{Error, Result};
 
@@ -58,7 +58,7 @@ pub(super) fn write_arrays(batch: &arrow_array::RecordBatch, pickle: &mut Pickle
             None => {
                 pickle.none();
                 pickle.begin();
-                (0..array.len()).try_for_each(|row| values::write(&datum_in(column, array, row)?, pickle))?;
+                write_objects(column, array, pickle)?;
                 pickle.end_list();
                 pickle.none();
                 pickle.none();
@@ -68,6 +68,21 @@ pub(super) fn write_arrays(batch: &arrow_array::RecordBatch, pickle: &mut Pickle
     }
     pickle.end_list();
     pickle.end_tuple();
+    Ok(())
+}
+
+fn write_objects(column: &Field, array: &ArrayRef, pickle: &mut Pickle) -> crate::Result<()> {
+    let Some(texts) = array.as_string_opt::<i32>() else {
+        return (0..array.len()).try_for_each(|row| values::write(&datum_in(column, array, row)?, pickle));
+    };
+    // A group's key is the same in all its rows, and Python need make only one string of it.
+    let mut last = None;
+    for text in texts {
+        match last.replace(text) == Some(text) {
+            true => pickle.again(),
+            false => pickle.text_or_none(text.map(str::as_bytes)),
+        }
+    }
     Ok(())
 }
 

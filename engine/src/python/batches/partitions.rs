@@ -33,8 +33,8 @@ use crate::{
 
 /// A bucket that is too large is cut by this many bits at a time.
 const BITS: u32 = 4;
-/// Python is sent about this much at once.
-const CHUNK_BYTES: usize = 4 << 20;
+/// Python is sent about this much at once, which stays in the processor's cache while it is sorted.
+const CHUNK_BYTES: usize = 1 << 20;
 /// What is held is there twice for a moment, and a function needs at least as much again to work on it.
 const SHARE_OF_SLOT: u64 = 4;
 
@@ -316,26 +316,34 @@ pub(in crate::python) fn groups_of(
 ) -> Result<()> {
     let Some(all) = joined(blocks)?.filter(|all| all.num_rows() > 0) else { return Ok(()) };
     let groups = keys::groups(&key_columns(&all, key), all.num_rows())?;
-    let (mut order, starts) = order_by(&groups, groups.iter().max().map_or(0, |last| *last as usize + 1));
+    let (order, starts) = order_by(&groups, groups.iter().max().map_or(0, |last| *last as usize + 1));
     let mut spans: Vec<_> = starts.windows(2).map(|span| span[0]..span[1]).collect();
     let by_key = comparator(&all, key.iter().map(|name| (name, false)))?;
     spans.sort_by(|one, other| by_key.compare(order[one.start] as usize, order[other.start] as usize));
-    if !sort_by.is_empty() {
-        let by_columns = comparator(&all, sort_by.iter().map(|(name, descends)| (name, *descends)))?;
-        for span in &spans {
-            order[span.clone()].sort_by(|one, other| by_columns.compare(*one as usize, *other as usize));
-        }
-    }
     let chunk_rows = CHUNK_BYTES / (bytes_of(&all) / all.num_rows()).max(1);
     let (mut rows, mut ends) = (Vec::new(), Vec::new());
     for (place, span) in spans.iter().enumerate() {
         rows.extend_from_slice(&order[span.clone()]);
         ends.push(rows.len());
         if rows.len() >= chunk_rows || place + 1 == spans.len() {
-            give(take(&all, std::mem::take(&mut rows))?, std::mem::take(&mut ends))?;
+            let chunk = sorted_within(take(&all, std::mem::take(&mut rows))?, &ends, sort_by)?;
+            give(chunk, std::mem::take(&mut ends))?;
         }
     }
     Ok(())
+}
+
+/// Sorts each group. Its rows are side by side by now, so comparing them does not wait for memory.
+fn sorted_within(groups: RecordBatch, ends: &[usize], sort_by: &[(String, bool)]) -> Result<RecordBatch> {
+    if sort_by.is_empty() {
+        return Ok(groups);
+    }
+    let by_columns = comparator(&groups, sort_by.iter().map(|(name, descends)| (name, *descends)))?;
+    let mut order = Vec::from_iter(0..groups.num_rows() as u32);
+    for (start, end) in [0].iter().chain(ends).zip(ends) {
+        order[*start..*end].sort_by(|one, other| by_columns.compare(*one as usize, *other as usize));
+    }
+    if order.is_sorted() { Ok(groups) } else { take(&groups, order) }
 }
 
 /// Null comes last, as in pyarrow and DuckDB.

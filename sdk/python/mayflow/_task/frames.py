@@ -198,13 +198,20 @@ class Results:
                 raise Error(f"the function of {self._operator} returned {shown}. Put that one value in a list")
             lengths.add(len(column))
             self._writer.add(name)
-            self._writer.add(list(column) if isinstance(column, range) else column)
+            self._writer.add(_plain(column))
         if len(lengths) > 1:
             raise Error(f"the function of {self._operator} returned columns of several lengths: {sorted(lengths)}")
         header: dict[str, Any] = {"form": "columns"}
         if self._format.lost_types:
             header["like"] = list(self._format.lost_types)
         return header, self._writer.take(), lengths.pop() if lengths else 0
+
+
+def _plain(column: Any) -> Any:
+    # The writer would make a list of such an array too, but takes four times as long over a small one.
+    if type(column).__name__ == "ndarray" and column.dtype.kind == "O":
+        return column.tolist()
+    return list(column) if isinstance(column, range) else column
 
 
 def _table_of_columns(columns: Mapping[str, Any]) -> Any:
