@@ -139,17 +139,18 @@ fn a_store_of_format_3_opens_and_its_outputs_know_their_keys_and_their_files() {
     finish_from_log_and_from_snapshot(3, |cluster, jobs| {
         assert_eq!(states_of(jobs), ["SUCCEEDED", "SUCCEEDED", "RUNNING"]);
         let data = fixture::data(3);
+        let take = |output: &str, format: &str, key: &str| {
+            let said = fixture::take_new_files(cluster, &data, output, key);
+            let copy = cluster.s3(&format!("{output}-{key}"));
+            cluster
+                .run(&format!("streaming -inputformat {format} -input {data}/{output} -mapper cat -output {copy}"))
+                .ok();
+            (said.stderr.contains("has the same key"), cluster.text(&copy).lines().count())
+        };
+        let take_both = |key| [take("folder", "jsonl", key), take("delta", "delta", key)];
+        assert_eq!(take_both("first"), [(true, 4); 2]);
         cluster.write(&format!("{data}/arrivals/second"), "5\n");
-        for (output, format) in [("folder", "jsonl"), ("delta", "delta")] {
-            for (key, rows) in [("first", 4), ("second", 5)] {
-                fixture::take_new_files(cluster, &data, output, key);
-                let copy = cluster.s3(&format!("{output}-{key}"));
-                cluster
-                    .run(&format!("streaming -inputformat {format} -input {data}/{output} -mapper cat -output {copy}"))
-                    .ok();
-                assert_eq!(cluster.text(&copy).lines().count(), rows, "{output} after {key}");
-            }
-        }
+        assert_eq!(take_both("second"), [(false, 5); 2]);
     });
 }
 

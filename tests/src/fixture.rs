@@ -66,10 +66,10 @@ pub fn write(archive: &Path) {
 }
 
 /// Appends the files of `arrivals` that are new to the output `folder` or `delta`, under a `key`.
-pub fn take_new_files(cluster: &Cluster, data: &str, output: &str, key: &str) {
+pub fn take_new_files(cluster: &Cluster, data: &str, output: &str, key: &str) -> Said {
     let format = if output == "delta" { "delta" } else { "jsonl" };
     let flags = format!("-D mayflow.input.only.new=true -mode append --ensure {output}-{key} -outputformat {format}");
-    cluster.run(&format!("streaming {flags} -input {data}/arrivals -output {data}/{output} -mapper cat")).ok();
+    cluster.run(&format!("streaming {flags} -input {data}/arrivals -output {data}/{output} -mapper cat")).ok()
 }
 
 fn run_chains(data: &str) -> Cluster {
