@@ -2,7 +2,7 @@
 
 use mayflow_protocol::{Error, Result, plan::FileRange, settings::Settings};
 
-use super::{Formats, InputFile, Origin, ReadAs, Unpacker, formats::csv::given_names};
+use super::{Formats, InputFile, Origin, ReadAs, Unpacker, formats::csv::layout::given_names};
 
 /// Each waits for one request at a time.
 const THREADS: usize = 64;

@@ -6,8 +6,7 @@ use std::{
 };
 
 use mayflow_io::blocking::Upload;
-use mayflow_protocol::settings::Settings;
-use mayflow_protocol::table::Partition;
+use mayflow_protocol::{settings::Settings, table::Partition};
 use mayflow_tables::partition_in;
 
 use crate::{
